@@ -1,0 +1,1 @@
+//! The group and transaction coordinators, as state machines without I/O.

@@ -1,0 +1,1 @@
+//! A bounded codec for the Kafka protocol.

@@ -1,0 +1,1 @@
+//! Benchmarks of Paceline, and of any cluster that speaks the Kafka protocol.

@@ -1,0 +1,1 @@
+//! A deterministic simulator of a cluster, on the production state machines.

@@ -1,0 +1,1 @@
+//! Tests of the built binary with real clients and real Kubernetes.

@@ -1,0 +1,1 @@
+//! The controller, as a state machine without I/O.

@@ -1,0 +1,1 @@
+//! Runs the controller against a store and real brokers.

@@ -1,0 +1,1 @@
+//! Paceline's Kubernetes resource types.

@@ -1,0 +1,1 @@
+//! The transport between Paceline's own processes.

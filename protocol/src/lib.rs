@@ -1,0 +1,18 @@
+//! What brokers and the controller share: IDs, epochs, metadata, configs and messages.
+//!
+//! Nothing here does I/O. Every type that is stored or sent has one encoding, in [`encoding`].
+
+pub mod admin;
+pub mod config;
+pub mod control;
+pub mod delta;
+pub mod encoding;
+pub mod epochs;
+pub mod ids;
+pub mod metadata;
+pub mod query;
+pub mod report;
+pub mod time;
+
+pub use ids::*;
+pub use time::Moment;

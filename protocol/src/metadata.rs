@@ -1,0 +1,240 @@
+//! The cluster's committed state. The controller decides it, the store holds it, and every broker has a copy.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use crate::{
+    BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, Incarnation, LeaderEpoch, PartitionEpoch, PartitionId, TopicId,
+    VolumeId, VolumeSlot,
+};
+
+/// The newest cluster format that this release understands.
+pub const CLUSTER_FORMAT: u32 = 1;
+
+/// The internal topic that holds consumer groups and their offsets.
+pub const GROUPS_TOPIC: &str = "__consumer_offsets";
+
+/// The internal topic that holds the state of transactions.
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+
+/// Config keys and values, as users wrote them.
+pub type Configs = BTreeMap<String, String>;
+
+/// A few brokers, such as a partition's in-sync replicas.
+pub type Brokers = SmallVec<[BrokerId; 4]>;
+
+/// Names one committed state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Version {
+    pub controller_epoch: ControllerEpoch,
+    /// Rises with every decision.
+    pub sequence: u64,
+}
+
+/// The whole state. A clone shares its topics, so it is cheap.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Metadata {
+    pub version: Version,
+    pub cluster: Cluster,
+    pub brokers: BTreeMap<BrokerId, Broker>,
+    pub(crate) topics: BTreeMap<TopicId, Arc<Topic>>,
+    pub(crate) names: BTreeMap<Arc<str>, TopicId>,
+    /// Deleted topics. Only an entry here lets a broker delete a topic's data.
+    pub tombstones: BTreeSet<TopicId>,
+}
+
+/// What holds for the cluster as a whole.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cluster {
+    pub id: ClusterId,
+    /// Rises only once every broker runs a release that understands the new format.
+    pub format: u32,
+    /// From `BrokerCluster.spec.config`, or `--set`.
+    pub config: Configs,
+    /// Set by clients for all brokers. It never holds a key of `config`.
+    pub dynamic_config: Configs,
+    /// No producer ID from here up has been issued.
+    pub next_producer_id: i64,
+}
+
+/// A broker's latest registration.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Broker {
+    pub epoch: BrokerEpoch,
+    pub incarnation: Incarnation,
+    pub rack: Option<String>,
+    pub state: BrokerState,
+    pub addresses: Addresses,
+    /// By [`VolumeSlot`].
+    pub volumes: Vec<Volume>,
+    /// Set by clients for this broker, as Kafka's replication throttles are.
+    pub dynamic_config: Configs,
+}
+
+/// Only an `Active` broker may join an ISR or be elected.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BrokerState {
+    Active,
+    /// Giving up its leaderships and ISR places before it stops.
+    Stopping,
+    #[default]
+    Fenced,
+}
+
+/// Where a broker is reached.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Addresses {
+    /// What clients are told, by the name of the listener that they came through.
+    pub clients: BTreeMap<String, Endpoint>,
+    pub control: Endpoint,
+    pub replication: Endpoint,
+}
+
+/// A host name or address, and a port.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub host: String,
+    pub port: u16,
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.host.contains(':') {
+            write!(formatter, "[{}]:{}", self.host, self.port)
+        } else {
+            write!(formatter, "{}:{}", self.host, self.port)
+        }
+    }
+}
+
+/// One of a broker's volumes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Volume {
+    /// The last disk seen in this slot.
+    pub id: VolumeId,
+    pub online: bool,
+}
+
+/// A topic and its partitions.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: Arc<str>,
+    pub settings: TopicSettings,
+    /// By index.
+    pub partitions: Vec<Partition>,
+}
+
+/// All that can change in a topic, its partitions apart.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TopicSettings {
+    pub config: Configs,
+}
+
+/// One partition's replicas and their roles.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Partition {
+    /// The first is the preferred leader. During a move, the old and the new ones together.
+    pub replicas: SmallVec<[Replica; 4]>,
+    pub leader: Option<BrokerId>,
+    pub isr: Brokers,
+    /// Eligible leader replicas: outside the ISR, but known to hold everything committed.
+    pub elr: Brokers,
+    /// `min.insync.replicas`, capped by the number of replicas without those being added.
+    pub min_isr: u16,
+    pub leader_epoch: LeaderEpoch,
+    pub epoch: PartitionEpoch,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub movement: Option<Box<Move>>,
+}
+
+/// Where one copy of a partition lives.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Replica {
+    pub broker: BrokerId,
+    pub volume: VolumeSlot,
+    /// The volume that it is being copied to. Until the broker reports the swap, it may be on either.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_volume: Option<VolumeSlot>,
+    /// Its data was lost with its volume. It counts as empty until it joins the ISR.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub refilling: bool,
+}
+
+/// A change of a partition's replicas that is under way.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Move {
+    /// What a cancel restores.
+    pub original: Brokers,
+    pub target: Brokers,
+    /// Moves with the same owner share one throttle. Empty for a move that a Kafka client asked for.
+    pub owner: Arc<str>,
+    /// Bytes a second into or out of any one broker.
+    pub throttle: Option<u64>,
+}
+
+impl Metadata {
+    pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
+        self.topics.values()
+    }
+
+    pub fn topic(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.topics.get(&id)
+    }
+
+    pub fn topic_named(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topic(*self.names.get(name)?)
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
+        self.topic(id.topic)?.partition(id.index)
+    }
+
+    /// Every partition of every topic.
+    pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
+        self.topics().flat_map(|topic| topic.indexed())
+    }
+
+    /// Whether `replica` may join an ISR or lead: its broker is active and its volume online.
+    pub fn is_available(&self, replica: &Replica) -> bool {
+        self.brokers.get(&replica.broker).is_some_and(|broker| {
+            broker.state == BrokerState::Active
+                && broker.volumes.get(usize::from(replica.volume.0)).is_some_and(|volume| volume.online)
+        })
+    }
+}
+
+impl Topic {
+    pub fn partition(&self, index: i32) -> Option<&Partition> {
+        self.partitions.get(usize::try_from(index).ok()?)
+    }
+
+    /// Its partitions with their IDs.
+    pub fn indexed(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
+        (0..).zip(&self.partitions).map(|(index, partition)| (PartitionId { topic: self.id, index }, partition))
+    }
+
+    /// Whether only brokers may write to it.
+    pub fn is_internal(&self) -> bool {
+        matches!(&*self.name, GROUPS_TOPIC | TRANSACTIONS_TOPIC)
+    }
+}
+
+impl Partition {
+    pub fn replica(&self, broker: BrokerId) -> Option<&Replica> {
+        self.replicas.iter().find(|replica| replica.broker == broker)
+    }
+
+    /// The brokers that hold its replicas, the preferred leader first.
+    pub fn brokers(&self) -> impl ExactSizeIterator<Item = BrokerId> {
+        self.replicas.iter().map(|replica| replica.broker)
+    }
+
+    pub fn is_under_min_isr(&self) -> bool {
+        self.isr.len() < usize::from(self.min_isr)
+    }
+}

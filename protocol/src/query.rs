@@ -1,0 +1,75 @@
+//! Single questions to a broker, from the controller's process or from another broker.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{LeaderEpoch, Offset, PartitionId, TopicId};
+
+/// A question to one broker.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Query {
+    /// Its replicas of one topic, or of all.
+    Replicas(Option<TopicId>),
+    /// A checksum of the batches of a replica that start in `from..to`. The broker may stop early, to bound the work.
+    Digest { partition: PartitionId, from: Offset, to: Offset },
+    /// Sound, committed batches from the one that holds `from`, to repair another replica with.
+    Batches { partition: PartitionId, from: Offset, to: Offset },
+    /// The consumer groups that it coordinates.
+    Groups,
+}
+
+/// The reply to the [`Query`] of the same name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reply {
+    Replicas(Vec<ReplicaStatus>),
+    Digest(Digest),
+    Batches(Bytes),
+    Groups(Vec<GroupStatus>),
+    Failed(String),
+}
+
+/// One replica's position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReplicaStatus {
+    pub partition: PartitionId,
+    pub leader_epoch: LeaderEpoch,
+    pub log_start: Offset,
+    pub high_watermark: Offset,
+    pub log_end: Offset,
+    /// Below this, compaction has rewritten the log, so replicas may differ in their bytes.
+    pub compacted_to: Offset,
+    pub bytes: u64,
+    /// How much of it has been copied to its `next_volume`.
+    pub copied_bytes: u64,
+}
+
+/// A summary of a run of batches, as stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Digest {
+    /// Where the run ended.
+    pub to: Offset,
+    pub batches: u64,
+    pub checksum: u64,
+    /// The first batch whose own checksum or framing is wrong.
+    pub damaged_at: Option<Offset>,
+}
+
+/// A consumer group.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupStatus {
+    pub name: String,
+    /// In Kafka's words, such as `Stable`.
+    pub state: String,
+    pub members: u32,
+    pub offsets: Vec<CommittedOffset>,
+}
+
+/// How far a group has read one partition.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CommittedOffset {
+    pub topic: String,
+    pub partition: i32,
+    pub offset: Offset,
+    /// The client ID of the member that reads it now.
+    pub client: Option<String>,
+}

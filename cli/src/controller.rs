@@ -1,0 +1,8 @@
+//! `paceline controller`.
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args) -> anyhow::Result<()> {
+    anyhow::bail!("this build has no controller")
+}

@@ -4,10 +4,13 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::TopicId;
-use crate::metadata::{Brokers, Configs};
+use crate::metadata::{Brokers, Configs, DeletionPolicy, PlannedStop, Policy, Resource};
+use crate::reassignment::ReassignmentDeclaration;
+use crate::users::User;
+use crate::{BrokerId, Offset, PartitionId, TopicId};
 
-/// A request to change the cluster. It takes effect whole or not at all.
+/// A request to change the cluster. It takes effect whole or not at all, unless it is answered partition by
+/// partition. The answer is [`Outcome::Done`] where no other is named. Declarations may be repeated at no cost.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Command {
     /// Answered with [`Outcome::Created`].
@@ -18,6 +21,140 @@ pub enum Command {
     DeleteTopic(TopicId),
     /// Answered with [`Outcome::ProducerIds`].
     AllocateProducerIds,
+    /// Creates one of the internal topics, by name, unless it exists. Its replication factor grows with the cluster.
+    CreateInternalTopic(String),
+    /// Grows a topic to `count` partitions. `assignments` is empty, or has the replicas of each new one.
+    CreatePartitions {
+        topic: String,
+        count: i32,
+        assignments: Vec<Brokers>,
+        validate_only: bool,
+    },
+    /// With `replace`, keys that `edits` does not name are removed.
+    AlterConfig {
+        target: ConfigTarget,
+        edits: Vec<(String, ConfigEdit)>,
+        replace: bool,
+        validate_only: bool,
+    },
+    /// Answered with [`Outcome::Partitions`], once the leaders have changed or a few seconds have passed. With no
+    /// list it covers every partition, and leaves out of the answer those that need no election.
+    Elect {
+        kind: Election,
+        partitions: Option<Vec<PartitionId>>,
+    },
+    /// Answered with [`Outcome::UncleanPreview`]. With no list it covers every partition that has no leader.
+    PreviewUnclean(Option<Vec<PartitionId>>),
+    /// Starts or redirects moves, or with None cancels them. Answered with [`Outcome::Partitions`].
+    MovePartitions {
+        moves: Vec<(PartitionId, Option<Brokers>)>,
+        allow_replication_factor_change: bool,
+    },
+    /// Moves replicas to the volumes with these paths. Answered with [`Outcome::Partitions`].
+    MoveToVolumes {
+        broker: BrokerId,
+        moves: Vec<(PartitionId, String)>,
+    },
+
+    /// Answered with [`Outcome::Accepted`]. A controller that cannot decide yet says so, but keeps the latest one
+    /// and makes it part of its first decision.
+    Configure {
+        config: Configs,
+        policy: Policy,
+    },
+    /// Creates, adopts or updates a topic. Answered with [`Outcome::Declared`].
+    DeclareTopic(TopicDeclaration),
+    /// The resource is gone. Its topic, if it has one, is deleted or else kept with no owner.
+    ReleaseTopic {
+        resource: Resource,
+        delete: bool,
+    },
+    /// A bad plan is refused, and nothing is recorded. Otherwise its state is in the metadata.
+    DeclareReassignment(ReassignmentDeclaration),
+    /// The resource of this name is gone. What is unfinished is reverted, and then the record is dropped.
+    ForgetReassignment(String),
+    /// Has the broker hand off its leaderships and leave the ISRs that can spare it. Refused while another broker's
+    /// stop is on record, if the epoch is not the broker's, or if a partition that could be safe would lose its
+    /// min ISR. A broker that is down is never refused, and displaces the stop on record.
+    BeginStop(PlannedStop),
+    /// Ends the planned stop of this broker. If it has not stopped, it becomes active again.
+    EndStop(BrokerId),
+    /// Lets a controller that waits to hear from this broker go on without it.
+    WaiveBroker(BrokerId),
+    DeclareUser {
+        name: String,
+        user: User,
+    },
+    RemoveUser(String),
+}
+
+impl Command {
+    /// Whether a broker may send it. Declarations come only from the operator and the CLI.
+    pub fn is_for_brokers(&self) -> bool {
+        matches!(
+            self,
+            Self::CreateTopic { .. }
+                | Self::DeleteTopic(_)
+                | Self::AllocateProducerIds
+                | Self::CreateInternalTopic(_)
+                | Self::CreatePartitions { .. }
+                | Self::AlterConfig { .. }
+                | Self::Elect { .. }
+                | Self::MovePartitions { .. }
+                | Self::MoveToVolumes { .. }
+        )
+    }
+}
+
+/// Whose config a client changes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ConfigTarget {
+    Topic(String),
+    Broker(BrokerId),
+    AllBrokers,
+}
+
+/// A change to one config key.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ConfigEdit {
+    Set(String),
+    Delete,
+    /// Adds items to a comma-separated list.
+    Append(String),
+    /// Removes items from a comma-separated list.
+    Subtract(String),
+}
+
+/// The elections that can be asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Election {
+    Preferred,
+    /// Elects the best log within reach, which may lack acknowledged records.
+    Unclean,
+}
+
+/// A `Topic` resource. What it leaves out comes from the live topic, or else from the cluster's config.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TopicDeclaration {
+    pub resource: Resource,
+    pub name: String,
+    pub partitions: Option<i32>,
+    pub replication_factor: Option<i16>,
+    pub config: Configs,
+    pub deletion_policy: DeletionPolicy,
+}
+
+/// What an unclean election would do to one partition.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UncleanPreview {
+    pub partition: PartitionId,
+    pub topic: String,
+    /// Who would lead, and where its log ends. Records from there on that only `unheard` hold would be lost.
+    pub candidate: Option<(BrokerId, Offset)>,
+    /// Replicas whose logs cannot be seen.
+    pub unheard: Brokers,
+    /// Those of them that are known to hold everything committed.
+    pub complete: Brokers,
 }
 
 /// A topic that a client asks for. What it leaves out comes from the cluster's config.
@@ -40,6 +177,10 @@ pub enum Outcome {
     Done,
     Created { id: TopicId, partitions: i32, replication_factor: i16 },
     ProducerIds(Range<i64>),
+    Accepted { warnings: Vec<String> },
+    Declared { id: TopicId, warnings: Vec<String> },
+    Partitions(Vec<(PartitionId, Result<(), Refusal>)>),
+    UncleanPreview(Vec<UncleanPreview>),
 }
 
 /// Why a command was not carried out.

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::metadata::{Broker, Cluster, Metadata, Partition, Topic, TopicSettings, Version};
+use crate::reassignment::Reassignment;
+use crate::users::User;
 use crate::{BrokerId, PartitionId, TopicId};
 
 /// One decision, which is committed in one write and applied whole.
@@ -26,6 +28,10 @@ pub enum Change {
     /// Replaces a partition, or adds the one after the topic's last.
     Partition(PartitionId, Partition),
     DeleteTopic(TopicId),
+    /// None removes it.
+    Reassignment(String, Option<Arc<Reassignment>>),
+    /// None removes it.
+    User(String, Option<Arc<User>>),
 }
 
 /// A delta was offered to a state that it does not follow.
@@ -68,6 +74,10 @@ impl Metadata {
                 }
                 self.tombstones.insert(*id);
             }
+            Change::Reassignment(name, Some(value)) => drop(self.reassignments.insert(name.clone(), value.clone())),
+            Change::Reassignment(name, None) => drop(self.reassignments.remove(name)),
+            Change::User(name, Some(user)) => drop(self.users.insert(name.clone(), user.clone())),
+            Change::User(name, None) => drop(self.users.remove(name)),
         }
     }
 

@@ -11,8 +11,10 @@ pub mod epochs;
 pub mod ids;
 pub mod metadata;
 pub mod query;
+pub mod reassignment;
 pub mod report;
 pub mod time;
+pub mod users;
 
 pub use ids::*;
 pub use time::Moment;

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use crate::reassignment::Reassignment;
+use crate::users::User;
 use crate::{
     BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, Incarnation, LeaderEpoch, PartitionEpoch, PartitionId, TopicId,
     VolumeId, VolumeSlot,
@@ -33,6 +35,9 @@ pub struct Version {
     pub controller_epoch: ControllerEpoch,
     /// Rises with every decision.
     pub sequence: u64,
+    /// Drawn at each takeover. A store that was restored issues the same numbers again, but not the same branch.
+    #[serde(default)]
+    pub branch: u32,
 }
 
 /// The whole state. A clone shares its topics, so it is cheap.
@@ -45,6 +50,12 @@ pub struct Metadata {
     pub(crate) names: BTreeMap<Arc<str>, TopicId>,
     /// Deleted topics. Only an entry here lets a broker delete a topic's data.
     pub tombstones: BTreeSet<TopicId>,
+    /// By resource name. Those that the controller starts itself have a colon in theirs.
+    #[serde(default)]
+    pub reassignments: BTreeMap<String, Arc<Reassignment>>,
+    /// By the name that they log in with.
+    #[serde(default)]
+    pub users: BTreeMap<String, Arc<User>>,
 }
 
 /// What holds for the cluster as a whole.
@@ -59,6 +70,85 @@ pub struct Cluster {
     pub dynamic_config: Configs,
     /// No producer ID from here up has been issued.
     pub next_producer_id: i64,
+    #[serde(default)]
+    pub policy: Policy,
+    /// Brokers that joined a cluster with data in it, and have not been given their share yet.
+    #[serde(default)]
+    pub newcomers: BTreeSet<BrokerId>,
+    /// The broker that a roll is at.
+    #[serde(default)]
+    pub planned_stop: Option<PlannedStop>,
+    /// The last version of each recent controller that spoke to brokers, in the order of their sequences.
+    #[serde(default)]
+    pub lineage: Vec<Version>,
+    /// The controller that wrote this has not yet heard from enough brokers to trust it, and has told them nothing.
+    #[serde(default)]
+    pub unverified: bool,
+}
+
+/// What the cluster's owner has declared, its config apart.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Policy {
+    /// Brokers with this ID or a higher one are leaving: they are emptied, and then removed from the metadata.
+    pub brokers: Option<u32>,
+    /// They lead nothing while another can.
+    pub demoted: BTreeSet<BrokerId>,
+    /// Their nodes are about to be drained, so they too lead nothing while another can.
+    pub cordoned: BTreeSet<BrokerId>,
+    pub rebalance_on_scale_up: bool,
+    pub repair_racks: bool,
+    /// For the moves that the controller starts itself, in bytes a second into or out of any one broker.
+    pub throttle: Option<u64>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            brokers: None,
+            demoted: BTreeSet::new(),
+            cordoned: BTreeSet::new(),
+            rebalance_on_scale_up: true,
+            repair_racks: true,
+            throttle: Some(50 << 20),
+        }
+    }
+}
+
+/// One step of a roll. It stays on record after the broker is back, until the operator ends it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PlannedStop {
+    pub broker: BrokerId,
+    /// The registration that is to stop. Once the broker has another, it has been restarted.
+    pub epoch: BrokerEpoch,
+    /// What the roll leads to, in the operator's own terms.
+    pub revision: String,
+}
+
+/// One Kubernetes resource. Its UID tells it from an earlier one of the same name, and is empty outside Kubernetes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resource {
+    pub name: String,
+    pub uid: String,
+}
+
+/// What becomes of a topic when the resource that declares it is deleted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DeletionPolicy {
+    #[default]
+    Retain,
+    Delete,
+}
+
+/// The `Topic` resource that owns a topic.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner {
+    pub resource: Resource,
+    pub deletion_policy: DeletionPolicy,
+    /// The config keys that it sets. Others, from before it adopted the topic, are left as they are.
+    pub keys: BTreeSet<String>,
+    /// What it declares. Partitions that have another are moved until they have this one.
+    pub replication_factor: Option<i16>,
 }
 
 /// A broker's latest registration.
@@ -133,6 +223,8 @@ pub struct Topic {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TopicSettings {
     pub config: Configs,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Owner>,
 }
 
 /// One partition's replicas and their roles.
@@ -150,6 +242,13 @@ pub struct Partition {
     pub epoch: PartitionEpoch,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub movement: Option<Box<Move>>,
+    /// Someone chose these replicas, so the controller moves them of its own accord only off a leaving broker.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pinned: bool,
+    /// Some committed records may have only this many copies, which is fewer than `min_isr`: it was raised, or
+    /// replicas were dropped, while the ISR was short.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fewest_copies: Option<u16>,
 }
 
 /// Where one copy of a partition lives.
@@ -175,6 +274,31 @@ pub struct Move {
     pub owner: Arc<str>,
     /// Bytes a second into or out of any one broker.
     pub throttle: Option<u64>,
+    /// New replicas that have been in the ISR, and so may be the last to hold something committed.
+    #[serde(default)]
+    pub joined: Brokers,
+}
+
+impl Move {
+    pub fn adding(&self) -> impl Iterator<Item = BrokerId> {
+        self.target.iter().copied().filter(|broker| !self.original.contains(broker))
+    }
+
+    pub fn removing(&self) -> impl Iterator<Item = BrokerId> {
+        self.original.iter().copied().filter(|broker| !self.target.contains(broker))
+    }
+}
+
+impl Policy {
+    /// Whether the cluster is being scaled down past `broker`.
+    pub fn is_leaving(&self, broker: BrokerId) -> bool {
+        self.brokers.is_some_and(|count| i64::from(broker.0) >= i64::from(count))
+    }
+
+    /// Whether `broker` is to lead nothing while another can.
+    pub fn is_demoted(&self, broker: BrokerId) -> bool {
+        self.demoted.contains(&broker) || self.cordoned.contains(&broker)
+    }
 }
 
 impl Metadata {

@@ -1,0 +1,104 @@
+//! The leader's end of each follower's stream.
+
+use paceline_protocol::{BrokerId, LeaderEpoch, Offset};
+
+use super::Leader;
+use crate::peer::{Cursor, Peer, Stream, StreamState};
+use crate::{Context, News, Origin, Progress, Report, Settings, Stamp, ToFollower, ToLeader};
+
+impl Leader {
+    /// False if the message belongs to no stream that this leader has or will open.
+    pub fn handle_follower(
+        &mut self,
+        context: Context<'_>,
+        settings: &Settings,
+        origin: Origin,
+        message: ToLeader,
+    ) -> bool {
+        let Stamp { leader_epoch, attempt } = message.stamp;
+        if leader_epoch != self.epoch {
+            return false;
+        }
+        let Some(peer) = self.peer_mut(origin.broker) else { return false };
+        let current = peer.stream.as_ref().map(|stream| (stream.broker_epoch, stream.attempt));
+        let named = Some((origin.epoch, attempt));
+        match message.report {
+            Report::Open { end, last_epoch } if named > current => {
+                let state = match objection(context, end, last_epoch) {
+                    Some(news) => StreamState::Ending(news),
+                    None => StreamState::Sending(Cursor { next: end, last_run: None, told: None, overdue: false }),
+                };
+                peer.open(context, Stream { broker_epoch: origin.epoch, attempt, state });
+                true
+            }
+            Report::Ack(ack) if named == current && peer.cursor().is_some_and(|cursor| ack.end <= cursor.next) => {
+                peer.handle_ack(context, settings, ack);
+                true
+            }
+            _ => false,
+        }
+    }
+
+    pub fn handle_link_down(&mut self, follower: BrokerId) {
+        if let Some(stream) = self.peer_mut(follower).and_then(|peer| peer.stream.as_mut()) {
+            stream.state = StreamState::Ended;
+        }
+    }
+
+    pub fn peek_send(&self, context: Context<'_>, high_watermark: Offset, follower: BrokerId) -> Option<ToFollower> {
+        let peer = self.peer(follower)?;
+        let stream = peer.stream.as_ref()?;
+        let news = match &stream.state {
+            StreamState::Ending(news) => *news,
+            StreamState::Ended => return None,
+            StreamState::Sending(cursor) if cursor.next < context.start => News::Restart(context.start),
+            StreamState::Sending(cursor) => News::Progress(self.progress(context, high_watermark, peer, cursor)?),
+        };
+        Some(ToFollower { stamp: Stamp { leader_epoch: self.epoch, attempt: stream.attempt }, news })
+    }
+
+    fn progress(&self, context: Context<'_>, high_watermark: Offset, peer: &Peer, cursor: &Cursor) -> Option<Progress> {
+        // A follower that commits wait for must never be slowed.
+        let throttled = peer.throttled && peer.joining_since.is_none() && !self.may_be_in_isr(peer);
+        // A throttled follower paces its leader by answering late, so it is sent at most two runs ahead.
+        if throttled && cursor.last_run > peer.ack.map(|ack| ack.end) {
+            return None;
+        }
+        let eager = cursor.overdue || peer.ack.is_some_and(|ack| ack.has_readers);
+        let outdated =
+            |told: Progress| told.log_start < context.start || (eager && told.high_watermark < high_watermark);
+        (cursor.next < context.end || cursor.told.is_none_or(outdated)).then_some(Progress {
+            from: cursor.next,
+            high_watermark,
+            log_start: context.start,
+            epoch_start: self.epoch_start,
+            throttled,
+        })
+    }
+
+    pub fn sent(&mut self, follower: BrokerId, news: News, next: Offset) {
+        let Some(stream) = self.peer_mut(follower).and_then(|peer| peer.stream.as_mut()) else { return };
+        match (news, &mut stream.state) {
+            (News::Progress(progress), StreamState::Sending(cursor)) => {
+                if next > cursor.next {
+                    cursor.last_run = Some(cursor.next);
+                    cursor.next = next;
+                }
+                cursor.told = Some(progress);
+                cursor.overdue = false;
+            }
+            _ => stream.state = StreamState::Ended,
+        }
+    }
+}
+
+/// Why a log that ends at `end`, in `last_epoch`, cannot simply be continued from this one.
+fn objection(context: Context<'_>, end: Offset, last_epoch: Option<LeaderEpoch>) -> Option<News> {
+    if let Some(last_epoch) = last_epoch {
+        let ours = context.epochs.end_of(last_epoch, context.end);
+        if ours.epoch < last_epoch || ours.offset < end {
+            return Some(News::Diverged(ours));
+        }
+    }
+    (end < context.start || end > context.end).then_some(News::Restart(context.start))
+}

@@ -1,0 +1,166 @@
+//! What a leader knows about one follower: its stream, its position and how well it keeps up.
+
+use std::time::Duration;
+
+use paceline_protocol::{BrokerEpoch, BrokerId, Moment, Offset};
+
+use crate::{Ack, Context, News, Progress, Settings};
+
+/// A follower that covers a lap this quickly is close enough for commits to wait for it.
+const SHORT_LAP: Duration = Duration::from_millis(200);
+
+#[derive(Debug)]
+pub(crate) struct Peer {
+    pub broker: BrokerId,
+    /// The epoch that metadata gives its broker, if the replica may join the ISR at all.
+    pub available_at: Option<BrokerEpoch>,
+    pub throttled: bool,
+    pub stream: Option<Stream>,
+    /// Its latest acknowledgement on the latest stream.
+    pub ack: Option<Ack>,
+    /// When the leader's log last ended at a point that the follower has reached since.
+    caught_up_at: Option<Moment>,
+    /// Since when data has waited for it without any progress.
+    waiting_since: Option<Moment>,
+    lap: Lap,
+    /// Since when the high watermark has waited for it, so that it can join.
+    pub joining_since: Option<Moment>,
+}
+
+/// The follower's run to where the leader's log ended when the run began.
+#[derive(Clone, Copy, Debug)]
+struct Lap {
+    goal: Offset,
+    began: Moment,
+    previous: Option<Duration>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Stream {
+    pub broker_epoch: BrokerEpoch,
+    pub attempt: u64,
+    pub state: StreamState,
+}
+
+#[derive(Debug)]
+pub(crate) enum StreamState {
+    /// One last message is owed.
+    Ending(News),
+    Ended,
+    Sending(Cursor),
+}
+
+#[derive(Debug)]
+pub(crate) struct Cursor {
+    pub next: Offset,
+    /// Where the last run of batches began.
+    pub last_run: Option<Offset>,
+    pub told: Option<Progress>,
+    /// A tick has passed, so even a follower without readers is told the high watermark.
+    pub overdue: bool,
+}
+
+impl Peer {
+    pub fn new(broker: BrokerId, in_isr: bool, context: Context<'_>) -> Self {
+        Peer {
+            broker,
+            available_at: None,
+            throttled: false,
+            stream: None,
+            ack: None,
+            caught_up_at: in_isr.then_some(context.now),
+            waiting_since: Some(context.now),
+            lap: Lap { goal: context.end, began: context.now, previous: None },
+            joining_since: None,
+        }
+    }
+
+    /// The offset that the high watermark may count on.
+    pub fn position(&self) -> Option<Offset> {
+        self.ack.filter(|ack| ack.reached_epoch).map(|ack| ack.end)
+    }
+
+    pub fn cursor(&self) -> Option<&Cursor> {
+        match &self.stream.as_ref()?.state {
+            StreamState::Sending(cursor) => Some(cursor),
+            _ => None,
+        }
+    }
+
+    pub fn cursor_mut(&mut self) -> Option<&mut Cursor> {
+        match &mut self.stream.as_mut()?.state {
+            StreamState::Sending(cursor) => Some(cursor),
+            _ => None,
+        }
+    }
+
+    /// The broker epoch of its open stream, if metadata allows that very incarnation to join.
+    pub fn admissible_epoch(&self) -> Option<BrokerEpoch> {
+        self.cursor()?;
+        self.available_at.filter(|epoch| self.stream.as_ref().is_some_and(|stream| stream.broker_epoch == *epoch))
+    }
+
+    /// A new stream may come from a replica that has lost data, so what it said before no longer counts.
+    pub fn open(&mut self, context: Context<'_>, stream: Stream) {
+        self.leave_the_end(context);
+        self.stream = Some(stream);
+        self.ack = None;
+        self.joining_since = None;
+        self.lap = Lap { goal: context.end, began: context.now, previous: None };
+    }
+
+    /// If it was level with the leader until now, it no longer is.
+    pub fn leave_the_end(&mut self, context: Context<'_>) {
+        if self.waiting_since.is_none() {
+            self.waiting_since = Some(context.now);
+            self.caught_up_at = Some(context.now);
+            self.lap = Lap { goal: context.end, began: context.now, previous: None };
+        }
+    }
+
+    pub fn handle_ack(&mut self, context: Context<'_>, settings: &Settings, ack: Ack) {
+        let now = context.now;
+        if self.ack.is_some_and(|earlier| ack.end > earlier.end) {
+            self.waiting_since = Some(now);
+        }
+        self.ack = Some(ack);
+        let Some(position) = self.position() else { return };
+        if position >= self.lap.goal {
+            // Laps get shorter as a follower gains. Once they stop doing so, it is as close as its link allows.
+            let took = now.since(self.lap.began);
+            let steady = !self.throttled && self.lap.previous.is_some_and(|previous| took * 4 >= previous * 3);
+            if took <= SHORT_LAP || (steady && took < settings.max_stall) {
+                self.joining_since.get_or_insert(now);
+            }
+            self.caught_up_at = Some(self.lap.began);
+            self.lap = Lap { goal: context.end, began: now, previous: Some(took) };
+        }
+        if position >= context.end {
+            self.waiting_since = None;
+        }
+    }
+
+    pub fn is_level(&self) -> bool {
+        self.waiting_since.is_none()
+    }
+
+    /// How long ago the leader's log last ended at a point that it has reached. None if it never has.
+    pub fn lag(&self, now: Moment) -> Option<Duration> {
+        if self.is_level() { Some(Duration::ZERO) } else { self.caught_up_at.map(|at| now.since(at)) }
+    }
+
+    pub fn is_lagging(&self, now: Moment, settings: &Settings) -> bool {
+        self.lag(now).is_none_or(|lag| lag > settings.max_lag)
+    }
+
+    pub fn is_stalled(&self, now: Moment, settings: &Settings) -> bool {
+        self.waiting_since.is_some_and(|since| now.since(since) >= settings.max_stall)
+    }
+
+    /// Takes time that the leader itself lost off the follower's clocks.
+    pub fn excuse(&mut self, now: Moment, lost: Duration) {
+        for clock in [&mut self.caught_up_at, &mut self.waiting_since].into_iter().flatten() {
+            *clock = (*clock + lost).min(now);
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Values with their sources, as DescribeConfigs reports them.
+
+use super::topic::scaled;
+use super::{BrokerConfig, Change, Key, Level, TopicConfig, Type};
+use crate::BrokerId;
+use crate::metadata::{Configs, Metadata, Topic};
+
+/// Where a value comes from. The numbers are those of the Kafka protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(i8)]
+pub enum Source {
+    Topic = 1,
+    DynamicBroker = 2,
+    DynamicCluster = 3,
+    /// The cluster's declared config, which Kafka calls static.
+    Cluster = 4,
+    Default = 5,
+}
+
+/// One key's value in force.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Described {
+    pub name: String,
+    pub value: String,
+    pub source: Source,
+    /// Clients cannot change it.
+    pub read_only: bool,
+    /// See [`Type::code`].
+    pub type_code: i8,
+    pub doc: &'static str,
+    /// Every setting that bears on the value, the one in force first.
+    pub synonyms: Vec<Synonym>,
+}
+
+/// One setting that bears on a value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Synonym {
+    pub name: String,
+    pub value: String,
+    pub source: Source,
+}
+
+type Layer<'a> = (Source, &'a Configs);
+
+/// Every topic key, and the ignored Kafka keys that the topic sets, by name. `topic` need not be in `metadata`.
+pub fn describe_topic(metadata: &Metadata, topic: &Topic) -> Vec<Described> {
+    let own = [(Source::Topic, &topic.settings.config)];
+    let cluster = cluster_layers(metadata);
+    let mut described: Vec<_> = TopicConfig::KEYS
+        .iter()
+        .map(|key| {
+            let inherited = key.synonyms.iter().flat_map(|&(name, factor)| settings(&cluster, name, factor));
+            let mut entry = describe(key.name, key, key.default, settings(&own, key.name, 1).chain(inherited));
+            if let (Source::Default, "min.insync.replicas", Some(first)) =
+                (entry.source, key.name, topic.partitions.first())
+            {
+                entry.value = first.min_isr.to_string();
+            }
+            entry
+        })
+        .collect();
+    described.extend(ignored(Level::Topic, &own));
+    described.sort_by(|a, b| a.name.cmp(&b.name));
+    described
+}
+
+/// Every key of one broker, by name. Without a broker, only what clients have set for all, as in Kafka.
+pub fn describe_broker(metadata: &Metadata, broker: Option<BrokerId>) -> Vec<Described> {
+    let own = broker.and_then(|id| metadata.brokers.get(&id)).map(|own| (Source::DynamicBroker, &own.dynamic_config));
+    let layers: Vec<_> = own.into_iter().chain(cluster_layers(metadata)).collect();
+    let usual_factor = BrokerConfig::replication_factor(None, metadata.brokers.len()).to_string();
+    let mut described = Vec::new();
+    for key in BrokerConfig::KEYS {
+        let default = if key.default.is_empty() { &usual_factor } else { key.default };
+        described.push(describe(key.name, key, default, settings(&layers, key.name, 1)));
+    }
+    for key in TopicConfig::KEYS {
+        let Some((&(name, _), coarser)) = key.synonyms.split_first() else { continue };
+        let all = key.synonyms.iter().flat_map(|&(name, factor)| settings(&layers, name, factor));
+        described.push(describe(name, key, key.default, all));
+        for &(name, _) in coarser {
+            let entry = describe(name, key, "", settings(&layers, name, 1));
+            described.extend((entry.source != Source::Default).then_some(entry));
+        }
+    }
+    described.extend(ignored(Level::Cluster, &layers));
+    described.retain(|entry| broker.is_some() || entry.source == Source::DynamicCluster);
+    described.sort_by(|a, b| a.name.cmp(&b.name));
+    described.dedup_by(|a, b| a.name == b.name);
+    described
+}
+
+fn cluster_layers(metadata: &Metadata) -> [Layer<'_>; 2] {
+    [(Source::DynamicCluster, &metadata.cluster.dynamic_config), (Source::Cluster, &metadata.cluster.config)]
+}
+
+/// Each layer's setting of `name`, with the factor to the described key's unit.
+fn settings(layers: &[Layer], name: &str, factor: i64) -> impl Iterator<Item = (Synonym, i64)> {
+    layers.iter().filter_map(move |&(source, configs)| {
+        Some((Synonym { name: name.to_owned(), value: configs.get(name)?.clone(), source }, factor))
+    })
+}
+
+fn describe(name: &str, key: &Key, default: &str, set: impl Iterator<Item = (Synonym, i64)>) -> Described {
+    let mut set = set.peekable();
+    let (value, source) = match set.peek() {
+        Some((first, factor)) => (scaled(first.value.trim(), *factor).into_owned(), first.source),
+        None => (default.to_owned(), Source::Default),
+    };
+    let default_name = key.synonyms.first().map_or(name, |&(synonym, _)| synonym);
+    let default = Synonym { name: default_name.to_owned(), value: default.to_owned(), source: Source::Default };
+    Described {
+        name: name.to_owned(),
+        value,
+        source,
+        read_only: key.change == Change::Restart,
+        type_code: key.value_type.code(),
+        doc: key.doc(),
+        synonyms: set.map(|(synonym, _)| synonym).chain([default]).collect(),
+    }
+}
+
+/// Tools that compare what they set with what they read back would otherwise set an ignored key for ever.
+fn ignored(level: Level, layers: &[Layer]) -> impl Iterator<Item = Described> {
+    let entries = layers.iter().flat_map(|&(source, configs)| configs.iter().map(move |entry| (source, entry)));
+    entries.filter(move |(_, (name, _))| super::key(level, name).is_none()).map(|(source, (name, value))| Described {
+        name: name.clone(),
+        value: value.clone(),
+        source,
+        read_only: false,
+        type_code: Type::OneOf(&[]).code(),
+        doc: "A Kafka key that has no meaning in Paceline.",
+        synonyms: vec![Synonym { name: name.clone(), value: value.clone(), source }],
+    })
+}

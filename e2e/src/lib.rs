@@ -1,1 +1,25 @@
-//! Tests of the built binary with real clients and real Kubernetes.
+//! The harness for tests of the built binary with real clients and real Kubernetes.
+//!
+//! A typical test starts a [`Cluster`], runs a [`Workload`] against it, does some harm, and has the workload's
+//! [`History`] checked against what can be read back. Everything here panics on failure, with the cause.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod client;
+mod cluster;
+mod command;
+pub mod disk;
+mod history;
+mod ports;
+mod process;
+mod wait;
+mod workload;
+
+pub use client::{Client, PartitionView, Record};
+pub use cluster::{Cluster, ClusterBuilder};
+pub use command::{Run, binary, http_get, metric, paceline, repository, run, run_with_input};
+pub use history::{History, Outcome, Violation, Write};
+pub use ports::Ports;
+pub use process::Process;
+pub use wait::{DEADLINE, wait_for, wait_until, wait_within};
+pub use workload::{Acks, Workload, WorkloadBuilder};

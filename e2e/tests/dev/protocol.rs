@@ -1,0 +1,1 @@
+//! Producing and fetching, request by request.

@@ -308,7 +308,8 @@ impl Cluster {
     pub fn wait_identical(&self, topic: &str) {
         for partition in self.wait_in_sync(topic).partitions {
             wait_for(&format!("identical replicas of {topic}-{}", partition.partition), || {
-                let folders = partition.replicas.iter().map(|one| self.replica_dir(one.broker.0, topic, partition.partition));
+                let folders =
+                    partition.replicas.iter().map(|one| self.replica_dir(one.broker.0, topic, partition.partition));
                 let logs: Vec<_> = folders.map(|folder| folder.map(|folder| disk::log_bytes(&folder))).collect();
                 let same = logs.iter().all(|log| log.is_some() && *log == logs[0]);
                 if same { Ok(()) } else { Err(logs.iter().map(|log| log.as_ref().map(Vec::len)).collect::<Vec<_>>()) }

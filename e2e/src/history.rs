@@ -33,18 +33,45 @@ impl Write {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Violation {
     /// An acknowledged write is not in its partition.
-    Lost { write: usize, partition: i32, offset: Option<i64> },
+    Lost {
+        write: usize,
+        partition: i32,
+        offset: Option<i64>,
+    },
     /// It is there, but not at the offset that was acknowledged.
-    Moved { write: usize, partition: i32, acknowledged: i64, found: i64 },
-    Doubled { write: usize, partition: i32, offsets: Vec<i64> },
+    Moved {
+        write: usize,
+        partition: i32,
+        acknowledged: i64,
+        found: i64,
+    },
+    Doubled {
+        write: usize,
+        partition: i32,
+        offsets: Vec<i64>,
+    },
     /// It follows an acknowledged write that was sent after it.
-    Reordered { write: usize, partition: i32, offset: i64 },
+    Reordered {
+        write: usize,
+        partition: i32,
+        offset: i64,
+    },
     /// Nobody sent this record to this partition.
-    Garbled { partition: i32, offset: i64 },
+    Garbled {
+        partition: i32,
+        offset: i64,
+    },
     /// A consumer read a record that is no longer at that offset.
-    Retracted { write: usize, partition: i32, offset: i64 },
+    Retracted {
+        write: usize,
+        partition: i32,
+        offset: i64,
+    },
     /// A consumer got an offset that it had already passed.
-    Rewound { partition: i32, offset: i64 },
+    Rewound {
+        partition: i32,
+        offset: i64,
+    },
     /// A client gave up, which it does only when the cluster contradicts itself.
     Client(String),
 }
@@ -142,7 +169,8 @@ impl History {
 
     /// The promises that are broken if the topic holds `records`, each partition's in order.
     pub fn check(&self, records: &[Record]) -> Vec<Violation> {
-        let mut violations: Vec<_> = self.fatal.iter().chain(&self.reader_error).cloned().map(Violation::Client).collect();
+        let mut violations: Vec<_> =
+            self.fatal.iter().chain(&self.reader_error).cloned().map(Violation::Client).collect();
         let exact = self.acks == Acks::All;
 
         let mut offsets = vec![Vec::new(); self.writes.len()];
@@ -202,7 +230,12 @@ mod tests {
     }
 
     fn log(history: &History, writes: &[usize]) -> Vec<Record> {
-        let record = |(offset, write): (i64, &usize)| Record { partition: 0, offset, key: None, value: Some(history.value(*write)) };
+        let record = |(offset, write): (i64, &usize)| Record {
+            partition: 0,
+            offset,
+            key: None,
+            value: Some(history.value(*write)),
+        };
         (0..).zip(writes).map(record).collect()
     }
 

@@ -8,6 +8,7 @@
 mod client;
 mod cluster;
 mod command;
+mod connection;
 pub mod disk;
 mod history;
 mod ports;
@@ -18,6 +19,7 @@ mod workload;
 pub use client::{Client, PartitionView, Record};
 pub use cluster::{Cluster, ClusterBuilder};
 pub use command::{Run, binary, http_get, metric, paceline, repository, run, run_with_input};
+pub use connection::Connection;
 pub use history::{History, Outcome, Violation, Write};
 pub use ports::Ports;
 pub use process::Process;

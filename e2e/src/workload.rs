@@ -193,7 +193,8 @@ fn write(producer: &BaseProducer<Recorder>, topic: &str, partitions: usize, rate
         let (partition, value) = ((number % partitions).try_into().unwrap(), history.value(number));
         let record = BaseRecord::<(), _, _>::with_opaque_to(topic, number).partition(partition).payload(&value);
         let sent = Instant::now();
-        let outcome = producer.send(record).map_or_else(|(error, _)| Outcome::Failed(error.to_string()), |()| Outcome::Waiting);
+        let outcome =
+            producer.send(record).map_or_else(|(error, _)| Outcome::Failed(error.to_string()), |()| Outcome::Waiting);
         history.writes.push(Write { partition, sent, outcome });
         history.fatal = producer.client().fatal_error().map(|(_, reason)| reason);
     }
@@ -219,7 +220,9 @@ fn follow(consumer: &BaseConsumer, shared: &Shared) {
             Some(Ok(message)) => shared.history.lock().unwrap().observe(&Record::of(&message)),
             Some(Err(
                 error @ KafkaError::MessageConsumption(
-                    RDKafkaErrorCode::AutoOffsetReset | RDKafkaErrorCode::OffsetOutOfRange | RDKafkaErrorCode::BadMessage,
+                    RDKafkaErrorCode::AutoOffsetReset
+                    | RDKafkaErrorCode::OffsetOutOfRange
+                    | RDKafkaErrorCode::BadMessage,
                 ),
             )) => shared.history.lock().unwrap().reader_error = Some(error.to_string()),
             Some(Err(_)) | None => {}

@@ -109,9 +109,10 @@ where
 
     // Equal bytes would not show two fields of one type in each other's place. The oracle also has
     // the fields of versions that are not served.
-    let mut theirs = words(&body).into_iter();
+    let mut theirs = words(&body);
     for word in words(ours) {
-        assert!(theirs.any(|other| other == word), "{word} differs in {context}: the oracle has {body:?}");
+        let found = theirs.iter().position(|other| *other == word);
+        theirs.swap_remove(found.unwrap_or_else(|| panic!("{word} differs in {context}: the oracle has {body:?}")));
     }
 
     let mut again = BytesMut::new();

@@ -14,6 +14,7 @@ mod broker;
 mod grpc;
 pub mod metrics;
 mod probes;
+pub mod scram;
 mod security;
 mod session;
 mod stream;

@@ -15,6 +15,7 @@ mod api;
 mod codec;
 mod error_code;
 mod frame;
+pub mod internal;
 pub mod messages;
 #[cfg(test)]
 mod tests;

@@ -1,0 +1,137 @@
+//! SyncGroup, Heartbeat and LeaveGroup.
+
+use bytes::Bytes;
+use paceline_wire::{ErrorCode, SyncGroupRequest, SyncGroupResponse};
+
+use super::group::{Group, MAX_GROUP_BYTES, Member, State};
+use super::{Groups, Outbox, Reply, Ticket};
+use crate::Now;
+
+/// Who a request says that it is from.
+#[derive(Clone, Copy, Debug)]
+pub struct Identity<'a> {
+    pub member_id: &'a str,
+    pub instance_id: Option<&'a str>,
+    pub generation: i32,
+}
+
+impl Groups {
+    /// The answer comes from [`Groups::poll_reply`], once the leader has sent the assignment.
+    pub fn handle_sync(&mut self, ticket: Ticket, request: &SyncGroupRequest, now: Now) {
+        let result =
+            self.joined_group(&request.group_id).and_then(|(group, outbox)| group.sync(outbox, ticket, request, now));
+        if let Err(error_code) = result {
+            let response = SyncGroupResponse { error_code, ..Default::default() };
+            self.outbox.replies.push_back((ticket, Reply::Sync(response)));
+        }
+        self.settle(&request.group_id, now);
+    }
+
+    /// Renews a member's session, and tells it of a rebalance.
+    pub fn handle_heartbeat(&mut self, group: &str, identity: Identity<'_>, now: Now) -> Result<(), ErrorCode> {
+        let (group, _) = self.joined_group(group)?;
+        group.current_member(identity)?.renew(now);
+        match group.state {
+            State::Joining { .. } => Err(ErrorCode::REBALANCE_IN_PROGRESS),
+            _ => Ok(()),
+        }
+    }
+
+    /// Removes members, and answers for each. An administrator names a static member by its instance ID alone.
+    pub fn handle_leave(&mut self, id: &str, members: &[Identity<'_>], now: Now) -> Vec<Result<(), ErrorCode>> {
+        let mut leave = |identity: &Identity<'_>| {
+            let (group, outbox) = self.joined_group(id)?;
+            let member_id = match identity.instance_id.and_then(|instance| group.instances.get(instance)) {
+                Some(member_id) if identity.member_id.is_empty() => member_id.clone(),
+                _ => identity.member_id.into(),
+            };
+            if group.invited.remove(&member_id).is_none() {
+                group.member(Identity { member_id: &member_id, ..*identity })?;
+                group.remove_member(outbox, &member_id, now);
+            }
+            Ok(())
+        };
+        let results = members.iter().map(&mut leave).collect();
+        self.settle(id, now);
+        results
+    }
+
+    fn joined_group(&mut self, id: &str) -> Result<(&mut Group, &mut Outbox), ErrorCode> {
+        if id.is_empty() {
+            return Err(ErrorCode::INVALID_GROUP_ID);
+        }
+        Ok((self.groups.get_mut(id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?, &mut self.outbox))
+    }
+}
+
+impl Group {
+    /// The member of this identity, whatever its generation.
+    pub(super) fn member(&mut self, identity: Identity<'_>) -> Result<&mut Member, ErrorCode> {
+        if let Some(instance) = identity.instance_id
+            && self.instances.get(instance).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)? != identity.member_id
+        {
+            return Err(ErrorCode::FENCED_INSTANCE_ID);
+        }
+        self.members.get_mut(identity.member_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
+    }
+
+    pub(super) fn current_member(&mut self, identity: Identity<'_>) -> Result<&mut Member, ErrorCode> {
+        let is_current = identity.generation == self.generation;
+        let member = self.member(identity)?;
+        if is_current { Ok(member) } else { Err(ErrorCode::ILLEGAL_GENERATION) }
+    }
+
+    fn sync(
+        &mut self,
+        outbox: &mut Outbox,
+        ticket: Ticket,
+        request: &SyncGroupRequest,
+        now: Now,
+    ) -> Result<(), ErrorCode> {
+        let identity = Identity {
+            member_id: &request.member_id,
+            instance_id: request.group_instance_id.as_deref(),
+            generation: request.generation_id,
+        };
+        self.current_member(identity)?;
+        if request.protocol_type.as_deref().is_some_and(|kind| kind != self.protocol_type)
+            || request.protocol_name.as_deref().is_some_and(|name| Some(name) != self.protocol.as_deref())
+        {
+            return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
+        }
+        if matches!(self.state, State::Joining { .. }) {
+            return Err(ErrorCode::REBALANCE_IN_PROGRESS);
+        }
+        if request.assignments.iter().map(|each| each.assignment.len()).sum::<usize>() > MAX_GROUP_BYTES {
+            return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);
+        }
+        let member = self.member(identity)?;
+        member.interrupt(outbox, ErrorCode::REBALANCE_IN_PROGRESS);
+        (member.syncing, member.sync_by) = (Some(ticket), None);
+
+        if self.state == State::Syncing && identity.member_id == self.leader {
+            self.members.values_mut().for_each(|member| member.assignment = Bytes::new());
+            for each in &request.assignments {
+                if let Some(member) = self.members.get_mut(each.member_id.as_str()) {
+                    member.assignment = Bytes::copy_from_slice(&each.assignment);
+                }
+            }
+            self.state = State::Stable;
+            self.store(outbox, now);
+        }
+        if self.state == State::Stable {
+            for member in self.members.values_mut() {
+                let Some(ticket) = member.syncing.take() else { continue };
+                member.renew(now);
+                let response = SyncGroupResponse {
+                    protocol_type: Some((&self.protocol_type).into()),
+                    protocol_name: self.protocol.as_ref().map(Into::into),
+                    assignment: member.assignment.clone(),
+                    ..Default::default()
+                };
+                outbox.replies.push_back((ticket, Reply::Sync(response)));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,205 @@
+//! Committed offsets: writing, reading, deleting and expiring them, in transactions too.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use paceline_protocol::TopicId;
+use paceline_wire::ErrorCode;
+
+use super::group::{Group, State};
+use super::{Groups, Identity, Outbox, records};
+use crate::{Now, Producer, TopicPartition, Write, millis};
+
+/// What a consumer commits for one partition.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Committed {
+    pub offset: i64,
+    pub leader_epoch: i32,
+    pub metadata: String,
+    /// So that a later topic of the same name does not inherit the offset.
+    pub topic_id: TopicId,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct StoredOffset {
+    pub committed: Committed,
+    pub unix_ms: i64,
+    /// Orders commits as the log does.
+    pub position: u64,
+}
+
+/// A transaction that has written to this partition, and has no marker in it yet.
+pub(super) struct Transaction {
+    epoch: i16,
+    groups: BTreeSet<String>,
+}
+
+impl Groups {
+    /// Commits all of `offsets` or none. In a `transaction`, they count only once its marker commits them; the
+    /// caller has checked that the transaction includes this partition.
+    pub fn handle_commit(
+        &mut self,
+        id: &str,
+        identity: Identity<'_>,
+        transaction: Option<Producer>,
+        offsets: BTreeMap<TopicPartition, Committed>,
+        now: Now,
+    ) -> Result<(), ErrorCode> {
+        if identity.generation < 0 && !offsets.is_empty() {
+            self.admit(id, now)?;
+        }
+        let group = self.groups.get_mut(id).ok_or(ErrorCode::ILLEGAL_GENERATION)?;
+        group.check_committer(identity, transaction.is_some(), now)?;
+        let mut records = Vec::new();
+        for (partition, committed) in offsets {
+            records.push(records::offset(id, &partition, Some((&committed, now.unix_ms))));
+            self.put_offset(id, transaction, partition, committed, now.unix_ms);
+        }
+        self.outbox.writes.extend((!records.is_empty()).then_some(Write { transaction, records }));
+        Ok(())
+    }
+
+    pub(super) fn put_offset(
+        &mut self,
+        id: &str,
+        transaction: Option<Producer>,
+        partition: TopicPartition,
+        committed: Committed,
+        unix_ms: i64,
+    ) {
+        let Some(group) = self.groups.get_mut(id) else { return };
+        self.position += 1;
+        let stored = StoredOffset { committed, unix_ms, position: self.position };
+        let Some(Producer { id: producer_id, epoch }) = transaction else {
+            group.offsets.insert(partition, stored);
+            return;
+        };
+        group.pending.entry(producer_id).or_default().insert(partition, stored);
+        let open = self.transactions.entry(producer_id).or_insert(Transaction { epoch, groups: BTreeSet::new() });
+        open.groups.insert(id.into());
+    }
+
+    /// Whether this producer has committed offsets here in a transaction that is still open.
+    pub fn is_in_transaction(&self, producer: Producer) -> bool {
+        self.transactions.get(&producer.id).is_some_and(|open| open.epoch == producer.epoch)
+    }
+
+    pub(super) fn end_transaction(&mut self, producer_id: i64, commit: bool) {
+        for id in self.transactions.remove(&producer_id).into_iter().flat_map(|open| open.groups) {
+            let Some(group) = self.groups.get_mut(&id) else { continue };
+            for (partition, stored) in group.pending.remove(&producer_id).filter(|_| commit).unwrap_or_default() {
+                // Compaction keeps the record that is later in the log, so that one must win here too.
+                if group.offsets.get(&partition).is_none_or(|current| current.position < stored.position) {
+                    group.offsets.insert(partition, stored);
+                }
+            }
+        }
+    }
+
+    /// A group's offset for one partition. With `require_stable`, an open transaction that would change it is an
+    /// error, on which the client asks again.
+    pub fn offset(
+        &self,
+        id: &str,
+        partition: &TopicPartition,
+        require_stable: bool,
+    ) -> Result<Option<&Committed>, ErrorCode> {
+        let Some(group) = self.groups.get(id) else { return Ok(None) };
+        if require_stable && group.pending.values().any(|pending| pending.contains_key(partition)) {
+            return Err(ErrorCode::UNSTABLE_OFFSET_COMMIT);
+        }
+        Ok(group.offsets.get(partition).map(|stored| &stored.committed))
+    }
+
+    /// The partitions for which a group has offsets, in order.
+    pub fn committed_partitions(&self, id: &str) -> impl Iterator<Item = &TopicPartition> {
+        self.groups.get(id).into_iter().flat_map(|group| group.offsets.keys())
+    }
+
+    /// Deletes offsets, and returns the partitions that it left because the group reads their topics.
+    pub fn delete_offsets(
+        &mut self,
+        id: &str,
+        partitions: BTreeSet<TopicPartition>,
+    ) -> Result<BTreeSet<TopicPartition>, ErrorCode> {
+        let group = self.groups.get_mut(id).ok_or(ErrorCode::GROUP_ID_NOT_FOUND)?;
+        let subscribed = group.subscribed_topics().ok_or(ErrorCode::NON_EMPTY_GROUP)?;
+        let (kept, doomed): (BTreeSet<_>, _) =
+            partitions.into_iter().partition(|(topic, _)| subscribed.contains(topic.as_str()));
+        group.remove_offsets(&mut self.outbox, |partition, _| doomed.contains(partition));
+        Ok(kept)
+    }
+
+    /// Deletes every offset of the topics, by name and ID, that `is_deleted` picks.
+    pub fn handle_deleted_topics(&mut self, is_deleted: impl Fn(&str, TopicId) -> bool) {
+        for group in self.groups.values_mut() {
+            group.remove_offsets(&mut self.outbox, |(topic, _), stored| is_deleted(topic, stored.committed.topic_id));
+        }
+    }
+
+    /// An offset is kept while the group reads its topic, and for the retention after that.
+    pub(super) fn expire_offsets(&mut self, now: Now) {
+        let horizon = now.unix_ms.saturating_sub(millis(self.config.offsets_retention));
+        let mut unused = Vec::new();
+        for group in self.groups.values_mut().filter(|group| group.pending.is_empty()) {
+            let is_due = match group.state {
+                State::Empty => group.protocol_type.is_empty() || group.changed_unix_ms <= horizon,
+                state => state == State::Stable,
+            };
+            if is_due && let Some(subscribed) = group.subscribed_topics() {
+                group.remove_offsets(&mut self.outbox, |(topic, _), stored| {
+                    stored.unix_ms <= horizon && !subscribed.contains(topic.as_str())
+                });
+            }
+            if group.state == State::Empty && group.offsets.is_empty() && group.invited.is_empty() {
+                unused.push(group.id.clone());
+            }
+        }
+        for id in unused {
+            let deleted = self.delete(&id);
+            debug_assert_eq!(deleted, Ok(()));
+        }
+    }
+}
+
+impl Group {
+    fn check_committer(&mut self, identity: Identity<'_>, transactional: bool, now: Now) -> Result<(), ErrorCode> {
+        if identity.generation < 0 && self.state == State::Empty {
+            return Ok(());
+        }
+        if identity.generation < 0 && identity.member_id.is_empty() && identity.instance_id.is_none() {
+            // Older transactional producers do not know their consumer's identity.
+            return if transactional { Ok(()) } else { Err(ErrorCode::UNKNOWN_MEMBER_ID) };
+        }
+        let is_syncing = self.state == State::Syncing;
+        let member = self.current_member(identity)?;
+        match (transactional, is_syncing) {
+            (true, _) => {}
+            (false, true) => return Err(ErrorCode::REBALANCE_IN_PROGRESS),
+            (false, false) => member.renew(now),
+        }
+        Ok(())
+    }
+
+    pub(super) fn remove_offsets(
+        &mut self,
+        outbox: &mut Outbox,
+        doomed: impl Fn(&TopicPartition, &StoredOffset) -> bool,
+    ) {
+        let all = self.offsets.iter().chain(self.pending.values().flatten());
+        let partitions: BTreeSet<_> = all
+            .filter(|(partition, stored)| doomed(partition, stored))
+            .map(|(partition, _)| partition.clone())
+            .collect();
+        let records: Vec<_> = partitions.iter().map(|partition| records::offset(&self.id, partition, None)).collect();
+        partitions.iter().for_each(|partition| self.forget_offset(partition));
+        outbox.writes.extend((!records.is_empty()).then_some(Write { transaction: None, records }));
+    }
+
+    /// A tombstone also hides what open transactions wrote before it.
+    pub(super) fn forget_offset(&mut self, partition: &TopicPartition) {
+        self.offsets.remove(partition);
+        for pending in self.pending.values_mut() {
+            pending.remove(partition);
+        }
+    }
+}

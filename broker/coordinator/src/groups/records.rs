@@ -1,0 +1,131 @@
+//! Groups and offsets as records of `__consumer_offsets`.
+
+use std::time::Duration;
+
+use paceline_protocol::TopicId;
+use paceline_wire::DecodeError;
+use paceline_wire::internal::{GroupKey, GroupValue, GroupValueMember, OffsetKey, OffsetValue, Stored};
+
+use super::group::{Group, Member, State};
+use super::{Committed, Groups, Outbox};
+use crate::{Now, Producer, TopicPartition, Write, millis};
+
+pub(super) fn offset(
+    group: &str,
+    (topic, partition): &TopicPartition,
+    value: Option<(&Committed, i64)>,
+) -> (Vec<u8>, Option<Vec<u8>>) {
+    let key = OffsetKey { group: group.into(), topic: topic.into(), partition: *partition };
+    let value = value.map(|(committed, commit_timestamp)| OffsetValue {
+        offset: committed.offset,
+        leader_epoch: committed.leader_epoch,
+        metadata: (&committed.metadata).into(),
+        commit_timestamp,
+        topic_id: committed.topic_id.0,
+    });
+    (key.to_bytes(), value.map(|value| value.to_bytes()))
+}
+
+pub(super) fn group_tombstone(id: &str) -> Write {
+    Write { transaction: None, records: vec![(GroupKey { group: id.into() }.to_bytes(), None)] }
+}
+
+impl Group {
+    pub(super) fn store(&mut self, outbox: &mut Outbox, now: Now) {
+        self.changed_unix_ms = now.unix_ms;
+        let members = self.members.iter().map(|(id, member)| GroupValueMember {
+            member_id: id.into(),
+            group_instance_id: member.instance_id.as_ref().map(Into::into),
+            client_id: (&member.client_id).into(),
+            client_host: (&member.client_host).into(),
+            rebalance_timeout_ms: millis(member.rebalance_timeout) as i32,
+            session_timeout_ms: millis(member.session_timeout) as i32,
+            subscription: member.metadata(self.protocol.as_deref()),
+            assignment: member.assignment.clone(),
+        });
+        let value = GroupValue {
+            protocol_type: (&self.protocol_type).into(),
+            generation: self.generation,
+            protocol: self.protocol.as_ref().map(Into::into),
+            leader: self.protocol.as_ref().map(|_| (&self.leader).into()),
+            current_state_timestamp: self.changed_unix_ms,
+            members: members.collect(),
+        };
+        let key = GroupKey { group: (&self.id).into() };
+        outbox.writes.push_back(Write { transaction: None, records: vec![(key.to_bytes(), Some(value.to_bytes()))] });
+    }
+
+    /// Every member gets a whole session in which to find its new coordinator.
+    fn restore(&mut self, value: GroupValue, now: Now) {
+        let duration = |ms: i32| Duration::from_millis(u64::try_from(ms).unwrap_or(0));
+        self.state = if value.members.is_empty() { State::Empty } else { State::Stable };
+        self.changed_unix_ms = value.current_state_timestamp;
+        self.generation = value.generation;
+        self.protocol_type = value.protocol_type.to_string();
+        self.protocol = value.protocol.map(|name| name.to_string());
+        self.leader = value.leader.unwrap_or_default().to_string();
+        self.members.clear();
+        self.instances.clear();
+        for stored in value.members {
+            let member = Member {
+                instance_id: stored.group_instance_id.map(|id| id.to_string()),
+                client_id: stored.client_id.to_string(),
+                client_host: stored.client_host.to_string(),
+                session_timeout: duration(stored.session_timeout_ms),
+                rebalance_timeout: duration(stored.rebalance_timeout_ms),
+                protocols: vec![(self.protocol.clone().unwrap_or_default(), stored.subscription)],
+                assignment: stored.assignment,
+                expires: now.moment + duration(stored.session_timeout_ms),
+                ..Default::default()
+            };
+            self.insert_member(stored.member_id.to_string(), member);
+        }
+    }
+}
+
+impl Groups {
+    /// Starts the sessions of the members that were replayed, since loading may have taken a while.
+    pub fn handle_loaded(&mut self, now: Now) {
+        self.groups.values_mut().flat_map(|group| group.members.values_mut()).for_each(|member| member.renew(now));
+        for id in self.groups.keys().cloned().collect::<Vec<_>>() {
+            self.settle(&id, now);
+        }
+    }
+
+    pub(super) fn replay_record(
+        &mut self,
+        transaction: Option<Producer>,
+        key: &[u8],
+        value: Option<&[u8]>,
+        now: Now,
+    ) -> Result<(), DecodeError> {
+        if key.starts_with(&GroupKey::VERSION.to_be_bytes()) {
+            let id = GroupKey::from_bytes(key)?.group;
+            match value.map(GroupValue::from_bytes).transpose()? {
+                Some(value) => self.replayed_group(&id, now).restore(value, now),
+                None => drop(self.groups.remove(id.as_str())),
+            }
+            return Ok(());
+        }
+        let key = OffsetKey::from_bytes(key)?;
+        let partition = (key.topic.to_string(), key.partition);
+        if let Some(value) = value.map(OffsetValue::from_bytes).transpose()? {
+            let committed = Committed {
+                offset: value.offset,
+                leader_epoch: value.leader_epoch,
+                metadata: value.metadata.to_string(),
+                topic_id: TopicId(value.topic_id),
+            };
+            self.replayed_group(&key.group, now);
+            self.put_offset(&key.group, transaction, partition, committed, value.commit_timestamp);
+        } else if let Some(group) = self.groups.get_mut(key.group.as_str()) {
+            group.forget_offset(&partition);
+        }
+        Ok(())
+    }
+
+    /// The limits do not apply to what is in the log already.
+    fn replayed_group(&mut self, id: &str, now: Now) -> &mut Group {
+        self.groups.entry(id.into()).or_insert_with(|| Group::new(id, now))
+    }
+}

@@ -1,0 +1,142 @@
+use super::*;
+use crate::tests::at;
+
+const OLD: bool = false;
+const NEW: bool = true;
+
+fn orders() -> TopicPartition {
+    ("orders".into(), 0)
+}
+
+fn coordinator() -> Transactions {
+    let mut coordinator = Transactions::new(Arc::default());
+    (100..104).rev().for_each(|id| coordinator.handle_producer_id(id));
+    coordinator
+}
+
+/// A coordinator with one open transaction, whose timeout is a minute.
+fn ongoing() -> (Transactions, Producer) {
+    let mut coordinator = coordinator();
+    let producer = coordinator.handle_init("job", 60_000, None, at(0)).unwrap();
+    coordinator.handle_add("job", producer, &[orders()], at(0)).unwrap();
+    (coordinator, producer)
+}
+
+fn fail_over(old: Transactions) -> Transactions {
+    let mut new = Transactions::new(Arc::default());
+    for (key, value) in old.writes.iter().flat_map(|write| &write.records) {
+        new.replay(None, key, value.as_deref(), at(0)).unwrap();
+    }
+    new.writes = old.writes;
+    new.handle_loaded();
+    new
+}
+
+fn write_markers(coordinator: &mut Transactions) -> Ending {
+    let ending = coordinator.poll_ending().unwrap();
+    assert_eq!(coordinator.poll_ending(), None);
+    coordinator.handle_marked("job", at(0));
+    ending
+}
+
+#[test]
+fn decided_transaction_is_completed_by_the_next_coordinator() {
+    let (mut coordinator, producer) = ongoing();
+    assert_eq!(coordinator.handle_end("job", producer, true, OLD, at(0)), Ok(producer));
+    let mut coordinator = fail_over(coordinator);
+    assert_eq!(coordinator.handle_add("job", producer, &[orders()], at(0)), Err(ErrorCode::CONCURRENT_TRANSACTIONS));
+    assert_eq!(coordinator.handle_end("job", producer, false, OLD, at(0)), Err(ErrorCode::INVALID_TXN_STATE));
+    let ending = write_markers(&mut coordinator);
+    assert_eq!((ending.commit, ending.producer, ending.partitions), (true, producer, [orders()].into()));
+    assert_eq!(coordinator.handle_end("job", producer, true, OLD, at(0)), Ok(producer));
+    assert_eq!(fail_over(coordinator).poll_ending(), None);
+}
+
+#[test]
+fn older_clients_late_write_fails_verification() {
+    let (mut coordinator, producer) = ongoing();
+    assert_eq!(coordinator.verify("job", producer, &orders()), Ok(()));
+    assert_eq!(coordinator.verify("job", producer, &("orders".into(), 1)), Err(ErrorCode::INVALID_TXN_STATE));
+    coordinator.handle_end("job", producer, false, OLD, at(0)).unwrap();
+    assert_eq!(coordinator.verify("job", producer, &orders()), Err(ErrorCode::INVALID_TXN_STATE));
+    write_markers(&mut coordinator);
+    assert_eq!(coordinator.verify("job", producer, &orders()), Err(ErrorCode::INVALID_TXN_STATE));
+}
+
+#[test]
+fn newer_clients_late_requests_cannot_touch_the_next_transaction() {
+    let (mut coordinator, first) = ongoing();
+    let second = coordinator.handle_end("job", first, true, NEW, at(0)).unwrap();
+    assert_eq!(second, Producer { epoch: first.epoch + 1, ..first });
+    assert_eq!(write_markers(&mut coordinator).producer, second);
+    let mut coordinator = fail_over(coordinator);
+    assert_eq!(coordinator.handle_end("job", first, true, NEW, at(0)), Ok(second));
+    assert_eq!(coordinator.handle_add("job", first, &[orders()], at(0)), Err(ErrorCode::PRODUCER_FENCED));
+    coordinator.handle_add("job", second, &[orders()], at(0)).unwrap();
+    assert_eq!(coordinator.handle_end("job", first, true, NEW, at(0)), Err(ErrorCode::PRODUCER_FENCED));
+    assert_eq!(coordinator.poll_ending(), None);
+}
+
+#[test]
+fn newer_client_may_abort_but_not_commit_without_a_transaction() {
+    let mut coordinator = coordinator();
+    let producer = coordinator.handle_init("job", 60_000, None, at(0)).unwrap();
+    assert_eq!(coordinator.handle_end("job", producer, true, NEW, at(0)), Err(ErrorCode::INVALID_TXN_STATE));
+    assert_eq!(coordinator.handle_end("job", producer, false, OLD, at(0)), Err(ErrorCode::INVALID_TXN_STATE));
+    assert_eq!(coordinator.handle_end("job", producer, false, NEW, at(0)).unwrap().epoch, 1);
+}
+
+#[test]
+fn new_instance_aborts_and_fences_its_predecessor() {
+    let (mut coordinator, zombie) = ongoing();
+    assert_eq!(coordinator.handle_init("job", 60_000, None, at(0)), Err(ErrorCode::CONCURRENT_TRANSACTIONS));
+    let ending = write_markers(&mut coordinator);
+    assert!(!ending.commit && ending.producer.epoch > zombie.epoch);
+    for _ in 0..2 {
+        for protocol in [OLD, NEW] {
+            assert_eq!(coordinator.handle_end("job", zombie, false, protocol, at(0)), Err(ErrorCode::PRODUCER_FENCED));
+        }
+        assert_eq!(coordinator.handle_init("job", 60_000, Some(zombie), at(0)), Err(ErrorCode::PRODUCER_FENCED));
+        assert!(coordinator.handle_init("job", 60_000, None, at(0)).unwrap().epoch > ending.producer.epoch);
+    }
+}
+
+#[test]
+fn timed_out_transaction_is_aborted_and_its_producer_can_start_over() {
+    let (coordinator, producer) = ongoing();
+    let mut coordinator = fail_over(coordinator);
+    coordinator.handle_tick(at(50_000));
+    assert_eq!(coordinator.poll_ending(), None);
+    coordinator.handle_tick(at(60_001));
+    assert!(!write_markers(&mut coordinator).commit);
+    assert_eq!(coordinator.handle_end("job", producer, true, OLD, at(0)), Err(ErrorCode::PRODUCER_FENCED));
+    assert_eq!(coordinator.handle_end("job", producer, true, NEW, at(0)), Err(ErrorCode::INVALID_TXN_STATE));
+    let next = coordinator.handle_init("job", 60_000, Some(producer), at(0)).unwrap();
+    assert!(next.epoch > producer.epoch);
+    assert_eq!(coordinator.handle_init("job", 60_000, Some(producer), at(0)), Ok(next));
+}
+
+#[test]
+fn exhausted_epoch_moves_to_a_new_producer_id_after_the_markers() {
+    let (mut coordinator, mut producer) = ongoing();
+    producer.epoch = i16::MAX - 1;
+    coordinator.entries.get_mut("job").unwrap().producer = producer;
+    let next = coordinator.handle_end("job", producer, true, NEW, at(0)).unwrap();
+    assert_eq!(next, Producer { id: 101, epoch: 0 });
+    let mut coordinator = fail_over(coordinator);
+    assert_eq!(write_markers(&mut coordinator).producer, Producer { id: 100, epoch: i16::MAX });
+    assert_eq!(coordinator.handle_end("job", producer, true, NEW, at(0)), Ok(next));
+    assert_eq!(coordinator.handle_add("job", next, &[orders()], at(0)), Ok(()));
+}
+
+#[test]
+fn ids_are_limited_and_idle_ones_expire() {
+    let mut coordinator = coordinator();
+    coordinator.configure(Arc::default(), 1);
+    assert_eq!(coordinator.handle_init("job", i32::MAX, None, at(0)), Err(ErrorCode::INVALID_TRANSACTION_TIMEOUT));
+    coordinator.handle_init("job", 1, None, at(0)).unwrap();
+    assert_eq!(coordinator.handle_init("other", 1, None, at(0)), Err(ErrorCode::POLICY_VIOLATION));
+    coordinator.handle_tick(at(8 * 86_400_000));
+    coordinator.handle_init("other", 1, None, at(0)).unwrap();
+    assert_eq!(fail_over(coordinator).ids().collect::<Vec<_>>(), ["other"]);
+}

@@ -1,1 +1,52 @@
-//! The segmented log of one replica.
+//! A broker's disks: each [`Volume`], and on it the [`Log`] of each replica.
+//!
+//! A log is blocking and has one owner, which keeps it under a lock. Appends, and reads near its end, touch only
+//! memory and the page cache. Whatever may wait for the disk is a [`Job`]: prepared under the lock, run without it,
+//! and finished under it again. The few methods that wait for the disk themselves say so.
+//!
+//! | File in a replica's folder | Content |
+//! |---|---|
+//! | `OFFSET.log` | Record batches, and nothing else |
+//! | `OFFSET.idx` | Offset, position and largest timestamp so far, every 32 KiB |
+//! | `OFFSET.aborts` | The transactions that a marker in that segment aborted |
+//! | `replica` | The topic's name and ID, and the partition |
+//! | `checkpoint.0`, `checkpoint.1` | The log's state at a synced point. Writes alternate, so one is always whole |
+//! | `synced` | How far syncs have gone since the checkpoint |
+
+mod append;
+mod checkpoint;
+mod disk;
+mod error;
+mod files;
+mod folder;
+mod job;
+mod log;
+mod producers;
+mod read;
+mod recovery;
+mod retention;
+mod scan;
+mod segment;
+mod sync;
+mod table;
+mod tail;
+mod timestamps;
+mod transactions;
+mod truncate;
+mod volume;
+
+pub use append::Staged;
+pub use disk::{Busy, Space};
+pub use error::{LogError, Refusal};
+pub use files::Files;
+pub use job::{Done, Job, Lookup};
+pub use log::{Log, LogConfig};
+pub use producers::{ActiveProducer, MAX_PRODUCERS};
+pub use read::Slice;
+pub use recovery::Recovery;
+pub use retention::Retention;
+pub use segment::Damage;
+pub use sync::CheckpointJob;
+pub use timestamps::Timestamped;
+pub use transactions::Aborted;
+pub use volume::{ReplicaFolder, Volume};

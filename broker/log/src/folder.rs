@@ -1,0 +1,99 @@
+//! A replica's folder, as its log and the log's jobs share it.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::SeqCst};
+
+use paceline_protocol::Offset;
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::checkpoint::Saved;
+use crate::disk::Disk;
+use crate::error::{During, LogError, Result};
+use crate::files::remove_if_present;
+
+pub(crate) const LOG: &str = "log";
+pub(crate) const INDEX: &str = "idx";
+pub(crate) const ABORTS: &str = "aborts";
+/// Ends the name of a file that is being written to replace another.
+pub(crate) const DRAFT: &str = "draft";
+
+const NO_SUSPECT: i64 = i64::MAX;
+
+#[derive(Debug)]
+pub(crate) struct Folder {
+    pub path: PathBuf,
+    pub disk: Arc<Disk>,
+    /// Held for every change to the folder that a job could race with. It is taken after the owner's lock, if both are.
+    pub saved: Mutex<Saved>,
+    /// Counts truncations, restarts and the closing of the log. Changes only with `saved` held.
+    pub cuts: AtomicU64,
+    /// Counts the times that segments were replaced or dropped.
+    pub rewrites: AtomicU64,
+    /// The lowest offset at which a reader has met something wrong.
+    suspect: AtomicI64,
+}
+
+impl Folder {
+    pub fn new(path: PathBuf, disk: Arc<Disk>, saved: Saved) -> Arc<Folder> {
+        let (cuts, rewrites, suspect) = (AtomicU64::new(0), AtomicU64::new(0), AtomicI64::new(NO_SUSPECT));
+        Arc::new(Folder { path, disk, saved: Mutex::new(saved), cuts, rewrites, suspect })
+    }
+
+    pub fn file(&self, base: Offset, extension: &str) -> PathBuf {
+        self.path.join(format!("{:020}.{extension}", base.0))
+    }
+
+    /// Lets a job change the folder, unless the log was cut since the job was prepared.
+    pub fn enter(&self, cuts: u64) -> Result<MutexGuard<'_, Saved>> {
+        let saved = self.saved.lock();
+        if self.cuts.load(SeqCst) == cuts { Ok(saved) } else { Err(LogError::Stale) }
+    }
+
+    /// Waits for any job that is changing the folder, and makes all jobs stale.
+    pub fn cut(&self) -> MutexGuard<'_, Saved> {
+        let saved = self.saved.lock();
+        self.cuts.fetch_add(1, SeqCst);
+        saved
+    }
+
+    pub fn suspect(&self, offset: Offset) {
+        self.suspect.fetch_min(offset.0, SeqCst);
+    }
+
+    pub fn take_suspect(&self) -> Option<Offset> {
+        Some(self.suspect.swap(NO_SUSPECT, SeqCst)).filter(|&offset| offset != NO_SUSPECT).map(Offset)
+    }
+
+    /// Unlinks a segment. The slow part, freeing its blocks, happens when the returned file is dropped.
+    pub fn remove_segment(&self, base: Offset) -> Result<Option<File>> {
+        let held = File::open(self.file(base, LOG)).ok();
+        for extension in [INDEX, ABORTS, LOG] {
+            remove_if_present(&self.file(base, extension))?;
+        }
+        Ok(held)
+    }
+}
+
+/// The base offset in the name of a segment's file.
+pub(crate) fn base_of(path: &Path) -> Option<Offset> {
+    let stem = path.file_stem()?.to_str()?;
+    (stem.len() == 20 && stem.bytes().all(|byte| byte.is_ascii_digit())).then(|| stem.parse().ok().map(Offset))?
+}
+
+/// The size of each segment in `folder`, and the drafts that a crash left there.
+pub(crate) fn list_segments(folder: &Path) -> Result<(BTreeMap<Offset, u64>, Vec<PathBuf>)> {
+    let (mut segments, mut drafts) = (BTreeMap::new(), Vec::new());
+    for entry in fs::read_dir(folder).during("list", folder)? {
+        let entry = entry.during("list", folder)?;
+        let path = entry.path();
+        match (path.extension().and_then(|extension| extension.to_str()), base_of(&path)) {
+            (Some(LOG), Some(base)) => drop(segments.insert(base, entry.metadata().during("inspect", &path)?.len())),
+            (Some(DRAFT), _) => drafts.push(path),
+            _ => {}
+        }
+    }
+    Ok((segments, drafts))
+}

@@ -1,0 +1,188 @@
+//! What a log remembers of each idempotent producer, to answer retries and fence old epochs.
+
+use paceline_protocol::Offset;
+use paceline_records::{Header, Marker};
+use serde::{Deserialize, Serialize};
+
+use crate::transactions::{Abort, Transactions};
+use crate::{Log, Refusal};
+
+/// The most producer IDs that a leader tracks for one partition.
+pub const MAX_PRODUCERS: usize = 10_000;
+/// At the limit, a producer that has been silent this long is forgotten. Clients stop retrying sooner by default.
+const EVICTABLE_AFTER_MS: i64 = 6 * 60 * 1000;
+/// A client has at most this many batches in flight.
+const REMEMBERED_BATCHES: usize = 5;
+
+/// A producer, as DescribeProducers shows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ActiveProducer {
+    pub id: i64,
+    pub epoch: i16,
+    /// -1 if it has written no records in this epoch.
+    pub last_sequence: i32,
+    pub last_timestamp: i64,
+    /// -1 if no marker has been written for it.
+    pub coordinator_epoch: i32,
+    pub transaction_start: Option<Offset>,
+}
+
+/// A batch's base offset, base sequence and last offset delta.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Written(Offset, i32, i32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Producer {
+    pub id: i64,
+    pub epoch: i16,
+    coordinator_epoch: i32,
+    last_timestamp: i64,
+    /// By this replica's wall clock. A record's own timestamp may be years old.
+    seen_ms: i64,
+    /// The base offset of its last batch, which may be a marker.
+    pub last_offset: Offset,
+    /// Newest first.
+    batches: [Option<Written>; REMEMBERED_BATCHES],
+}
+
+impl Producer {
+    /// The producer of `header` once that batch is written.
+    pub fn after(known: Option<&Producer>, header: &Header, marker: Option<Marker>, now_ms: i64) -> Producer {
+        let same_epoch = known.filter(|known| known.epoch == header.producer_epoch);
+        let mut batches = same_epoch.map_or([None; REMEMBERED_BATCHES], |known| known.batches);
+        if header.base_sequence >= 0 {
+            batches.rotate_right(1);
+            batches[0] = Some(Written(header.base_offset, header.base_sequence, header.last_offset_delta));
+        }
+        let coordinator_epoch = marker.map(|marker| marker.coordinator_epoch);
+        Producer {
+            id: header.producer_id,
+            epoch: header.producer_epoch,
+            coordinator_epoch: coordinator_epoch.or(known.map(|known| known.coordinator_epoch)).unwrap_or(-1),
+            last_timestamp: header.max_timestamp,
+            seen_ms: now_ms,
+            last_offset: header.base_offset,
+            batches,
+        }
+    }
+
+    fn last_sequence(&self) -> i32 {
+        self.batches[0].map_or(-1, |Written(_, sequence, delta)| sequence.wrapping_add(delta) & i32::MAX)
+    }
+
+    /// Whether the batch at `base` is one that a follower needs to rebuild this state.
+    #[expect(dead_code)]
+    pub fn rests_on(&self, base: Offset) -> bool {
+        self.last_offset == base || self.batches.iter().flatten().any(|written| written.0 == base)
+    }
+
+    /// Returns the base offset of the earlier copy, if the batch is a retry.
+    pub fn check(
+        &self,
+        header: &Header,
+        marker: Option<Marker>,
+        in_transaction: bool,
+    ) -> Result<Option<Offset>, Refusal> {
+        let producer = self.id;
+        if header.producer_epoch < self.epoch {
+            return Err(Refusal::OldEpoch { producer, found: header.producer_epoch, current: self.epoch });
+        }
+        if let Some(Marker { coordinator_epoch: found, .. }) = marker
+            && found < self.coordinator_epoch
+        {
+            return Err(Refusal::OldCoordinator { producer, found, current: self.coordinator_epoch });
+        }
+        if header.base_sequence >= 0 {
+            let mut expected = 0;
+            if header.producer_epoch == self.epoch {
+                let same =
+                    |written: &&Written| (written.1, written.2) == (header.base_sequence, header.last_offset_delta);
+                if let Some(earlier) = self.batches.iter().flatten().find(same) {
+                    return Ok(Some(earlier.0));
+                }
+                expected = self.last_sequence().wrapping_add(1) & i32::MAX;
+            }
+            if header.base_sequence != expected {
+                return Err(Refusal::OutOfOrder { producer, found: header.base_sequence, expected });
+            }
+        }
+        if in_transaction && !header.is_transactional() {
+            return Err(Refusal::OutsideTransaction { producer });
+        }
+        Ok(None)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Producers {
+    /// By ID. IDs are issued in order, so new ones land near the end.
+    pub known: Vec<Producer>,
+    pub transactions: Transactions,
+}
+
+impl Producers {
+    pub fn get(&self, id: i64) -> Option<&Producer> {
+        self.known.get(self.known.binary_search_by_key(&id, |producer| producer.id).ok()?)
+    }
+
+    /// Takes in a batch that is in the log, whatever the checks would say of it.
+    pub fn apply(&mut self, header: &Header, marker: Option<Marker>, now_ms: i64) -> Option<Abort> {
+        if header.producer_id < 0 {
+            return None;
+        }
+        match self.known.binary_search_by_key(&header.producer_id, |producer| producer.id) {
+            Ok(index) => self.known[index] = Producer::after(Some(&self.known[index]), header, marker, now_ms),
+            Err(index) => {
+                if self.known.is_empty() {
+                    self.known.reserve_exact(1);
+                }
+                self.known.insert(index, Producer::after(None, header, marker, now_ms));
+            }
+        }
+        let abort = self.transactions.apply(header, marker);
+        if self.known.len() > 2 * MAX_PRODUCERS {
+            // A follower cannot refuse. It keeps the newest, which are those that its leader still knows.
+            let mut offsets: Vec<_> = self.known.iter().map(|producer| producer.last_offset).collect();
+            let oldest_kept = *offsets.select_nth_unstable(MAX_PRODUCERS).1;
+            self.forget(|producer| producer.last_offset < oldest_kept);
+        }
+        abort
+    }
+
+    /// Returns whether any was forgotten. One with an open transaction never is.
+    fn forget(&mut self, old: impl Fn(&Producer) -> bool) -> bool {
+        let before = self.known.len();
+        self.known.retain(|producer| !old(producer) || self.transactions.first_offset(producer.id).is_some());
+        self.known.len() < before
+    }
+
+    /// Whether `newcomers` more producers fit.
+    pub fn make_room(&mut self, newcomers: usize, now_ms: i64) -> bool {
+        if self.known.len() + newcomers > MAX_PRODUCERS {
+            self.forget(|producer| now_ms.saturating_sub(producer.seen_ms) >= EVICTABLE_AFTER_MS);
+        }
+        self.known.len() + newcomers <= MAX_PRODUCERS
+    }
+}
+
+impl Log {
+    /// Every producer that the log remembers.
+    pub fn producers(&self) -> impl Iterator<Item = ActiveProducer> {
+        self.producers.known.iter().map(|producer| ActiveProducer {
+            id: producer.id,
+            epoch: producer.epoch,
+            last_sequence: producer.last_sequence(),
+            last_timestamp: producer.last_timestamp,
+            coordinator_epoch: producer.coordinator_epoch,
+            transaction_start: self.producers.transactions.first_offset(producer.id),
+        })
+    }
+
+    /// Forgets producers that have been silent for `expiration_ms` and have no open transaction.
+    pub fn expire_producers(&mut self, now_ms: i64, expiration_ms: i64) {
+        if self.producers.forget(|producer| now_ms.saturating_sub(producer.seen_ms) >= expiration_ms) {
+            self.producers.known.shrink_to_fit();
+            self.changes += 1;
+        }
+    }
+}

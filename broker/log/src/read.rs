@@ -1,0 +1,122 @@
+//! Finding the bytes that answer a fetch.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+use paceline_protocol::Offset;
+
+use crate::error::{During, LogError, Result};
+use crate::scan::Step;
+use crate::segment::Segment;
+use crate::tail::Mark;
+use crate::{Job, Log, Lookup};
+
+/// Whole batches in a segment file, ready for `sendfile`. After a truncation the file may be shorter, or hold others.
+#[derive(Clone, Debug)]
+pub struct Slice {
+    pub file: Arc<File>,
+    pub position: u64,
+    /// Never zero.
+    pub length: usize,
+    /// The offset that follows its last batch.
+    pub next_offset: Offset,
+}
+
+impl Slice {
+    fn between(file: Arc<File>, start: Mark, end: Mark) -> Option<Slice> {
+        let length = usize::try_from(end.position.checked_sub(start.position)?).ok().filter(|&length| length > 0)?;
+        Some(Slice { file, position: start.position, length, next_offset: end.offset })
+    }
+
+    /// Copies it out of the page cache.
+    pub fn to_bytes(&self) -> io::Result<Bytes> {
+        let mut bytes = vec![0; self.length];
+        self.file.read_exact_at(&mut bytes, self.position)?;
+        Ok(bytes.into())
+    }
+
+    /// Returns once its pages are in the cache. Sending them to /dev/null waits for that and copies nothing.
+    fn warm(&self) -> io::Result<()> {
+        static SINK: LazyLock<Option<File>> = LazyLock::new(|| OpenOptions::new().write(true).open("/dev/null").ok());
+        let (mut position, end) = (self.position, self.position + self.length as u64);
+        while position < end {
+            let left = (end - position) as usize;
+            match SINK.as_ref().map(|sink| rustix::fs::sendfile(sink, &*self.file, Some(&mut position), left)) {
+                Some(Ok(1..)) => {}
+                _ => return self.to_bytes().map(drop),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Log {
+    /// The batches from the one that holds `from`, as far as they lie below `upto` and fit in `max_bytes`. The first is
+    /// included even if it does not fit. A slice ends with its segment, so read on from its `next_offset`.
+    ///
+    /// None means that there is nothing to read yet.
+    pub fn read(&self, from: Offset, upto: Offset, max_bytes: usize) -> Result<Lookup<Option<Slice>>> {
+        let end = self.end();
+        if from < self.start || from > end {
+            return Err(LogError::OutOfRange { offset: from, start: self.start, end });
+        }
+        let mut upto = upto.min(end);
+        let Some(segment) = self.segments_from(from).first().filter(|_| from < upto) else {
+            return Ok(Lookup::Ready(None));
+        };
+        if let Some(damage) = self.damage.iter().find(|damage| damage.to > from) {
+            if damage.from <= from {
+                return Err(LogError::Damaged { offset: from, cause: "it waits for a repair from a peer".to_owned() });
+            }
+            upto = upto.min(damage.from);
+        }
+        if let Some((start, end)) = self.tail.span(from, upto, max_bytes as u64) {
+            return Ok(Lookup::Ready(Slice::between(segment.file()?, start, end)));
+        }
+        let segment = segment.clone();
+        Ok(Lookup::Job(Job::reading(self, move |origin| {
+            let _busy = origin.folder.disk.busy();
+            let slice = segment.slice(from, upto, max_bytes as u64)?;
+            match slice.as_ref().map_or(Ok(()), Slice::warm) {
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                    origin.folder.suspect(from);
+                    Err(LogError::Damaged { offset: from, cause: "its segment has been cut short".to_owned() })
+                }
+                outcome => outcome.during("read", &segment.parts.handle.path).map(|()| slice),
+            }
+        })))
+    }
+}
+
+impl Segment {
+    pub(crate) fn slice(&self, from: Offset, upto: Offset, max_bytes: u64) -> Result<Option<Slice>> {
+        let first = self.locate(from)?;
+        let start = Mark { offset: first.offset, position: first.position };
+        let limit = start.position.saturating_add(max_bytes);
+        if self.summary.end <= upto && self.summary.bytes <= limit && self.summary.bytes > start.position {
+            let end = Mark { offset: self.summary.end, position: self.summary.bytes };
+            return Ok(Slice::between(self.file()?, start, end));
+        }
+        let indexed = self.floor(|spot| spot.offset <= upto && spot.position <= limit)?;
+        let mut scanner = self.scan_from(if indexed.position > first.position { indexed } else { first })?;
+        loop {
+            let empty = scanner.position == start.position;
+            match scanner.peek()? {
+                Step::Batch(header)
+                    if header.next_offset() <= upto && (empty || scanner.position + header.bytes as u64 <= limit) =>
+                {
+                    scanner.advance(&header)
+                }
+                Step::Bad(cause) if empty => {
+                    self.parts.folder.suspect(scanner.offset);
+                    return Err(scanner.damaged(cause));
+                }
+                _ => break,
+            }
+        }
+        Ok(Slice::between(self.file()?, start, Mark { offset: scanner.offset, position: scanner.position }))
+    }
+}

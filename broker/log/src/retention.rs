@@ -1,0 +1,73 @@
+//! Dropping the oldest records.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use paceline_protocol::Offset;
+
+use crate::error::Result;
+use crate::segment::Summary;
+use crate::{Job, Log};
+
+/// How much a log keeps. None is no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Retention {
+    /// `retention.ms`.
+    pub ms: Option<i64>,
+    /// `retention.bytes`.
+    pub bytes: Option<u64>,
+}
+
+impl Summary {
+    /// The time of its newest record, or of its last write if its records have none.
+    pub(crate) fn newest_ms(&self) -> i64 {
+        if self.max_timestamp >= 0 { self.max_timestamp } else { self.last_write_ms }
+    }
+}
+
+impl Log {
+    /// Hides the records below `offset`, or below the high watermark if that is lower. The next checkpoint makes
+    /// this durable, and deletes the segments that are left with nothing to read.
+    pub fn raise_start(&mut self, offset: Offset) {
+        let offset = offset.min(self.high_watermark);
+        if offset > self.start {
+            self.start = offset;
+            self.epochs.forget_below(offset);
+            self.changes += 1;
+        }
+        let expired = self.segments.len() - self.segments_from(self.start).len().max(1);
+        if expired > 0 {
+            self.doomed.extend(self.segments.drain(..expired).map(|segment| segment.summary.base));
+            self.folder.rewrites.fetch_add(1, SeqCst);
+            self.changes += 1;
+        }
+        self.damage.retain(|damage| damage.to > self.start);
+    }
+
+    /// [`Log::raise_start`], with the job after which it survives a power cut.
+    pub fn raise_start_durably(&mut self, offset: Offset) -> Job<()> {
+        self.raise_start(offset);
+        self.checkpoint().into()
+    }
+
+    /// Raises the start past the committed segments that `retention` no longer keeps. Returns whether files now wait
+    /// for a checkpoint to delete them.
+    pub fn expire(&mut self, retention: Retention, now_ms: i64) -> Result<bool> {
+        let mut left = self.bytes();
+        let mut start = self.start;
+        for summary in self.segments.iter().map(|segment| &segment.summary) {
+            left -= summary.bytes;
+            let old = retention.ms.is_some_and(|ms| now_ms.saturating_sub(summary.newest_ms()) > ms);
+            let surplus = retention.bytes.is_some_and(|bytes| left >= bytes);
+            if summary.end > self.high_watermark || !(old || surplus) {
+                break;
+            }
+            start = start.max(summary.end);
+        }
+        self.raise_start(start);
+        if self.start == self.end() {
+            self.roll()?;
+            self.raise_start(start);
+        }
+        Ok(!self.doomed.is_empty())
+    }
+}

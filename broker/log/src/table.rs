@@ -1,0 +1,163 @@
+//! A file of fixed-size, sorted entries that can be rebuilt from its segment.
+//!
+//! After a header of magic and format version, each entry is `N` big-endian 64-bit words and a CRC-32C. The checksum
+//! also covers the entry's number and the segment's edition, so an entry from anywhere else is not believed. New
+//! entries wait in memory for the next checkpoint.
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use paceline_protocol::encoding::{EncodingError, checksum};
+use parking_lot::Mutex;
+
+use crate::error::{During, LogError, Result};
+use crate::files::{open_or_create, synced};
+
+const MAGIC: [u8; 6] = *b"PLTABL";
+const FORMAT: u16 = 1;
+const HEADER_BYTES: u64 = 8;
+const MAX_ENTRY_BYTES: usize = 44;
+
+#[derive(Debug, Default)]
+struct Entries<const N: usize> {
+    written: u32,
+    pending: Vec<[i64; N]>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Table<const N: usize> {
+    salt: u32,
+    entries: Mutex<Entries<N>>,
+}
+
+impl<const N: usize> Table<N> {
+    const ENTRY_BYTES: usize = N * 8 + 4;
+
+    pub fn new(salt: u32, written: u32) -> Self {
+        Table { salt, entries: Mutex::new(Entries { written, pending: Vec::new() }) }
+    }
+
+    fn position(number: u32) -> u64 {
+        HEADER_BYTES + u64::from(number) * Self::ENTRY_BYTES as u64
+    }
+
+    pub fn push(&self, entry: [i64; N]) {
+        self.entries.lock().pending.push(entry);
+    }
+
+    pub fn has_pending(&self) -> bool {
+        !self.entries.lock().pending.is_empty()
+    }
+
+    /// Keeps the first `count` entries. Later ones in the file are overwritten in time.
+    pub fn cut(&self, count: u32) {
+        let mut entries = self.entries.lock();
+        entries.written = entries.written.min(count);
+        let pending = (count - entries.written) as usize;
+        entries.pending.truncate(pending);
+    }
+
+    fn checksum(&self, number: u32, words: &[u8]) -> [u8; 4] {
+        (checksum(words) ^ self.salt ^ number.wrapping_mul(0x9e37_79b1)).to_be_bytes()
+    }
+
+    /// Writes the pending entries, and returns whether there were any. Only one thread may do so at a time.
+    pub fn write(&self, path: impl FnOnce() -> PathBuf, sync: bool) -> Result<bool> {
+        let (first, pending) = {
+            let entries = self.entries.lock();
+            (entries.written, entries.pending.clone())
+        };
+        if pending.is_empty() {
+            return Ok(false);
+        }
+        let mut bytes = Vec::with_capacity(pending.len() * Self::ENTRY_BYTES);
+        for (number, entry) in (first..).zip(&pending) {
+            let start = bytes.len();
+            entry.iter().for_each(|word| bytes.extend_from_slice(&word.to_be_bytes()));
+            bytes.extend_from_slice(&self.checksum(number, &bytes[start..]));
+        }
+        let path = path();
+        let file = open_or_create(&path)?;
+        file.write_all_at(&[&MAGIC[..], &FORMAT.to_be_bytes()].concat(), 0).during("write", &path)?;
+        file.write_all_at(&bytes, Self::position(first)).during("write", &path)?;
+        if sync {
+            synced(file.sync_data(), &path)?;
+        }
+        let mut entries = self.entries.lock();
+        entries.written += pending.len() as u32;
+        entries.pending = entries.pending.split_off(pending.len());
+        Ok(true)
+    }
+
+    /// Whether the file has its header and its last entry. A newer format is an error.
+    pub fn looks_whole(&self, path: impl FnOnce() -> PathBuf) -> Result<bool> {
+        let Some(last) = self.entries.lock().written.checked_sub(1) else { return Ok(true) };
+        let mut reader = self.reader(path());
+        let mut header = [0; HEADER_BYTES as usize];
+        if !reader.read(&mut header, 0)? || header[..6] != MAGIC {
+            return Ok(false);
+        }
+        let found = u16::from_be_bytes([header[6], header[7]]);
+        let sound = reader.get(last)?.is_some();
+        // The version has no checksum of its own. If the entries still read as ours, it is only damaged.
+        if found > FORMAT && !sound {
+            let cause = EncodingError::NewerFormat { name: "a segment's index", found, supported: FORMAT };
+            return Err(LogError::Format { path: reader.path, cause });
+        }
+        Ok(sound && found == FORMAT)
+    }
+
+    pub fn reader(&self, path: PathBuf) -> Reader<'_, N> {
+        Reader { table: self, path, file: None }
+    }
+}
+
+/// Reads a table. Its methods return None where the file is missing or damaged.
+pub(crate) struct Reader<'a, const N: usize> {
+    table: &'a Table<N>,
+    path: PathBuf,
+    file: Option<File>,
+}
+
+impl<const N: usize> Reader<'_, N> {
+    fn read(&mut self, buffer: &mut [u8], position: u64) -> Result<bool> {
+        let path: &Path = &self.path;
+        let outcome = match &self.file {
+            Some(file) => file.read_exact_at(buffer, position),
+            None => File::open(path).and_then(|file| self.file.insert(file).read_exact_at(buffer, position)),
+        };
+        match outcome {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::UnexpectedEof) => Ok(false),
+            outcome => outcome.during("read", path).map(|()| true),
+        }
+    }
+
+    pub fn get(&mut self, number: u32) -> Result<Option<[i64; N]>> {
+        {
+            let entries = self.table.entries.lock();
+            if let Some(pending) = number.checked_sub(entries.written) {
+                return Ok(entries.pending.get(pending as usize).copied());
+            }
+        }
+        let buffer = &mut [0; MAX_ENTRY_BYTES][..Table::<N>::ENTRY_BYTES];
+        if !self.read(buffer, Table::<N>::position(number))? {
+            return Ok(None);
+        }
+        let (words, stored) = buffer.as_chunks::<8>();
+        let sound = stored == self.table.checksum(number, words.as_flattened());
+        Ok(sound.then(|| std::array::from_fn(|index| i64::from_be_bytes(words[index]))))
+    }
+
+    /// How many of the first `count` entries are `before` the sought one.
+    pub fn count_while(&mut self, count: u32, before: impl Fn([i64; N]) -> bool) -> Result<Option<u32>> {
+        let (mut low, mut high) = (0, count);
+        while low < high {
+            let middle = low + (high - low) / 2;
+            let Some(entry) = self.get(middle)? else { return Ok(None) };
+            if before(entry) { low = middle + 1 } else { high = middle }
+        }
+        Ok(Some(low))
+    }
+}

@@ -1,0 +1,197 @@
+//! Making a log shorter. These methods wait for the disk.
+//!
+//! The checkpoint is lowered first and the files are cut after. A crash in between brings back the old tail, or the
+//! start of it, as if the truncation had not been asked for yet.
+
+use std::sync::Arc;
+
+use paceline_protocol::Offset;
+use paceline_protocol::epochs::EpochTable;
+
+use crate::Log;
+use crate::checkpoint::{Checkpoint, Saved, Snapshot, Synced};
+use crate::error::{During, Result};
+use crate::files::{sync_path, synced};
+use crate::folder::list_segments;
+use crate::log::wall_clock_ms;
+use crate::producers::Producers;
+use crate::scan::Step;
+use crate::segment::{Segment, Summary};
+use crate::transactions::{Abort, RecentAborts, Transactions};
+
+impl Log {
+    /// Removes the batch that holds `to` and all later ones, durably, and drops staged batches. If that reaches below
+    /// the log's start, the log begins again as by [`Log::restart_at`].
+    pub fn truncate(&mut self, to: Offset) -> Result<()> {
+        self.staging.clear();
+        self.note_role();
+        let old_end = self.end();
+        if to >= old_end {
+            self.epochs.truncate(old_end, old_end);
+            return Ok(());
+        }
+        if to < self.start {
+            return self.restart_at(to);
+        }
+        let to = self.damage.iter().find(|damage| damage.to > to).map_or(to, |damage| damage.from.min(to));
+        let kept = self.segments.len() - self.segments_from(to).len();
+        let cut = self.segments[kept].shortened(to)?;
+        if cut.summary.end < self.start {
+            return self.restart_at(self.start);
+        }
+        let folder = self.folder.clone();
+        let mut saved = folder.cut();
+        self.segments.truncate(kept);
+        cut.parts.index.cut(cut.summary.index_entries);
+        cut.parts.aborts.cut(cut.summary.aborts);
+        self.segments.push(cut);
+        self.epochs.truncate(old_end, self.end());
+        self.note_shorter();
+        self.must_succeed(|log| {
+            let committed = log.rebuild_producers(&saved.checkpoint)?;
+            log.checkpoint_lower(&mut saved, committed)?;
+            log.cut_files()
+        })
+    }
+
+    /// Deletes everything and continues at `offset`, durably. The epoch table starts empty.
+    pub fn restart_at(&mut self, offset: Offset) -> Result<()> {
+        let folder = self.folder.clone();
+        let mut saved = folder.cut();
+        self.staging.clear();
+        self.note_role();
+        self.must_succeed(|log| log.wipe(&mut saved, offset.max(Offset(0))))
+    }
+
+    /// Once memory and files disagree, only recovery can bring them together again.
+    fn must_succeed(&mut self, work: impl FnOnce(&mut Log) -> Result<()>) -> Result<()> {
+        let disk = self.folder.disk.clone();
+        work(self).or_else(|error| {
+            tracing::error!(%error, "a truncation failed half way");
+            disk.fail();
+            if error.is_volume_failure() { Err(error) } else { disk.check() }
+        })
+    }
+
+    pub(crate) fn wipe(&mut self, saved: &mut Saved, offset: Offset) -> Result<()> {
+        let folder = self.folder.clone();
+        self.segments = vec![Segment::empty(&folder, offset, Vec::new())];
+        (self.start, self.high_watermark) = (offset, offset);
+        (self.epochs, self.producers) = (EpochTable::default(), Producers::default());
+        self.damage.clear();
+        self.doomed.clear();
+        self.note_shorter();
+        saved.checkpoint = Checkpoint { restarting: true, ..self.describe() };
+        folder.disk.durably(|| {
+            if saved.synced.is_some() {
+                saved.save_synced(&folder.path, Synced::default(), true)?;
+            }
+            saved.save(&folder.path, true)?;
+            list_segments(&folder.path)?.0.into_keys().try_for_each(|base| folder.remove_segment(base).map(drop))?;
+            self.active().create()?;
+            sync_path(&folder.path)
+        })?;
+        let committed = saved.checkpoint.latest.clone();
+        self.checkpoint_lower(saved, committed)
+    }
+
+    pub(crate) fn note_shorter(&mut self) {
+        let end = self.end();
+        for offset in [&mut self.high_watermark, &mut self.synced_end, &mut self.cleaned_to, &mut self.rewritten_to] {
+            *offset = end.min(*offset);
+        }
+        self.damage.retain(|damage| damage.to <= end);
+        self.recent_aborts = RecentAborts::new(end);
+        self.restart_tail();
+    }
+
+    /// Removes whatever lies beyond the log's end, and the files of dropped segments, whose names may be used again.
+    pub(crate) fn cut_files(&mut self) -> Result<()> {
+        let (folder, active) = (&self.folder, self.active());
+        let path = &active.parts.handle.path;
+        folder.disk.durably(|| {
+            let later = list_segments(&folder.path)?.0.into_keys().rev().filter(|&base| base > active.summary.base);
+            let unwanted: Vec<Offset> = later.chain(self.doomed.iter().copied()).collect();
+            if !unwanted.is_empty() {
+                unwanted.into_iter().try_for_each(|base| folder.remove_segment(base).map(drop))?;
+                sync_path(&folder.path)?;
+            }
+            let file = active.file()?;
+            file.set_len(active.summary.bytes).during("truncate", path)?;
+            synced(file.sync_all(), path)
+        })?;
+        self.doomed.clear();
+        Ok(())
+    }
+
+    /// Sets the producers to what the log's batches say. Returns a snapshot that a later truncation can start from.
+    pub(crate) fn rebuild_producers(&mut self, checkpoint: &Checkpoint) -> Result<Arc<Snapshot>> {
+        let (first, end) = (&self.segments[0].summary, self.end());
+        let usable = |snapshot: &&Arc<Snapshot>| (first.base..=end).contains(&snapshot.offset);
+        let oldest = || {
+            // Producers whose batches retention has deleted are known only from later snapshots.
+            let known = self.producers.known.iter().filter(|producer| producer.last_offset < first.base).copied();
+            let transactions = Transactions::from_open(first.open.clone());
+            Arc::new(Snapshot { offset: first.base, producers: Producers { known: known.collect(), transactions } })
+        };
+        let committed = Some(checkpoint.committed()).filter(usable).cloned().unwrap_or_else(oldest);
+        let snapshot = Some(&checkpoint.latest).filter(usable).unwrap_or(&committed);
+        if self.producers.known.is_empty() && snapshot.producers.known.is_empty() {
+            return Ok(committed);
+        }
+        let mut producers = snapshot.producers.clone();
+        for segment in self.segments_from(snapshot.offset) {
+            if segment.summary.base >= snapshot.offset {
+                // Compaction may have removed the marker of a transaction that was open in an earlier segment.
+                producers.transactions.open.clone_from(&segment.summary.open);
+            }
+            segment.replay(snapshot.offset, &mut producers, self.high_watermark)?;
+        }
+        self.producers = producers;
+        Ok(committed)
+    }
+}
+
+impl Segment {
+    /// This segment without the batch that holds `to` and those after it. Nothing is changed yet.
+    fn shortened(&self, to: Offset) -> Result<Segment> {
+        let spot = self.locate(to)?;
+        let before = |words| Abort::from_words(words).marker < spot.offset;
+        let Some(aborts) = self.aborts().count_while(self.summary.aborts, before)? else {
+            let (mut rebuilt, _) = self.rebuild(spot.position, spot.offset, &mut |_| {})?;
+            rebuilt.skip_to(spot.position, spot.offset);
+            return Ok(rebuilt);
+        };
+        let summary = Summary {
+            end: spot.offset,
+            bytes: spot.position,
+            max_timestamp: spot.max_timestamp,
+            index_entries: spot.index_entries,
+            indexed_at: spot.indexed_at,
+            aborts,
+            ..self.summary.clone()
+        };
+        Ok(Segment { summary, parts: self.parts.clone() })
+    }
+
+    fn replay(&self, from: Offset, producers: &mut Producers, high_watermark: Offset) -> Result<()> {
+        let seen_ms = if self.summary.last_write_ms > 0 { self.summary.last_write_ms } else { wall_clock_ms() };
+        let mut scanner = self.scan_from(self.floor(|spot| spot.offset <= from)?)?;
+        loop {
+            match scanner.peek()? {
+                Step::Batch(header) => {
+                    if header.next_offset() > from {
+                        producers.apply(&header, scanner.marker(&header)?, seen_ms);
+                        producers.transactions.settle(high_watermark);
+                    }
+                    scanner.advance(&header);
+                }
+                Step::Bad(_) => {
+                    self.parts.folder.suspect(scanner.offset);
+                    scanner.skip_damage()?;
+                }
+                Step::End => return Ok(()),
+            }
+        }
+    }
+}

@@ -1,0 +1,320 @@
+//! One data folder of a broker, usually a disk of its own.
+//!
+//! | In it | Content |
+//! |---|---|
+//! | `volume` | The cluster, broker and volume IDs |
+//! | `clean-stop` | The broker epoch, from a clean stop until the next start |
+//! | `TOPIC-PARTITION/` | A replica |
+//! | `set-aside/` | Replicas that metadata does not know. They are never served or deleted |
+//! | `moving/` | Copies on their way from another volume |
+//! | `trash/` | Deleted replicas, until their files are removed |
+
+use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use paceline_protocol::encoding::Kind;
+use paceline_protocol::{BrokerEpoch, BrokerId, ClusterId, PartitionId, VolumeId};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::checkpoint::Saved;
+use crate::disk::Disk;
+use crate::error::{During, LogError, Result};
+use crate::files::{Stored, read_sealed, remove_if_present, sync_path, write_sealed};
+use crate::{Busy, CheckpointJob, Done, Files, Log, LogConfig, Recovery, Space};
+
+const IDENTITY: Kind = Kind { magic: *b"PLVO", format: 1, name: "a volume's identity" };
+const CLEAN_STOP: Kind = Kind { magic: *b"PLCS", format: 1, name: "a clean-stop marker" };
+const PROBE: Kind = Kind { magic: *b"PLPR", format: 1, name: "a probe" };
+const REPLICA: Kind = Kind { magic: *b"PLRE", format: 1, name: "a replica's identity" };
+
+const IDENTITY_FILE: &str = "volume";
+const CLEAN_STOP_FILE: &str = "clean-stop";
+const PROBE_FILE: &str = "probe";
+pub(crate) const REPLICA_FILE: &str = "replica";
+const SET_ASIDE: &str = "set-aside";
+pub(crate) const MOVING: &str = "moving";
+const TRASH: &str = "trash";
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Identity {
+    cluster: Option<ClusterId>,
+    broker: BrokerId,
+    volume: VolumeId,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ReplicaIdentity {
+    name: String,
+    id: PartitionId,
+}
+
+/// A replica's folder that is not open.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ReplicaFolder {
+    pub path: PathBuf,
+    /// None if the folder does not say, so that it can only be set aside.
+    pub id: Option<PartitionId>,
+}
+
+/// A locked data folder. Its methods wait for the disk, except those that say otherwise.
+#[derive(Debug)]
+pub struct Volume {
+    pub(crate) disk: Arc<Disk>,
+    identity: Mutex<Identity>,
+    clean_epoch: Option<BrokerEpoch>,
+    /// Holds the lock, apart from `disk`, which logs and jobs may keep alive for longer.
+    _lock: File,
+}
+
+impl Volume {
+    /// Locks the folder, formats it if it is new, and durably takes its clean-stop marker.
+    pub fn open(path: &Path, broker: BrokerId, files: Arc<Files>) -> Result<Volume> {
+        fs::create_dir_all(path).during("create", path)?;
+        let lock = File::open(path).during("open", path)?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Err(LogError::Locked(path.to_owned())),
+            Err(TryLockError::Error(error)) => Err(error).during("lock", path)?,
+        }
+        let identity_path = path.join(IDENTITY_FILE);
+        let (identity, known) = match read_sealed::<Identity>(&identity_path, IDENTITY)? {
+            Stored::Sound(identity) => (identity, true),
+            Stored::Damaged(cause) => return Err(LogError::Format { path: identity_path, cause }),
+            Stored::Missing => {
+                (Identity { cluster: None, broker, volume: VolumeId(uuid::Uuid::new_v4().as_u128()) }, false)
+            }
+        };
+        if identity.broker != broker {
+            let (found, expected) = (format!("broker {}", identity.broker), format!("broker {broker}"));
+            return Err(LogError::Foreign { path: path.to_owned(), found, expected });
+        }
+        let marker = read_sealed(&path.join(CLEAN_STOP_FILE), CLEAN_STOP)?;
+        if !matches!(marker, Stored::Missing) {
+            remove_if_present(&path.join(CLEAN_STOP_FILE))?;
+            sync_path(path)?;
+        }
+        if !known {
+            replace(path, IDENTITY_FILE, IDENTITY, &identity)?;
+            fs::canonicalize(path).during("resolve", path)?.parent().map(sync_path);
+        }
+        let disk = Arc::new(Disk::new(path.to_owned(), File::open(path).during("open", path)?, files));
+        disk.measure(0)?;
+        let clean_epoch = marker.sound().filter(|_| known);
+        let volume = Volume { disk, identity: Mutex::new(identity), clean_epoch, _lock: lock };
+        for unfinished in subfolders(&path.join(MOVING))? {
+            volume.delete(&unfinished)?;
+        }
+        Ok(volume)
+    }
+
+    /// Its folder.
+    pub fn path(&self) -> &Path {
+        &self.disk.path
+    }
+
+    /// Drawn when it was formatted. Does not wait.
+    pub fn id(&self) -> VolumeId {
+        self.identity.lock().volume
+    }
+
+    /// None until it is bound. Does not wait.
+    pub fn cluster(&self) -> Option<ClusterId> {
+        self.identity.lock().cluster
+    }
+
+    /// Durably ties the volume to a cluster, or refuses if it belongs to another.
+    pub fn bind(&self, cluster: ClusterId) -> Result<()> {
+        let identity = *self.identity.lock();
+        match identity.cluster {
+            Some(bound) if bound == cluster => return Ok(()),
+            Some(bound) => {
+                let (found, expected) = (format!("cluster {bound}"), format!("cluster {cluster}"));
+                return Err(LogError::Foreign { path: self.disk.path.clone(), found, expected });
+            }
+            None => replace(self.path(), IDENTITY_FILE, IDENTITY, &Identity { cluster: Some(cluster), ..identity })?,
+        }
+        self.identity.lock().cluster = Some(cluster);
+        Ok(())
+    }
+
+    /// The broker epoch in the marker that it was opened with.
+    pub fn clean_epoch(&self) -> Option<BrokerEpoch> {
+        self.clean_epoch
+    }
+
+    /// Leaves the marker. Every log that needed a checkpoint must have finished one, and take no more appends.
+    pub fn mark_clean_stop(&self, epoch: BrokerEpoch) -> Result<()> {
+        self.disk.durably(|| replace(self.path(), CLEAN_STOP_FILE, CLEAN_STOP, &epoch))
+    }
+
+    /// The replicas that are in place.
+    pub fn replicas(&self) -> Result<Vec<ReplicaFolder>> {
+        let named = subfolders(self.path())?.into_iter().filter(|path| partition_in_name(path).is_some());
+        named.map(identify).collect()
+    }
+
+    /// The replicas that have been set aside.
+    pub fn set_aside_replicas(&self) -> Result<Vec<ReplicaFolder>> {
+        subfolders(&self.path().join(SET_ASIDE))?.into_iter().map(identify).collect()
+    }
+
+    /// Where a replica belongs.
+    pub fn place_of(&self, topic: &str, partition: i32) -> Result<PathBuf> {
+        let legal = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_' | b'-');
+        let name = format!("{topic}-{partition}");
+        if topic.is_empty() || partition < 0 || name.len() > 255 || !topic.bytes().all(legal) {
+            return Err(LogError::Name(name));
+        }
+        Ok(self.path().join(name))
+    }
+
+    /// Makes an empty replica, syncing nothing. [`LogError::Occupied`] if a folder of that name is still in place.
+    pub fn create(&self, topic: &str, id: PartitionId, config: LogConfig) -> Result<Log> {
+        self.create_at(self.place_of(topic, id.index)?, topic, id, config)
+    }
+
+    pub(crate) fn create_at(&self, path: PathBuf, topic: &str, id: PartitionId, config: LogConfig) -> Result<Log> {
+        let _busy = self.busy();
+        match fs::create_dir(&path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => return Err(LogError::Occupied(path)),
+            outcome => outcome.during("create", &path)?,
+        }
+        write_sealed(&path.join(REPLICA_FILE), REPLICA, &ReplicaIdentity { name: topic.to_owned(), id }, false)
+            .and_then(|()| Log::create(self.disk.clone(), path.clone(), id, config))
+            .inspect_err(|_| drop(fs::remove_dir_all(&path)))
+    }
+
+    /// Recovers a replica. `progress` is called with the size of each batch that has to be read.
+    pub fn open_log(
+        &self,
+        folder: &ReplicaFolder,
+        config: LogConfig,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<(Log, Recovery)> {
+        let id = folder.id.ok_or_else(|| LogError::Name(folder.path.display().to_string()))?;
+        Log::open(self.disk.clone(), folder.path.clone(), id, config, progress)
+    }
+
+    fn move_into(&self, path: &Path, subfolder: &str) -> Result<PathBuf> {
+        let parent = self.path().join(subfolder);
+        fs::create_dir_all(&parent).during("create", &parent)?;
+        let name: String = path.file_name().unwrap_or_default().to_string_lossy().chars().take(200).collect();
+        let target = parent.join(format!("{name}.{}", uuid::Uuid::new_v4().simple()));
+        fs::rename(path, &target).during("move", path).map(|()| target)
+    }
+
+    /// Moves the folder of a closed log out of the way, and keeps it.
+    pub fn set_aside(&self, folder: &ReplicaFolder) -> Result<ReplicaFolder> {
+        Ok(ReplicaFolder { path: self.move_into(&folder.path, SET_ASIDE)?, id: folder.id })
+    }
+
+    /// Puts a replica that was set aside back in place, ready for [`Volume::open_log`].
+    pub fn take_back(&self, folder: &ReplicaFolder, topic: &str) -> Result<ReplicaFolder> {
+        let id = folder.id.ok_or_else(|| LogError::Name(folder.path.display().to_string()))?;
+        let path = self.place_of(topic, id.index)?;
+        if path.exists() {
+            return Err(LogError::Occupied(path));
+        }
+        fs::rename(&folder.path, &path).during("move", &folder.path)?;
+        self.disk.durably(|| sync_path(self.path()))?;
+        Ok(ReplicaFolder { path, id: folder.id })
+    }
+
+    /// Deletes the folder of a closed log. That is one rename: [`Volume::empty_trash`] frees the space.
+    pub fn delete(&self, path: &Path) -> Result<()> {
+        match self.move_into(path, TRASH) {
+            Err(LogError::Full(_)) => fs::remove_dir_all(path).during("delete", path),
+            outcome => outcome.map(drop),
+        }
+    }
+
+    /// Removes the files of deleted replicas.
+    pub fn empty_trash(&self) -> Result<()> {
+        let trash = subfolders(&self.path().join(TRASH))?;
+        trash.iter().try_for_each(|path| fs::remove_dir_all(path).during("delete", path))
+    }
+
+    /// Runs checkpoints of this volume's logs, and returns their results in the same order. Many share two syncs.
+    pub fn checkpoint(&self, jobs: Vec<CheckpointJob>) -> Vec<Done<()>> {
+        crate::sync::checkpoint_all(&self.disk, jobs)
+    }
+
+    /// As last measured. Does not wait.
+    pub fn space(&self) -> Space {
+        self.disk.space()
+    }
+
+    /// Measures the free space. Appends also do, whenever they come near the reserve.
+    pub fn measure_space(&self) -> Result<Space> {
+        self.disk.measure(0).map(|_| self.disk.space())
+    }
+
+    /// Marks an operation of the caller's as unfinished. Appends, syncs, cold reads and probes mark themselves.
+    pub fn busy(&self) -> Busy<'_> {
+        self.disk.busy()
+    }
+
+    /// How long the oldest unfinished operation has been running. Does not wait.
+    pub fn stalled(&self) -> Duration {
+        self.disk.stalled()
+    }
+
+    /// Checks that this volume is still at its path and takes writes. With `sync`, that they reach the disk.
+    pub fn probe(&self, sync: bool) -> Result<()> {
+        let _busy = self.busy();
+        let path = self.path().join(IDENTITY_FILE);
+        if read_sealed::<Identity>(&path, IDENTITY)?.sound().is_none_or(|found| found.volume != self.id()) {
+            return Err(LogError::Io { action: "find", path, cause: "the volume was removed or replaced".to_owned() });
+        }
+        self.disk.durably(|| write_sealed(&self.path().join(PROBE_FILE), PROBE, &self.id(), sync))
+    }
+}
+
+/// Writes a file atomically and durably.
+fn replace<T: Serialize>(folder: &Path, name: &str, kind: Kind, value: &T) -> Result<()> {
+    let draft = folder.join(name).with_extension(crate::folder::DRAFT);
+    write_sealed(&draft, kind, value, true)?;
+    fs::rename(&draft, folder.join(name)).during("move", &draft)?;
+    sync_path(folder)
+}
+
+fn subfolders(path: &Path) -> Result<Vec<PathBuf>> {
+    let entries = match fs::read_dir(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        outcome => outcome.during("list", path)?,
+    };
+    let mut found = Vec::new();
+    for entry in entries {
+        let entry = entry.during("list", path)?;
+        if entry.file_type().during("list", path)?.is_dir() {
+            found.push(entry.path());
+        }
+    }
+    found.sort();
+    Ok(found)
+}
+
+fn partition_in_name(path: &Path) -> Option<i32> {
+    path.file_name()?.to_str()?.rsplit_once('-')?.1.parse().ok()
+}
+
+/// If the folder's identity file is damaged, its checkpoint also names the topic, and the file is written anew.
+fn identify(path: PathBuf) -> Result<ReplicaFolder> {
+    let file = path.join(REPLICA_FILE);
+    if let Some(ReplicaIdentity { id, .. }) = read_sealed(&file, REPLICA)?.sound() {
+        return Ok(ReplicaFolder { path, id: Some(id) });
+    }
+    let (saved, _) = Saved::load(&path)?;
+    let index = partition_in_name(&path).filter(|_| saved.sequence > 0);
+    let id = index.map(|index| PartitionId { topic: saved.checkpoint.topic, index });
+    if let Some(id) = id {
+        let folder_name = path.file_name().unwrap_or_default().to_string_lossy();
+        let name = folder_name.rsplit_once('-').map_or("", |(topic, _)| topic).to_owned();
+        write_sealed(&file, REPLICA, &ReplicaIdentity { name, id }, true)?;
+    }
+    Ok(ReplicaFolder { path, id })
+}

@@ -7,6 +7,7 @@ use paceline_protocol::metadata::{BrokerState, Metadata, Partition, Replica};
 use paceline_protocol::{BrokerId, VolumeSlot};
 use smallvec::SmallVec;
 
+use crate::destination;
 use crate::racks::{Rack, Racks};
 
 /// One partition's replicas, the preferred leader first.
@@ -138,7 +139,7 @@ impl Placer {
 
     /// A moving partition counts where it is going.
     fn count_existing(&mut self, partition: &Partition) {
-        let brokers = partition.movement.as_ref().map_or_else(|| partition.brokers().collect(), |to| to.target.clone());
+        let brokers = destination(partition);
         self.count_leader(&brokers);
         for replica in partition.replicas.iter().filter(|replica| brokers.contains(&replica.broker)) {
             self.count_replica(replica.broker, replica.next_volume.unwrap_or(replica.volume));

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use crate::admin::{Answer, Command};
 use crate::delta::Delta;
 use crate::metadata::{Addresses, Metadata, Version};
+use crate::report::Recovery;
 use crate::{
     BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, Incarnation, LeaderEpoch, Offset, PartitionEpoch, PartitionId,
     VolumeId, VolumeSlot,
@@ -44,12 +45,17 @@ pub enum ToBroker {
 /// From a broker to the controller.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToController {
+    /// May be sent before the registration, for status.
+    Recovering(Recovery),
     Register(Registration),
     Heartbeat(Heartbeat),
     ChangeIsr(Vec<IsrRequest>),
     Metadata(Arc<Metadata>),
     LogEnds(Vec<LogEnd>),
-    Command { request: u64, command: Command },
+    Command {
+        request: u64,
+        command: Command,
+    },
 }
 
 /// A broker's account of itself, sent on every new session once its logs are recovered.

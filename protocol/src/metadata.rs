@@ -163,6 +163,9 @@ pub struct Broker {
     pub volumes: Vec<Volume>,
     /// Set by clients for this broker, as Kafka's replication throttles are.
     pub dynamic_config: Configs,
+    /// The newest cluster format that it understands.
+    #[serde(default)]
+    pub format: u32,
 }
 
 /// Only an `Active` broker may join an ISR or be elected.
@@ -259,7 +262,7 @@ pub struct Replica {
     /// The volume that it is being copied to. Until the broker reports the swap, it may be on either.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next_volume: Option<VolumeSlot>,
-    /// Its data was lost with its volume. It counts as empty until it joins the ISR.
+    /// Its data was or may have been lost with its volume. It counts as empty until it joins the ISR.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub refilling: bool,
 }
@@ -277,6 +280,9 @@ pub struct Move {
     /// New replicas that have been in the ISR, and so may be the last to hold something committed.
     #[serde(default)]
     pub joined: Brokers,
+    /// Whether the partition is pinned once it has moved.
+    #[serde(default)]
+    pub pins: bool,
 }
 
 impl Move {

@@ -44,7 +44,7 @@ pub struct Rebalance {
 /// Where a reassignment is. One that fails is refused, and so has no record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stage {
-    /// It waits for its turn.
+    /// It waits for its turn, or for the sizes to plan with.
     #[default]
     Pending,
     /// A dry run.
@@ -69,6 +69,7 @@ pub struct Reassignment {
     pub turn: u64,
     pub stage: Stage,
     pub throttle: Option<u64>,
+    pub dry_run: bool,
     /// The record is dropped as soon as it has ended.
     pub forgotten: bool,
     /// Empty for a dry run, and once it has ended.
@@ -93,6 +94,8 @@ pub struct PlannedMove {
 #[serde(default)]
 pub struct PlanSummary {
     pub partitions: u32,
+    /// New copies to make, on other brokers or volumes.
+    pub replicas: u32,
     pub bytes: u64,
     /// How many partitions had moved when it ended.
     pub moved: u32,

@@ -1,0 +1,167 @@
+//! Changes to the configs of topics, brokers and the cluster.
+
+use std::collections::BTreeSet;
+
+use paceline_protocol::TopicId;
+use paceline_protocol::admin::{ConfigEdit, ConfigTarget, Reason, Refusal};
+use paceline_protocol::config::{self, BrokerConfig, Level};
+use paceline_protocol::metadata::{Configs, Policy, TopicSettings};
+
+use super::topics::contradicts;
+use crate::partition::{Roles, min_isr};
+use crate::{Cause, Controller};
+
+impl Controller {
+    pub(crate) fn set_declared(&mut self, config: Configs, policy: Policy) {
+        let cluster = &self.draft.cluster;
+        let config_changes = cluster.config != config;
+        if !config_changes && cluster.policy == policy {
+            return;
+        }
+        self.draft.edit_cluster(|cluster| {
+            cluster.dynamic_config.retain(|key, _| !config.contains_key(key));
+            (cluster.config, cluster.policy) = (config, policy);
+        });
+        if config_changes {
+            self.apply_cluster_config();
+        }
+        self.reconsider();
+    }
+
+    pub(super) fn alter_config(
+        &mut self,
+        target: &ConfigTarget,
+        edits: Vec<(String, ConfigEdit)>,
+        replace: bool,
+        validate_only: bool,
+    ) -> Result<(), Refusal> {
+        match target {
+            ConfigTarget::Topic(name) => {
+                let topic = self.topic_named(name)?;
+                let old = &topic.settings.config;
+                let config = edit(Level::Topic, old, edits, replace)?;
+                let mut changed = old.keys().chain(config.keys()).filter(|key| old.get(*key) != config.get(*key));
+                if let Some(owner) = &topic.settings.owner
+                    && changed.any(|key| !is_throttle(key) || owner.keys.contains(key))
+                {
+                    return Err(contradicts(topic, owner));
+                }
+                if topic.is_internal() && config.get("cleanup.policy") != old.get("cleanup.policy") {
+                    return Err(Reason::Policy.because(format!("{name} must stay compacted, or it would lose state")));
+                }
+                if !validate_only {
+                    self.update_settings(topic.id, TopicSettings { config, owner: topic.settings.owner.clone() });
+                }
+            }
+            ConfigTarget::Broker(id) => {
+                let broker = self.draft.brokers.get(id);
+                let broker =
+                    broker.ok_or_else(|| Reason::InvalidRequest.because(format!("there is no broker {id}")))?;
+                let config = edit(Level::DynamicBroker, &broker.dynamic_config, edits, replace)?;
+                if !validate_only {
+                    self.draft.edit_broker(*id, |broker| broker.dynamic_config = config);
+                }
+            }
+            ConfigTarget::AllBrokers => {
+                let config = edit(Level::DynamicCluster, &self.draft.cluster.dynamic_config, edits, replace)?;
+                if let Some(key) = config.keys().find(|key| self.draft.cluster.config.contains_key(*key)) {
+                    let message = format!("{key} is declared in the BrokerCluster's config; change it there");
+                    return Err(Reason::Policy.because(message));
+                }
+                if !validate_only {
+                    self.draft.edit_cluster(|cluster| cluster.dynamic_config = config);
+                    self.apply_cluster_config();
+                    self.reconsider();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn update_settings(&mut self, topic: TopicId, settings: TopicSettings) {
+        if self.draft.put_settings(topic, settings) {
+            self.apply_min_isr(topic);
+            self.timers.recovery.by(self.now);
+            self.timers.leaders.by(self.now);
+            self.timers.upkeep.by(self.now);
+        }
+    }
+
+    fn apply_cluster_config(&mut self) {
+        let timeout = self.config.session_timeout;
+        self.config = BrokerConfig::for_cluster(&self.draft);
+        // Brokers heartbeat at the old pace until they hear of a shorter timeout.
+        if self.config.session_timeout < timeout {
+            self.grace_until = self.now + timeout;
+        }
+        for topic in Vec::from_iter(self.draft.topics().map(|topic| topic.id)) {
+            self.apply_min_isr(topic);
+        }
+    }
+
+    fn apply_min_isr(&mut self, topic: TopicId) {
+        let configured = self.configured_min_isr(topic);
+        let partitions = self.draft.topic(topic).into_iter().flat_map(|topic| topic.indexed());
+        let affected = partitions.filter_map(|(id, partition)| {
+            let wanted = min_isr(configured, partition.origin().len());
+            (wanted != partition.min_isr || partition.movement.is_some()).then_some((id, wanted))
+        });
+        for (id, wanted) in Vec::from_iter(affected) {
+            self.revise(id, Cause::Config, |partition| partition.min_isr = wanted);
+        }
+    }
+}
+
+pub(super) fn check_topic(config: &Configs) -> Result<Vec<String>, Refusal> {
+    check(Level::Topic, config)
+}
+
+pub(super) fn check_cluster(config: &Configs) -> Result<Vec<String>, Refusal> {
+    check(Level::Cluster, config)
+}
+
+/// Kafka's reassignment tool sets these for the length of a move, on any topic.
+pub(super) fn is_throttle(key: &str) -> bool {
+    matches!(key, "leader.replication.throttled.replicas" | "follower.replication.throttled.replicas")
+}
+
+fn check(level: Level, config: &Configs) -> Result<Vec<String>, Refusal> {
+    config::validate(level, config).map_err(|error| Reason::InvalidConfig.because(error.to_string()))
+}
+
+fn edit(level: Level, old: &Configs, edits: Vec<(String, ConfigEdit)>, replace: bool) -> Result<Configs, Refusal> {
+    let mut config = if replace { Configs::new() } else { old.clone() };
+    let mut seen = BTreeSet::new();
+    for (name, edit) in edits {
+        if !seen.insert(name.clone()) {
+            return Err(Reason::InvalidRequest.because(format!("config {name:?} is named twice")));
+        }
+        let value = match edit {
+            ConfigEdit::Delete => {
+                config.remove(&name);
+                continue;
+            }
+            ConfigEdit::Set(value) => value,
+            ConfigEdit::Append(ref operand) | ConfigEdit::Subtract(ref operand) => {
+                let key = config::key(level, &name).filter(|key| key.value_type.is_list());
+                let key = key.ok_or_else(|| Reason::InvalidConfig.because(format!("config {name:?} is not a list")))?;
+                let mut list = Vec::from_iter(items(config.get(&name).map_or(key.default, String::as_str)));
+                let named = BTreeSet::from_iter(items(operand));
+                if matches!(edit, ConfigEdit::Append(_)) {
+                    let mut present = BTreeSet::from_iter(list.iter().copied());
+                    list.extend(items(operand).filter(|item| present.insert(item)));
+                } else {
+                    list.retain(|item| !named.contains(item));
+                }
+                list.join(",")
+            }
+        };
+        config.insert(name, value);
+    }
+    check(level, &config)?;
+    Ok(config)
+}
+
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+}

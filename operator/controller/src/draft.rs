@@ -1,0 +1,223 @@
+//! The metadata with every decision so far, and what of it the next commit must carry.
+
+use std::collections::BTreeSet;
+use std::mem;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use paceline_protocol::delta::{Change, Delta};
+use paceline_protocol::metadata::{Broker, Cluster, Metadata, Partition, Topic, TopicSettings, Version};
+use paceline_protocol::reassignment::Reassignment;
+use paceline_protocol::users::User;
+use paceline_protocol::{BrokerId, ControllerEpoch, PartitionId, TopicId};
+
+use crate::Commit;
+
+/// Reads as [`Metadata`], whose version is that of the last commit taken from it. A write that changes nothing is
+/// not recorded, and a thing that is written many times is committed once.
+#[derive(Debug)]
+pub(crate) struct Draft {
+    state: Metadata,
+    epoch: ControllerEpoch,
+    branch: u32,
+    dirty: Dirty,
+    partition_count: usize,
+    leaderless: BTreeSet<PartitionId>,
+    moving: BTreeSet<PartitionId>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+struct Dirty {
+    whole: bool,
+    cluster: bool,
+    brokers: BTreeSet<BrokerId>,
+    deleted: BTreeSet<TopicId>,
+    created: BTreeSet<TopicId>,
+    settings: BTreeSet<TopicId>,
+    partitions: BTreeSet<PartitionId>,
+    reassignments: BTreeSet<String>,
+    users: BTreeSet<String>,
+}
+
+impl Deref for Draft {
+    type Target = Metadata;
+
+    fn deref(&self) -> &Metadata {
+        &self.state
+    }
+}
+
+impl Draft {
+    /// Its commits follow `state`, in a new controller epoch.
+    pub fn following(state: Metadata, branch: u32) -> Self {
+        let ids = |wanted: fn(&Partition) -> bool| {
+            state.partitions().filter(|(_, partition)| wanted(partition)).map(|(id, _)| id).collect()
+        };
+        Self {
+            epoch: state.version.controller_epoch.next(),
+            branch,
+            dirty: Dirty::default(),
+            partition_count: state.topics().map(|topic| topic.partitions.len()).sum(),
+            leaderless: ids(|partition| partition.leader.is_none()),
+            moving: ids(is_moving),
+            state,
+        }
+    }
+
+    /// Its first commit replaces what the store holds.
+    pub fn replacing(state: Metadata, branch: u32) -> Self {
+        Self { dirty: Dirty { whole: true, ..Dirty::default() }, ..Self::following(state, branch) }
+    }
+
+    pub fn epoch(&self) -> ControllerEpoch {
+        self.epoch
+    }
+
+    pub fn is_dirty(&self) -> bool {
+        self.dirty != Dirty::default()
+    }
+
+    pub fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
+    pub fn leaderless(&self) -> &BTreeSet<PartitionId> {
+        &self.leaderless
+    }
+
+    /// Partitions that are moving between brokers or volumes.
+    pub fn moving(&self) -> &BTreeSet<PartitionId> {
+        &self.moving
+    }
+
+    /// The partitions for which `wanted` holds.
+    pub fn select(&self, wanted: impl Fn(&Partition) -> bool) -> Vec<PartitionId> {
+        self.partitions().filter(|(_, partition)| wanted(partition)).map(|(id, _)| id).collect()
+    }
+
+    pub fn edit_cluster(&mut self, edit: impl FnOnce(&mut Cluster)) {
+        let before = self.state.cluster.clone();
+        edit(&mut self.state.cluster);
+        self.dirty.cluster |= self.state.cluster != before;
+    }
+
+    /// Makes the next commit happen even if nothing else changes.
+    pub fn touch(&mut self) {
+        self.dirty.cluster = true;
+    }
+
+    pub fn put_broker(&mut self, id: BrokerId, broker: Broker) {
+        if self.brokers.get(&id) != Some(&broker) {
+            self.state.brokers.insert(id, broker);
+            self.dirty.brokers.insert(id);
+        }
+    }
+
+    pub fn edit_broker(&mut self, id: BrokerId, edit: impl FnOnce(&mut Broker)) {
+        if let Some(mut broker) = self.brokers.get(&id).cloned() {
+            edit(&mut broker);
+            self.put_broker(id, broker);
+        }
+    }
+
+    pub fn create_topic(&mut self, topic: Topic) {
+        self.dirty.created.insert(topic.id);
+        self.partition_count += topic.partitions.len();
+        self.state.change(&Change::CreateTopic(Arc::new(topic)));
+    }
+
+    pub fn delete_topic(&mut self, id: TopicId) {
+        self.partition_count -= self.topic(id).map_or(0, |topic| topic.partitions.len());
+        self.leaderless.retain(|partition| partition.topic != id);
+        self.moving.retain(|partition| partition.topic != id);
+        self.dirty.deleted.insert(id);
+        self.state.change(&Change::DeleteTopic(id));
+    }
+
+    /// Returns whether they changed.
+    pub fn put_settings(&mut self, id: TopicId, settings: TopicSettings) -> bool {
+        let changed = self.topic(id).is_some_and(|topic| topic.settings != settings);
+        if changed {
+            self.dirty.settings.insert(id);
+            self.state.change(&Change::TopicSettings(id, settings));
+        }
+        changed
+    }
+
+    /// Replaces a partition, or adds the one after its topic's last.
+    pub fn put_partition(&mut self, id: PartitionId, partition: Partition) {
+        self.partition_count += usize::from(self.partition(id).is_none());
+        for (set, member) in
+            [(&mut self.leaderless, partition.leader.is_none()), (&mut self.moving, is_moving(&partition))]
+        {
+            if member {
+                set.insert(id);
+            } else {
+                set.remove(&id);
+            }
+        }
+        self.dirty.partitions.insert(id);
+        self.state.change(&Change::Partition(id, partition));
+    }
+
+    pub fn put_user(&mut self, name: &str, user: Option<User>) {
+        if self.users.get(name).map(Deref::deref) != user.as_ref() {
+            self.dirty.users.insert(name.to_owned());
+            self.state.change(&Change::User(name.to_owned(), user.map(Arc::new)));
+        }
+    }
+
+    pub fn put_reassignment(&mut self, name: &str, record: Option<Reassignment>) {
+        if self.reassignments.get(name).map(Deref::deref) != record.as_ref() {
+            self.dirty.reassignments.insert(name.to_owned());
+            self.state.change(&Change::Reassignment(name.to_owned(), record.map(Arc::new)));
+        }
+    }
+
+    pub fn remove_broker(&mut self, id: BrokerId) {
+        self.state.brokers.remove(&id);
+        self.dirty.brokers.insert(id);
+    }
+
+    /// All that has changed since the last call.
+    pub fn take_commit(&mut self) -> Commit {
+        let dirty = mem::take(&mut self.dirty);
+        let from = self.state.version;
+        let to = Version { controller_epoch: self.epoch, sequence: from.sequence + 1, branch: self.branch };
+        self.state.version = to;
+        if dirty.whole {
+            Commit::Whole(Arc::new(self.state.clone()))
+        } else {
+            Commit::Delta(Arc::new(Delta { from, to, changes: self.changes(dirty) }))
+        }
+    }
+
+    /// Deletions come before creations, which may reuse their names.
+    fn changes(&self, dirty: Dirty) -> Vec<Change> {
+        let mut changes = Vec::from_iter(dirty.cluster.then(|| Change::Cluster(self.cluster.clone())));
+        changes.extend(dirty.brokers.into_iter().map(|id| {
+            self.brokers.get(&id).map_or(Change::RemoveBroker(id), |broker| Change::Broker(id, broker.clone()))
+        }));
+        changes.extend(dirty.deleted.into_iter().map(Change::DeleteTopic));
+        changes.extend(dirty.created.iter().filter_map(|id| self.topic(*id).cloned()).map(Change::CreateTopic));
+        changes.extend(
+            (dirty.settings.difference(&dirty.created))
+                .filter_map(|id| Some(Change::TopicSettings(*id, self.topic(*id)?.settings.clone()))),
+        );
+        changes.extend(
+            (dirty.partitions.into_iter().filter(|id| !dirty.created.contains(&id.topic)))
+                .filter_map(|id| Some(Change::Partition(id, self.partition(id)?.clone()))),
+        );
+        for name in dirty.reassignments {
+            changes.push(Change::Reassignment(name.clone(), self.reassignments.get(&name).cloned()));
+        }
+        for name in dirty.users {
+            changes.push(Change::User(name.clone(), self.users.get(&name).cloned()));
+        }
+        changes
+    }
+}
+
+fn is_moving(partition: &Partition) -> bool {
+    partition.movement.is_some() || partition.replicas.iter().any(|replica| replica.next_volume.is_some())
+}

@@ -1,0 +1,77 @@
+//! Leaders that heartbeat but do not work: their volume hangs, or their followers cannot reach them.
+
+use std::time::Duration;
+
+use paceline_protocol::metadata::{Partition, Replica};
+use paceline_protocol::{BrokerId, Moment};
+
+use crate::elections::Handicap;
+use crate::partition::Roles;
+use crate::{Cause, Controller, ElectionKind};
+
+/// A broker that leads nothing is not seen to be cut off. So for this long a broken link counts as broken still, and
+/// a leader that was replaced for one gets nothing back.
+const CUT_MEMORY: Duration = Duration::from_secs(20);
+
+impl Controller {
+    pub(crate) fn look_for_sickness(&mut self, broker: BrokerId) {
+        let (now, timeout) = (self.now, self.config.session_timeout);
+        let Some(peer) = self.peers.get_mut(&broker) else { return };
+        let too_long = |milliseconds: u64| Duration::from_millis(milliseconds) >= timeout;
+        let silent = peer.heartbeat.silent_leaders.iter().filter(|(_, silence)| too_long(*silence));
+        let cuts = silent.filter(|(leader, _)| self.draft.brokers.contains_key(leader));
+        peer.cut_from.extend(cuts.map(|(leader, _)| (*leader, now)));
+        peer.cut_from.retain(|_, seen| now.since(*seen) < CUT_MEMORY);
+        let stalled = peer.heartbeat.volumes.iter().any(|volume| too_long(volume.stalled_ms));
+        if stalled || peer.cut_from.values().any(|seen| *seen == now) {
+            self.timers.gray.by(now);
+        }
+    }
+
+    pub(crate) fn replace_sick_leaders(&mut self) {
+        let sick = self.draft.partitions().filter_map(|(id, partition)| Some((id, self.replacement(partition)?)));
+        for (id, (successor, cause)) in Vec::from_iter(sick) {
+            let Some(mut decision) = self.decision(id, cause) else { continue };
+            let Some(leader) = decision.next.leader else { continue };
+            let in_sync = decision.next.isr.contains(&successor);
+            if !in_sync || decision.next.can_spare_one() {
+                decision.next.leave_isr(leader);
+            }
+            decision.elect(successor, if in_sync { ElectionKind::Isr } else { ElectionKind::Elr });
+            let timeout_ms = u64::try_from(self.config.session_timeout.as_millis()).unwrap_or(0);
+            decision.began = Moment(self.now.0.saturating_sub(timeout_ms));
+            self.decide(decision);
+            let peer = self.peers.entry(leader).or_default();
+            peer.strike(self.now);
+            if cause == Cause::Unreachable {
+                peer.held_until = peer.held_until.max(self.now + CUT_MEMORY);
+            }
+        }
+    }
+
+    fn replacement(&self, partition: &Partition) -> Option<(BrokerId, Cause)> {
+        let timeout = self.config.session_timeout;
+        let leader = partition.replica(partition.leader?)?;
+        let stalled = self.peers.get(&leader.broker).is_some_and(|peer| peer.stall(leader.volume) >= timeout);
+        let audience = |candidate: &Replica, hears: &dyn Fn(BrokerId) -> bool| {
+            let followers = partition.replicas.iter().filter(|replica| replica.broker != candidate.broker);
+            1 + followers.filter(|replica| self.draft.is_available(replica) && hears(replica.broker)).count()
+        };
+        let hears_leader = |follower| self.peers.get(&follower).is_none_or(|it| it.silence_of(leader.broker) < timeout);
+        let reach = audience(leader, &hears_leader);
+        if !stalled && reach >= usize::from(partition.min_isr.max(2)) {
+            return None;
+        }
+        // One follower that is cut off from everyone must not be made leader for complaining.
+        let would_do_better = |candidate: &&Replica| {
+            let cut =
+                |follower| self.peers.get(&follower).is_some_and(|it| it.cut_from.contains_key(&candidate.broker));
+            let complains = !hears_leader(candidate.broker);
+            stalled || (complains && audience(candidate, &|follower| !cut(follower)) > reach)
+        };
+        let candidates = self.candidates(partition, &partition.isr).chain(self.candidates(partition, &partition.elr));
+        let sound = candidates.filter(|candidate| self.handicap(candidate) < Handicap::Suspect).filter(would_do_better);
+        let successor = sound.min_by_key(|it| (!partition.isr.contains(&it.broker), self.handicap(it)))?;
+        Some((successor.broker, if stalled { Cause::VolumeStalled } else { Cause::Unreachable }))
+    }
+}

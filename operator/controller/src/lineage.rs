@@ -1,0 +1,122 @@
+//! Which states descend from which, and how to make one state of those that brokers hold.
+//!
+//! Versions alone do not show that a store was restored, since the controller that takes it over has a higher epoch
+//! than the decisions that were lost. So each state lists where the terms before it ended.
+
+use std::sync::Arc;
+
+use paceline_protocol::delta::Change;
+use paceline_protocol::metadata::{Metadata, Partition, Topic, Version};
+
+/// The terms that a state remembers.
+const LINEAGE_TERMS: usize = 32;
+/// Jumps are far more than the decisions that could have been committed, yet reached no broker that reports.
+const EPOCH_JUMP: i32 = 1000;
+const CONTROLLER_EPOCH_JUMP: u64 = 100;
+const SEQUENCE_JUMP: u64 = 1_000_000;
+const PRODUCER_ID_JUMP: i64 = 1_000_000_000;
+
+/// Whether `version` is `state` or one of the states before it.
+pub(crate) fn includes(state: &Metadata, version: Version) -> bool {
+    let lineage = &state.cluster.lineage;
+    let forgotten = lineage.len() >= LINEAGE_TERMS
+        && lineage.first().is_some_and(|oldest| {
+            version.controller_epoch < oldest.controller_epoch && version.sequence < oldest.sequence
+        });
+    let covers = |end: &Version| same_term(*end, version) && version.sequence <= end.sequence;
+    version == Version::default() || forgotten || lineage.iter().chain([&state.version]).any(covers)
+}
+
+/// The newest version of `state`'s history that a broker could have been told.
+pub(crate) fn last_told(state: &Metadata) -> Version {
+    let before = state.cluster.lineage.last().copied().unwrap_or_default();
+    if state.cluster.unverified { before } else { state.version }
+}
+
+/// Records that the term of `end` went at least that far.
+pub(crate) fn extend(lineage: &mut Vec<Version>, end: Version) {
+    match lineage.iter_mut().find(|known| same_term(**known, end)) {
+        Some(known) => *known = end.max(*known),
+        None => lineage.push(end),
+    }
+    lineage.sort_by_key(|version| (version.sequence, *version));
+    lineage.drain(..lineage.len().saturating_sub(LINEAGE_TERMS));
+}
+
+fn same_term(one: Version, other: Version) -> bool {
+    (one.controller_epoch, one.branch) == (other.controller_epoch, other.branch)
+}
+
+/// One state that follows all of `tips`, none of which includes another, with every epoch above theirs and `floor`.
+pub(crate) fn merge(tips: &[Arc<Metadata>], floor: Version) -> Metadata {
+    let mut tips = Vec::from_iter(tips);
+    tips.sort_by_key(|tip| last_told(tip));
+    let mut merged = tips.pop().map(|newest| Metadata::clone(newest)).unwrap_or_default();
+    let end = last_told(&merged);
+    extend(&mut merged.cluster.lineage, end);
+    tips.into_iter().rev().for_each(|fork| absorb(&mut merged, fork));
+
+    for mut topic in Vec::from_iter(merged.topics().map(|topic| Topic::clone(topic))) {
+        for partition in &mut topic.partitions {
+            partition.leader_epoch.0 = partition.leader_epoch.0.saturating_add(EPOCH_JUMP);
+            partition.epoch.0 = partition.epoch.0.saturating_add(EPOCH_JUMP);
+        }
+        merged.change(&Change::CreateTopic(Arc::new(topic)));
+    }
+    merged.cluster.next_producer_id += PRODUCER_ID_JUMP;
+    merged.version.controller_epoch = merged.version.controller_epoch.max(floor.controller_epoch);
+    merged.version.controller_epoch.0 += CONTROLLER_EPOCH_JUMP;
+    merged.version.sequence = merged.version.sequence.max(floor.sequence) + SEQUENCE_JUMP;
+    merged
+}
+
+/// Adds a history that went another way. Nothing is deleted that either side still has, and where the two disagree
+/// about a partition, neither is believed: its replicas' logs are compared.
+fn absorb(merged: &mut Metadata, fork: &Metadata) {
+    for end in fork.cluster.lineage.iter().copied().chain([last_told(fork)]) {
+        extend(&mut merged.cluster.lineage, end);
+    }
+    merged.version.sequence = merged.version.sequence.max(fork.version.sequence);
+    merged.cluster.format = merged.cluster.format.max(fork.cluster.format);
+    merged.cluster.next_producer_id = merged.cluster.next_producer_id.max(fork.cluster.next_producer_id);
+    for (id, broker) in &fork.brokers {
+        if merged.brokers.get(id).is_none_or(|known| known.epoch < broker.epoch) {
+            merged.brokers.insert(*id, broker.clone());
+        }
+    }
+
+    // Of two topics with one name the newer history's stays. Brokers set the other aside, since it has no tombstone.
+    let theirs = fork.topics().filter(|topic| merged.topic_named(&topic.name).is_none());
+    for mut topic in Vec::from_iter(merged.topics().chain(theirs).map(|topic| Topic::clone(topic))) {
+        let sides =
+            [merged.topic(topic.id), fork.topic(topic.id)].map(|side| side.map_or(&[][..], |it| &it.partitions));
+        let count = sides[0].len().max(sides[1].len());
+        topic.partitions = (0..count).filter_map(|index| reconcile(sides[0].get(index), sides[1].get(index))).collect();
+        merged.change(&Change::CreateTopic(Arc::new(topic)));
+    }
+    let tombstones = merged.tombstones.union(&fork.tombstones);
+    merged.tombstones =
+        tombstones.filter(|id| merged.topic(**id).is_none() && fork.topic(**id).is_none()).copied().collect();
+}
+
+fn reconcile(ours: Option<&Partition>, theirs: Option<&Partition>) -> Option<Partition> {
+    let mut partition = ours.or(theirs)?.clone();
+    if ours == theirs {
+        return Some(partition);
+    }
+    if let Some(theirs) = theirs {
+        partition.leader_epoch = partition.leader_epoch.max(theirs.leader_epoch);
+        partition.epoch = partition.epoch.max(theirs.epoch);
+        for replica in &theirs.replicas {
+            if partition.replica(replica.broker).is_none() {
+                partition.replicas.push(*replica);
+            }
+        }
+    }
+    partition.leader = None;
+    partition.isr.clear();
+    partition.elr.clear();
+    partition.movement = None;
+    partition.fewest_copies = Some(1);
+    Some(partition)
+}

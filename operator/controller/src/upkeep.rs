@@ -1,0 +1,219 @@
+//! What the controller starts unasked: scaling, replication factors, rack repair and the cluster format.
+//!
+//! Each is a reassignment like any other, made from the difference between what is declared and what is. One whose
+//! reason has gone is cancelled, and whatever difference remains then starts the next.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use paceline_planner::{Plan, PlanError, Planner};
+use paceline_protocol::metadata::{Partition, Topic};
+use paceline_protocol::reassignment::{Reassignment, Rebalance, Stage};
+use paceline_protocol::{BrokerId, Moment};
+
+use crate::commit::Held;
+use crate::partition::Roles;
+use crate::reassignments::is_automatic;
+use crate::{Controller, Event};
+
+const SCALE_UP: &str = "auto:scale-up";
+const SCALE_DOWN: &str = "auto:scale-down";
+const RACK_REPAIR: &str = "auto:rack-repair";
+const REPLICATION_FACTOR: &str = "auto:replication-factor:";
+/// Each has a throttle of its own.
+const MAX_FACTOR_CHANGES: usize = 4;
+/// New brokers come up one by one, and are best filled by one plan.
+const LATECOMER_WAIT: Duration = Duration::from_secs(60);
+/// A plan that has waited this long for a broker is made again, in case another will do.
+const REPLAN_AFTER: Duration = Duration::from_secs(300);
+
+#[derive(Debug, Default)]
+pub(crate) struct Upkeep {
+    /// Why the leaving brokers cannot be emptied.
+    pub scale_down_fault: Option<String>,
+    newcomers_since: Option<Moment>,
+    stuck_since: BTreeMap<String, Moment>,
+}
+
+impl Controller {
+    pub(crate) fn keep_up(&mut self) {
+        self.raise_format();
+        self.shrinks.expire(self.now);
+        self.revisit_automatic();
+        self.change_replication_factors();
+        self.scale_down();
+        self.scale_up();
+        let racks = BTreeSet::from_iter(self.draft.brokers.values().filter_map(|broker| broker.rack.as_ref()));
+        let cluster = &self.draft.cluster;
+        if cluster.policy.repair_racks && racks.len() > 1 && cluster.newcomers.is_empty() && self.leaving().is_empty() {
+            self.launch(RACK_REPAIR, |planner| Ok(planner.repair_racks()), |_| true);
+        }
+    }
+
+    /// The newcomers that a finished scale-up planned for have their share.
+    pub(crate) fn finish_upkeep(&mut self, name: &str, record: &Reassignment) {
+        if name == SCALE_UP && !record.forgotten {
+            let served = |broker: &BrokerId| {
+                record.stage == Stage::Cancelled || record.summary.loads.iter().any(|load| load.broker == *broker)
+            };
+            self.draft.edit_cluster(|cluster| cluster.newcomers.retain(|broker| !served(broker)));
+        }
+    }
+
+    /// While a roll is under way it may yet be reverted, to a release that could not read the new format.
+    fn raise_format(&mut self) {
+        let format = self.draft.brokers.values().map(|broker| broker.format).fold(self.format, u32::min);
+        if format > self.draft.cluster.format && self.draft.cluster.planned_stop.is_none() {
+            self.draft.edit_cluster(|cluster| cluster.format = format);
+            self.note(Event::FormatRaised(format));
+        }
+    }
+
+    fn revisit_automatic(&mut self) {
+        let records = self.draft.reassignments.iter().filter(|(name, record)| is_automatic(name) && !record.forgotten);
+        let records = Vec::from_iter(records.map(|(name, record)| (name.clone(), record.clone())));
+        let mut stuck_since = BTreeMap::new();
+        for (name, record) in records {
+            let open = Vec::from_iter(record.plan.iter().filter(|planned| !self.is_done(planned)));
+            let states =
+                || open.iter().filter_map(|planned| Some((*planned, self.draft.partition(planned.partition)?)));
+            let receivers =
+                BTreeSet::from_iter(states().flat_map(|(planned, partition)| self.copies(planned, partition)));
+            let policy = &self.draft.cluster.policy;
+            let pointless = match name.as_str() {
+                SCALE_UP => !policy.rebalance_on_scale_up || !self.leaving().is_empty(),
+                RACK_REPAIR => !policy.repair_racks,
+                SCALE_DOWN => self.leaving().is_empty(),
+                _ => open.iter().any(|planned| {
+                    let wanted = self.draft.topic(planned.partition.topic).and_then(|topic| self.wanted_factor(topic));
+                    wanted.is_some_and(|wanted| wanted != planned.target.len())
+                }),
+            };
+            if receivers.iter().any(|broker| !self.is_active(*broker)) {
+                let since = self.upkeep.stuck_since.get(&name).copied().unwrap_or(self.now);
+                stuck_since.insert(name.clone(), since);
+                self.timers.upkeep.by(since + REPLAN_AFTER);
+            }
+            let stuck = stuck_since.get(&name).is_some_and(|since| self.now.since(*since) >= REPLAN_AFTER);
+            let throttle = policy.throttle;
+            if pointless || stuck || receivers.iter().any(|broker| policy.is_leaving(*broker)) {
+                stuck_since.remove(&name);
+                self.forget_reassignment(&name);
+            } else if record.throttle != throttle {
+                self.set_throttle(&name, Reassignment { throttle, ..Reassignment::clone(&record) });
+            }
+        }
+        self.upkeep.stuck_since = stuck_since;
+    }
+
+    fn wanted_factor(&self, topic: &Topic) -> Option<usize> {
+        let declared = topic.settings.owner.as_ref().and_then(|owner| owner.replication_factor);
+        let factor = if topic.is_internal() { Some(self.internal_replication_factor(&topic.name)) } else { declared };
+        usize::try_from(factor?).ok()
+    }
+
+    fn change_replication_factors(&mut self) {
+        let running = |controller: &Self| {
+            controller.draft.reassignments.keys().filter(|name| name.starts_with(REPLICATION_FACTOR)).count()
+        };
+        let topics = self.draft.topics().filter_map(|topic| Some((topic.clone(), self.wanted_factor(topic)?)));
+        for (topic, wanted) in Vec::from_iter(topics) {
+            // An internal topic gives up replicas only where the config says so, never because brokers are leaving.
+            let setting = self.internal_replication_setting(&topic.name).and_then(|it| usize::try_from(it).ok());
+            let shrinks = !topic.is_internal() || setting == Some(wanted);
+            let differs = |partition: &Partition| {
+                let replicas = partition.destination().len();
+                replicas < wanted || (replicas > wanted && shrinks)
+            };
+            if topic.partitions.iter().any(differs) && running(self) < MAX_FACTOR_CHANGES {
+                let name = format!("{REPLICATION_FACTOR}{}", topic.name);
+                self.launch(&name, |planner| planner.change_replication_factor(topic.id, wanted), differs);
+            }
+        }
+    }
+
+    fn scale_down(&mut self) {
+        self.upkeep.scale_down_fault = None;
+        let mut empty = self.leaving();
+        if empty.is_empty() {
+            return;
+        }
+        let held = self.draft.partitions().flat_map(|(_, partition)| partition.brokers());
+        let planned = self.draft.reassignments.values().flat_map(|record| &record.plan);
+        let planned = planned.flat_map(|planned| planned.target.iter().copied());
+        for broker in held.chain(planned) {
+            empty.remove(&broker);
+        }
+        for broker in empty {
+            self.draft.remove_broker(broker);
+            self.draft.edit_cluster(|cluster| {
+                cluster.newcomers.remove(&broker);
+                cluster.planned_stop.take_if(|stop| stop.broker == broker);
+            });
+            self.placer = None;
+            self.note(Event::BrokerRemoved(broker));
+            // It learns that it holds nothing, and must register anew if the cluster grows again.
+            if let Some(session) = self.peers.get(&broker).and_then(|peer| peer.admitted()) {
+                self.hold(Held::Drop(session));
+            }
+        }
+        if !self.leaving().is_empty() {
+            self.upkeep.scale_down_fault = self.launch(SCALE_DOWN, |planner| planner.empty_leaving(), |_| true);
+        }
+    }
+
+    fn scale_up(&mut self) {
+        let cluster = &self.draft.cluster;
+        let (throttle, declared) = (cluster.policy.throttle, cluster.policy.brokers);
+        if !cluster.policy.rebalance_on_scale_up {
+            self.draft.edit_cluster(|cluster| cluster.newcomers.clear());
+        }
+        if self.draft.cluster.newcomers.is_empty() || self.draft.reassignments.contains_key(SCALE_UP) {
+            self.upkeep.newcomers_since = None;
+            return;
+        }
+        let since = *self.upkeep.newcomers_since.get_or_insert(self.now);
+        let complete = declared.is_none_or(|count| self.draft.brokers.len() as u64 >= u64::from(count));
+        if !complete && self.now < since + LATECOMER_WAIT {
+            return self.timers.upkeep.by(since + LATECOMER_WAIT);
+        }
+        if self.leaving().is_empty() && self.draft.brokers.keys().all(|broker| self.is_active(*broker)) {
+            self.enqueue(
+                SCALE_UP,
+                Reassignment { rebalance: Some(Rebalance::default()), throttle, ..Default::default() },
+            );
+        }
+    }
+
+    /// Runs a plan's moves of `wanted` partitions that nothing else is moving, unless one of this name runs already.
+    /// Returns why there is no plan, if there is none.
+    fn launch(
+        &mut self,
+        name: &str,
+        plan: impl FnOnce(&Planner<'_>) -> Result<Plan, PlanError>,
+        wanted: impl Fn(&Partition) -> bool,
+    ) -> Option<String> {
+        if self.draft.reassignments.contains_key(name) {
+            return None;
+        }
+        let sizes = self.measures.sizes(&self.draft);
+        let planner = Planner::new(&self.draft, &sizes);
+        let mut moves = match plan(&planner) {
+            Ok(plan) => plan.moves,
+            Err(error) => return Some(error.to_string()),
+        };
+        let claims = self.claims();
+        moves.retain(|planned| {
+            let id = planned.partition;
+            !claims.contains_key(&id)
+                && !self.draft.moving().contains(&id)
+                && self.draft.partition(id).is_some_and(&wanted)
+        });
+        if !moves.is_empty() {
+            let Plan { moves: plan, summary } = planner.describe(moves);
+            let throttle = self.draft.cluster.policy.throttle;
+            self.enqueue(name, Reassignment { stage: Stage::Running, throttle, plan, summary, ..Default::default() });
+        }
+        None
+    }
+}

@@ -16,8 +16,18 @@ pub enum Hash {
     Sha512,
 }
 
-/// What brokers need to check `password`. The same salt gives the same result, so a declaration can be repeated.
-pub fn derive(password: &[u8], salt: &[u8]) -> Password {
+/// What brokers need to check `password`. The same seed gives the same result, so a declaration can be repeated.
+pub fn derive(password: &[u8], seed: &[u8]) -> Password {
+    derive_with_salt(password, &salt(seed))
+}
+
+/// Anyone may ask for a user's salt, so all salts look alike, including those made up for users that do not exist.
+pub fn salt(seed: &[u8]) -> Bytes {
+    Hash::Sha256.digest(seed).slice(..16)
+}
+
+/// As [`derive()`], with the salt as it is.
+pub fn derive_with_salt(password: &[u8], salt: &[u8]) -> Password {
     let keys = |hash: Hash| hash.derive(password, salt, ITERATIONS);
     let (sha256, sha512) = (keys(Hash::Sha256), keys(Hash::Sha512));
     Password { salt: Bytes::copy_from_slice(salt), iterations: ITERATIONS, sha256, sha512 }
@@ -38,8 +48,7 @@ impl Hash {
         proven.then(|| self.sign(&keys.server, transcript))
     }
 
-    /// The HMAC of `message`.
-    pub fn sign(self, key: &[u8], message: &[u8]) -> Bytes {
+    fn sign(self, key: &[u8], message: &[u8]) -> Bytes {
         Bytes::copy_from_slice(hmac::sign(&hmac::Key::new(self.hmac(), key), message).as_ref())
     }
 

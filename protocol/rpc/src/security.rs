@@ -73,16 +73,13 @@ impl From<rustls::Error> for SecurityError {
 impl Credentials {
     /// Reads a mounted Secret. `ca.crt` may be missing where no peer is checked.
     pub fn read(folder: &Path) -> Result<Self, SecurityError> {
-        let read = |name| {
-            let path = folder.join(name);
-            std::fs::read_to_string(&path)
-                .map_err(|error| SecurityError(format!("cannot read {}: {error}", path.display())))
-        };
-        Ok(Self {
-            authorities: read("ca.crt").unwrap_or_default(),
-            certificate: read("tls.crt")?,
-            key: read("tls.key")?,
-        })
+        let authorities = read(&folder.join("ca.crt")).unwrap_or_default();
+        Ok(Self { authorities, certificate: read(&folder.join("tls.crt"))?, key: read(&folder.join("tls.key"))? })
+    }
+
+    /// Trusts the authorities in `file` instead.
+    pub fn trusting(self, file: &Path) -> Result<Self, SecurityError> {
+        Ok(Self { authorities: read(file)?, ..self })
     }
 
     /// Starts a thread that calls `apply` whenever what `read` gives has changed from `self`. Files that were caught
@@ -155,6 +152,10 @@ impl Credentials {
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere without CMake")]
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
+}
+
+fn read(path: &Path) -> Result<String, SecurityError> {
+    std::fs::read_to_string(path).map_err(|error| SecurityError(format!("cannot read {}: {error}", path.display())))
 }
 
 fn certificates(name: &str, pem: &str) -> Result<Vec<CertificateDer<'static>>, SecurityError> {

@@ -35,6 +35,14 @@ impl Peer {
 }
 
 impl Stream {
+    /// The common name in the subject of the peer's certificate, which the handshake has verified.
+    pub fn common_name(&self) -> Option<String> {
+        let Stream::Tls(tls) = self else { return None };
+        let (_, parsed) = x509_parser::parse_x509_certificate(tls.get_ref().1.peer_certificates()?.first()?).ok()?;
+        let name = parsed.subject().iter_common_name().next()?;
+        name.as_str().ok().map(str::to_owned)
+    }
+
     pub(crate) fn peer(&self) -> Peer {
         match self {
             Stream::Plain(_) => Peer::Anyone,

@@ -1,0 +1,93 @@
+//! The controller as a process of its own, on a file store and with a fixed list of brokers.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use paceline_protocol::BrokerId;
+use paceline_protocol::admin::{Command, Reason, Refusal};
+use paceline_protocol::config::{self, ConfigError, Level};
+use paceline_protocol::metadata::{Configs, Endpoint, Policy};
+use paceline_rpc::Security;
+use paceline_rpc::metrics::Page;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{Driver, FileStore, Handle, Phase, StoreError, Target};
+
+/// What `paceline controller` is told.
+pub struct LocalOptions {
+    pub data_dir: PathBuf,
+    /// Their control ports.
+    pub brokers: BTreeMap<BrokerId, Endpoint>,
+    pub admin: SocketAddr,
+    pub metrics: SocketAddr,
+    pub config: Configs,
+    pub security: Security,
+}
+
+/// Why `paceline controller` ended.
+#[derive(Debug, thiserror::Error)]
+pub enum LocalError {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("the config is refused: {0}")]
+    Refused(Refusal),
+    #[error("cannot listen on {0}: {1}")]
+    Listen(SocketAddr, io::Error),
+    #[error("cannot handle signals: {0}")]
+    Signals(io::Error),
+    #[error("the controller has stepped down")]
+    Deposed,
+}
+
+/// Runs until SIGINT or SIGTERM. Every decision is on disk before anyone hears of it, so there is nothing to flush.
+pub async fn run_local(options: LocalOptions) -> Result<(), LocalError> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(LocalError::Signals)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(LocalError::Signals)?;
+    for warning in config::validate(Level::Cluster, &options.config)? {
+        tracing::warn!("{warning}");
+    }
+    let store = FileStore::open(&options.data_dir)?;
+    let (admin, metrics) = (listen(options.admin).await?, listen(options.metrics).await?);
+
+    let (driver, handle) = Driver::new(options.security);
+    let target = |(id, control)| (id, Target { control: Some(control), ..Target::default() });
+    handle.set_brokers(options.brokers.into_iter().map(target).collect());
+    let (scraped, view) = (handle.clone(), handle.view());
+    let page = move || {
+        let handle = scraped.clone();
+        async move {
+            let mut page = Page::default();
+            handle.write_metrics(&mut page).await;
+            page.finish()
+        }
+    };
+    // In order, so that the config is on its way before the first decision can be made.
+    tokio::select! {
+        biased;
+        Err(refusal) = configure(&handle, options.config) => Err(LocalError::Refused(refusal)),
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+        ended = driver.run(store) => Err(ended.map_or_else(LocalError::Store, |()| LocalError::Deposed)),
+        () = handle.serve_admin(admin) => Err(LocalError::Deposed),
+        () = paceline_rpc::serve_http(metrics, page, move || view.borrow().phase == Phase::Active) => Ok(()),
+    }
+}
+
+async fn listen(address: SocketAddr) -> Result<TcpListener, LocalError> {
+    TcpListener::bind(address).await.map_err(|cause| LocalError::Listen(address, cause))
+}
+
+async fn configure(handle: &Handle, config: Configs) -> Result<(), Refusal> {
+    let mut view = handle.view();
+    loop {
+        match handle.command(Command::Configure { config: config.clone(), policy: Policy::default() }).await {
+            Err(Refusal { reason: Reason::Unavailable, .. }) => drop(view.changed().await),
+            answer => return answer.map(drop),
+        }
+    }
+}

@@ -33,11 +33,11 @@ impl Format {
 }
 
 impl Args {
-    pub fn install(self) {
-        let filter = EnvFilter::builder()
-            .with_default_directive(LevelFilter::INFO.into())
-            .with_env_var(FILTER_VARIABLE)
-            .from_env_lossy();
+    /// Only servers log by default; a user's command says what it has to say itself.
+    pub fn install(self, is_server: bool) {
+        let level = if is_server { LevelFilter::INFO } else { LevelFilter::OFF };
+        let filter =
+            EnvFilter::builder().with_default_directive(level.into()).with_env_var(FILTER_VARIABLE).from_env_lossy();
         // Reporting a failed write would panic, and a server must outlive whoever reads its logs.
         let builder =
             tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).log_internal_errors(false);

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use paceline_protocol::encoding::Kind;
+use paceline_protocol::metadata::Endpoint;
 
 use super::layout::Layout;
 
@@ -42,6 +43,21 @@ impl Folder {
     pub fn path(&self) -> &Path {
         &self.path
     }
+}
+
+/// Where the controller of the cluster in `path` listens.
+pub fn admin_endpoint(path: &Path) -> Result<Endpoint> {
+    let shown = path.display();
+    let layout = read_layout(path)?.with_context(|| {
+        format!("there is no dev cluster in {shown}; start one with `paceline dev`, or name its folder with --dev DIR")
+    })?;
+    // The port of a stopped cluster may belong to another by now. A controller that was started by hand counts too.
+    let is_locked = |folder: &Path| File::open(folder).is_ok_and(|folder| folder.try_lock_shared().is_err());
+    ensure!(
+        is_locked(path) || is_locked(&path.join("controller")),
+        "the dev cluster in {shown} is not running; start it with `paceline dev --data-dir {shown}`"
+    );
+    Ok(layout.admin_endpoint())
 }
 
 fn lock(path: &Path) -> Result<File> {

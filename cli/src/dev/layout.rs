@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use paceline_protocol::metadata::Configs;
+use paceline_protocol::metadata::{Configs, Endpoint};
 use serde::{Deserialize, Serialize};
 
 /// The control and replication ports share a range of 100.
@@ -34,8 +34,8 @@ impl Layout {
         (HOST, self.port.saturating_add(offset)).into()
     }
 
-    pub fn admin_address(self) -> SocketAddr {
-        self.address(ADMIN)
+    pub fn admin_endpoint(self) -> Endpoint {
+        Endpoint { host: HOST.to_string(), port: self.address(ADMIN).port() }
     }
 
     pub fn metrics_address(self, broker: u16) -> SocketAddr {
@@ -91,7 +91,7 @@ impl Layout {
         let mut add = |flag: &str, value: OsString| arguments.extend([flag.into(), value]);
         add("--data-dir", folder.join("controller").into());
         add("--bind", HOST.to_string().into());
-        add("--admin-port", self.admin_address().port().to_string().into());
+        add("--admin-port", self.admin_endpoint().port.to_string().into());
         add("--metrics-port", self.address(CONTROLLER_METRICS).port().to_string().into());
         for id in 0..self.brokers {
             add("--broker", format!("{id}={}", self.address(CONTROL + id)).into());

@@ -11,12 +11,14 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use futures::future::join_all;
+use paceline_protocol::config::{Level, validate};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 
 pub use self::child::end_with_parent;
 use self::child::{Child, Order};
 use self::folder::Folder;
+pub use self::folder::admin_endpoint;
 use self::layout::Layout;
 use self::output::Output;
 use crate::logging::Format;
@@ -63,6 +65,7 @@ fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
 pub fn run(args: Args, format: Format) -> Result<()> {
     let layout = Layout { brokers: args.brokers, port: args.port, volumes: args.volumes };
     let config = args.settings.into_iter().collect();
+    validate(Level::Cluster, &config).context("--set")?.into_iter().for_each(crate::terminal::warn);
     let folder = Folder::claim(&args.data_dir, layout)?;
     let output = Output::start(format)?;
 

@@ -1,0 +1,89 @@
+//! `paceline convert`: Strimzi's and Kafka's files as our resources.
+
+mod kafka;
+mod strimzi;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use paceline_resources::{ByteCount, Reassignment, Topic};
+use serde::Serialize;
+
+use super::export;
+use crate::input::{Files, Source};
+use crate::terminal::{Output, warn};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+It reads KafkaTopics (v1 and v1beta2) and the JSON of kafka-reassign-partitions, also as --generate prints it.
+It needs no cluster.
+
+Examples:
+  kubectl get kafkatopics -o yaml | paceline convert -f - > topics.yaml
+  paceline convert -f plan.json --name spread-orders --throttle 10Mi | paceline apply -f - --dev")]
+pub struct Args {
+    #[command(flatten)]
+    files: Files,
+    /// Bind the resources to this BrokerCluster; needed where a namespace has several
+    #[arg(long, value_name = "NAME")]
+    broker_cluster: Option<String>,
+    /// The name of a Reassignment; by default it is made from the plan
+    #[arg(long)]
+    name: Option<String>,
+    /// The throttle of a Reassignment, in bytes a second, such as 10Mi
+    #[arg(long, value_name = "RATE")]
+    throttle: Option<String>,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Converted {
+    Topic(Box<Topic>),
+    Reassignment(Box<Reassignment>),
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    export::print(&convert(&args.files.read()?, args)?, args.output)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn convert(sources: &[Source], args: &Args) -> Result<Vec<Converted>> {
+    let mut converted = Vec::new();
+    let mut names = std::collections::BTreeMap::new();
+    for source in sources {
+        let proposal = kafka::proposal(source)?;
+        for mut document in proposal.as_ref().unwrap_or(source).documents()? {
+            let (one, metadata) = match document.kind() {
+                "KafkaTopic" => {
+                    let Some(mut topic) = strimzi::topic(&mut document)? else { continue };
+                    topic.spec.cluster.clone_from(&args.broker_cluster);
+                    let metadata = topic.metadata.clone();
+                    (Converted::Topic(Box::new(topic)), metadata)
+                }
+                "" => {
+                    let mut plan = kafka::reassignment(&mut document)?;
+                    plan.metadata.name = args.name.clone().or(plan.metadata.name);
+                    plan.spec.cluster.clone_from(&args.broker_cluster);
+                    plan.spec.throttle = args.throttle.clone().map(ByteCount::Text);
+                    plan.check().map_err(|error| document.error(kafka::in_its_own_words(&error)))?;
+                    let metadata = plan.metadata.clone();
+                    (Converted::Reassignment(Box::new(plan)), metadata)
+                }
+                _ => {
+                    warn(document.error("skipped, as it is not a KafkaTopic"));
+                    continue;
+                }
+            };
+            let identity = (document.kind().to_owned(), metadata.namespace, metadata.name);
+            if let Some(first) = names.insert(identity, document.origin.clone()) {
+                return Err(document.error(format_args!("metadata.name: the same as that of {first}")));
+            }
+            converted.push(one);
+        }
+    }
+    let names: Vec<_> = sources.iter().map(|source| source.name.as_str()).collect();
+    ensure!(!converted.is_empty(), "found no KafkaTopic or reassignment to convert in {}", names.join(", "));
+    Ok(converted)
+}

@@ -1,0 +1,106 @@
+//! Strimzi's `KafkaTopic`.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use kube::core::ObjectMeta;
+use paceline_protocol::config::{Level, validate};
+use paceline_resources::{ConfigValues, Topic, TopicSpec};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::commands::export::{TRANSIENT_KEYS, resource_name};
+use crate::input::Document;
+use crate::terminal::warn;
+
+const VERSIONS: [&str; 4] = ["v1", "v1beta2", "v1beta1", "v1alpha1"];
+
+/// Labels and annotations that tie a resource to the tool that made or tracks it.
+const BOOKKEEPING: [&str; 6] = [
+    "strimzi.io/",
+    "kubectl.kubernetes.io/",
+    "argocd.argoproj.io/tracking-id",
+    "toolkit.fluxcd.io/name",
+    "meta.helm.sh/",
+    "app.kubernetes.io/managed-by",
+];
+
+/// Topics that Kafka, Strimzi and Cruise Control keep for themselves.
+const INTERNAL_PREFIXES: [&str; 6] = [
+    "__consumer_offsets",
+    "__transaction_state",
+    "__share_group_state",
+    "__strimzi",
+    "strimzi.cruisecontrol.",
+    "__CruiseControl",
+];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct KafkaTopic {
+    api_version: Option<String>,
+    #[serde(rename = "kind")]
+    _kind: String,
+    #[serde(default)]
+    metadata: ObjectMeta,
+    spec: Spec,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Spec {
+    topic_name: Option<String>,
+    partitions: Option<i32>,
+    replicas: Option<i16>,
+    #[serde(default)]
+    config: ConfigValues,
+}
+
+/// The `Topic` that says the same, or none for an internal topic.
+pub fn topic(document: &mut Document) -> Result<Option<Topic>> {
+    let integer = json!({"type": "integer"});
+    document.tidy(&json!({"properties": {
+        "topicName": {"type": "string"}, "partitions": integer, "replicas": integer, "config": {},
+    }}));
+    let KafkaTopic { api_version, metadata, spec, .. } = document.parse()?;
+    let known = |version: &str| version.strip_prefix("kafka.strimzi.io/").is_some_and(|own| VERSIONS.contains(&own));
+    if !api_version.as_deref().is_none_or(known) {
+        return Err(document.error("apiVersion: must be kafka.strimzi.io/v1 or kafka.strimzi.io/v1beta2"));
+    }
+    let own_name = metadata.name.ok_or_else(|| document.error("metadata.name: is required"))?;
+    let topic_name = spec.topic_name.unwrap_or_else(|| own_name.clone());
+    if INTERNAL_PREFIXES.iter().any(|prefix| topic_name.starts_with(prefix)) {
+        warn(document.error(format_args!("skipped, as {topic_name} is internal to the old cluster")));
+        return Ok(None);
+    }
+    let managed = metadata.annotations.as_ref().and_then(|annotations| annotations.get("strimzi.io/managed"));
+    if managed.is_some_and(|managed| managed == "false") {
+        warn(document.error("Strimzi does not manage it, so the live topic may differ from it"));
+    }
+
+    let mut config = spec.config.to_configs().map_err(|error| document.error(error))?;
+    config.retain(|key, _| !TRANSIENT_KEYS.contains(&key.as_str()));
+    let in_config = |text: &dyn std::fmt::Display| document.error(format_args!("spec.config: {text}"));
+    validate(Level::Topic, &config).map_err(|error| in_config(&error))?.iter().for_each(|text| warn(in_config(text)));
+
+    let name = resource_name(&own_name);
+    let spec = TopicSpec {
+        topic_name: (topic_name != name).then_some(topic_name),
+        partitions: spec.partitions,
+        replication_factor: spec.replicas,
+        config: ConfigValues::from(&config),
+        ..TopicSpec::default()
+    };
+    let mut topic = Topic::new(&name, spec);
+    topic.metadata.namespace = metadata.namespace;
+    topic.metadata.labels = without_bookkeeping(metadata.labels);
+    topic.metadata.annotations = without_bookkeeping(metadata.annotations);
+    topic.check().map_err(|error| document.error(error.to_string().replace("replicationFactor", "replicas")))?;
+    Ok(Some(topic))
+}
+
+fn without_bookkeeping(entries: Option<BTreeMap<String, String>>) -> Option<BTreeMap<String, String>> {
+    let mut entries = entries?;
+    entries.retain(|key, _| !BOOKKEEPING.iter().any(|part| key.contains(part)));
+    (!entries.is_empty()).then_some(entries)
+}

@@ -25,6 +25,8 @@ pub enum LogError {
     /// Prepare the job again.
     #[error("the log was truncated or rewritten while the job ran")]
     Stale,
+    #[error("the job was told to stop")]
+    Stopped,
     #[error("offset {offset} is outside the log, which runs from {start} to {end}")]
     OutOfRange { offset: Offset, start: Offset, end: Offset },
     /// In this log, or in the buffer that was to be appended to it.

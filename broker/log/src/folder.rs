@@ -70,7 +70,7 @@ impl Folder {
     /// Unlinks a segment. The slow part, freeing its blocks, happens when the returned file is dropped.
     pub fn remove_segment(&self, base: Offset) -> Result<Option<File>> {
         let held = File::open(self.file(base, LOG)).ok();
-        for extension in [INDEX, ABORTS, LOG] {
+        for extension in [INDEX, ABORTS, DRAFT, LOG] {
             remove_if_present(&self.file(base, extension))?;
         }
         Ok(held)

@@ -69,8 +69,9 @@ pub(crate) struct Progress {
     pub changes: u64,
     pub end: Offset,
     /// See [`crate::checkpoint::Checkpoint::settled`].
-    #[expect(dead_code)]
     pub settled: Offset,
+    /// The base of the checkpoint's last segment.
+    pub closed: Offset,
     /// The newest segment whose name is durable. None if not even the folder's is.
     pub listed: Option<Offset>,
 }

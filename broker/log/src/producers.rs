@@ -71,7 +71,6 @@ impl Producer {
     }
 
     /// Whether the batch at `base` is one that a follower needs to rebuild this state.
-    #[expect(dead_code)]
     pub fn rests_on(&self, base: Offset) -> bool {
         self.last_offset == base || self.batches.iter().flatten().any(|written| written.0 == base)
     }

@@ -111,7 +111,6 @@ impl Segment {
                     scanner.advance(&header)
                 }
                 Step::Bad(cause) if empty => {
-                    self.parts.folder.suspect(scanner.offset);
                     return Err(scanner.damaged(cause));
                 }
                 _ => break,

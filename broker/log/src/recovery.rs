@@ -14,7 +14,7 @@ use crate::checkpoint::{Checkpoint, Saved, Synced};
 use crate::disk::Disk;
 use crate::error::Result;
 use crate::files::remove_if_present;
-use crate::folder::{Folder, list_segments};
+use crate::folder::{DRAFT, Folder, list_segments};
 use crate::log::{Progress, wall_clock_ms};
 use crate::scan::Step;
 use crate::segment::{Damage, Segment, Summary};
@@ -46,6 +46,7 @@ struct Recoverer<'a> {
     changed: bool,
     /// The log ends below its checkpoint.
     short: bool,
+    rewritten_to: Offset,
     progress: &'a mut dyn FnMut(u64),
 }
 
@@ -81,6 +82,7 @@ impl Log {
                 changes: 0,
                 end: from.latest.offset,
                 settled: from.settled(),
+                closed: from.segments.last().map_or(Offset(0), |last| last.base),
                 listed: from.segments.last().map(|last| last.base),
             },
         };
@@ -121,10 +123,11 @@ impl Log {
             found,
             changed: unreadable,
             short: false,
+            rewritten_to: Offset(0),
             progress,
         };
         if !checkpoint.restarting {
-            recoverer.check_known(&checkpoint)?;
+            recoverer.check_known(&checkpoint, &drafts)?;
         }
         if recoverer.segments.is_empty() {
             let base = recoverer.files.keys().next().filter(|_| !checkpoint.restarting).unwrap_or(&checkpoint.start);
@@ -132,12 +135,13 @@ impl Log {
             first.create_if_missing()?;
             recoverer.segments.push(first);
         }
-        drafts.iter().try_for_each(|draft| remove_if_present(draft))?;
+
         let mut log = Log::assemble(folder.clone(), id, config, std::mem::take(&mut recoverer.segments), &checkpoint);
         if !recoverer.short && !checkpoint.restarting {
             recoverer.read_tail(&mut log, synced, unreadable)?;
         }
-        let Recoverer { mut found, mut changed, short, damage, .. } = recoverer;
+        let Recoverer { mut found, mut changed, short, damage, rewritten_to, .. } = recoverer;
+        log.rewritten_to = log.rewritten_to.max(rewritten_to);
         let end = log.end();
         found.lost |= end < synced.offset;
         (log.lost, log.damage, log.synced_end) = (found.lost, damage, log.synced_end.max(synced.offset));
@@ -150,6 +154,7 @@ impl Log {
             log.checkpoint_lower(&mut folder.cut(), committed)?;
             log.cut_files()?;
         }
+        drafts.iter().try_for_each(|draft| remove_if_present(draft))?;
         log.producers.transactions.settle(log.high_watermark);
         Ok((log, found))
     }
@@ -172,7 +177,7 @@ impl Log {
 }
 
 impl Recoverer<'_> {
-    fn check_known(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+    fn check_known(&mut self, checkpoint: &Checkpoint, drafts: &[PathBuf]) -> Result<()> {
         let Some(last) = checkpoint.segments.last() else { return Ok(()) };
         for summary in &checkpoint.segments {
             // Compaction may have merged it into the one before, and not got as far as a checkpoint.
@@ -185,7 +190,8 @@ impl Recoverer<'_> {
                 segment.create_if_missing()?;
             }
             let size = size.unwrap_or(0).min(if summary.base == last.base { summary.bytes } else { u64::MAX });
-            if size == summary.bytes && segment.tables_look_whole()? {
+            let marked = !drafts.is_empty() && drafts.contains(&segment.path(DRAFT));
+            if size == summary.bytes && !marked && segment.tables_look_whole()? {
                 let within = |damage: &&Damage| (summary.base..summary.end).contains(&damage.from);
                 self.damage.extend(checkpoint.damage.iter().filter(within));
                 self.segments.push(segment);
@@ -214,10 +220,13 @@ impl Recoverer<'_> {
             (self.progress)(bytes);
         };
         let merged_limit = known.last().map_or(end, |last| last.base.max(end));
-        let (mut rebuilt, mut damage) =
-            segment.rebuild(size, if size == bytes { end } else { merged_limit }, &mut read)?;
+        let (mut rebuilt, mut damage) = segment.rebuild(size, merged_limit, &mut read)?;
         if rebuilt.summary.end > end && !known.iter().any(|summary| summary.end == rebuilt.summary.end) {
             (rebuilt, damage) = segment.rebuild(size, end, &mut read)?;
+        }
+        // The checkpoint may not know yet that compaction has been here.
+        if size != bytes && rebuilt.summary.end >= end {
+            self.rewritten_to = rebuilt.summary.end;
         }
         if rebuilt.summary.end < end {
             self.found.lost |= size < bytes;

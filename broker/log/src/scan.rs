@@ -10,6 +10,7 @@ use paceline_protocol::Offset;
 use paceline_records::{Batch, HEADER_BYTES, Header, Marker};
 
 use crate::error::{During, LogError, Result};
+use crate::folder::Folder;
 
 const LARGE_READ_BYTES: usize = 256 << 10;
 const SMALL_READ_BYTES: usize = 16 << 10;
@@ -28,6 +29,7 @@ pub(crate) enum Step {
 pub(crate) struct Scanner<'a> {
     file: Arc<File>,
     path: &'a Path,
+    pub folder: Option<&'a Folder>,
     pub position: u64,
     /// The offset that follows the previous batch.
     pub offset: Offset,
@@ -46,6 +48,7 @@ impl<'a> Scanner<'a> {
         Scanner {
             file,
             path,
+            folder: None,
             position: from.0,
             offset: from.1,
             end_position: to.0,
@@ -101,6 +104,8 @@ impl<'a> Scanner<'a> {
             "it runs past the end of its segment"
         } else if header.base_offset.0 < 0 || first < self.offset || header.last_offset() >= self.end_offset {
             "its offset is out of order"
+        } else if header.base_offset > self.offset && self.overlaps_next(&header)? {
+            "its offset is too high"
         } else if self.whole && !self.checksum_holds(&header)? {
             "its checksum does not match its content"
         } else {
@@ -109,16 +114,33 @@ impl<'a> Scanner<'a> {
         Ok(Step::Bad(problem.to_owned()))
     }
 
-    /// Like [`Scanner::peek`], with damage as an error.
-    pub fn header(&mut self) -> Result<Option<Header>> {
-        match self.peek()? {
-            Step::Batch(header) => Ok(Some(header)),
-            Step::End => Ok(None),
-            Step::Bad(cause) => Err(self.damaged(cause)),
+    /// No checksum covers a batch's offset. One that has grown looks like a gap, until the next batch is seen.
+    fn overlaps_next(&mut self, header: &Header) -> Result<bool> {
+        let next = Header::parse(self.read(self.position + header.bytes as u64, HEADER_BYTES)?);
+        Ok(next.is_ok_and(|next| (self.offset..header.next_offset()).contains(&next.base_offset)))
+    }
+
+    /// Like [`Scanner::peek`]. Damage is passed over if it lies wholly below `wanted`, and is otherwise an error.
+    pub fn header(&mut self, wanted: Offset) -> Result<Option<Header>> {
+        loop {
+            match self.peek()? {
+                Step::Batch(header) => return Ok(Some(header)),
+                Step::End => return Ok(None),
+                Step::Bad(cause) => {
+                    let error = self.damaged(cause);
+                    if self.offset >= wanted || !self.skip_damage()? || self.offset > wanted {
+                        return Err(error);
+                    }
+                }
+            }
         }
     }
 
+    /// Also asks for a scrub here.
     pub fn damaged(&self, cause: impl ToString) -> LogError {
+        if let Some(folder) = self.folder {
+            folder.suspect(self.offset);
+        }
         LogError::Damaged { offset: self.offset, cause: cause.to_string() }
     }
 

@@ -134,9 +134,9 @@ impl Segment {
         self.parts.aborts.reader(self.path(ABORTS))
     }
 
-    /// Returns whether there was anything to write.
-    pub fn write_tables(&self, sync: bool) -> Result<bool> {
-        Ok(self.parts.index.write(|| self.path(INDEX), sync)? | self.parts.aborts.write(|| self.path(ABORTS), sync)?)
+    pub fn write_tables(&self, sync: bool) -> Result<()> {
+        self.parts.index.write(|| self.path(INDEX), sync)?;
+        self.parts.aborts.write(|| self.path(ABORTS), sync)
     }
 
     pub fn has_pending_entries(&self) -> bool {
@@ -190,7 +190,9 @@ impl Segment {
     }
 
     pub fn scan(&self, from: (u64, Offset), to: (u64, Offset)) -> Result<Scanner<'_>> {
-        Ok(Scanner::new(self.file()?, &self.parts.handle.path, from, to))
+        let mut scanner = Scanner::new(self.file()?, &self.parts.handle.path, from, to);
+        scanner.folder = Some(&self.parts.folder);
+        Ok(scanner)
     }
 
     /// The last indexed spot that is `before` the sought one. With a damaged index that is the segment's start.
@@ -215,14 +217,14 @@ impl Segment {
     pub fn locate(&self, offset: Offset) -> Result<Spot> {
         let mut spot = self.floor(|spot| spot.offset <= offset)?;
         let mut scanner = self.scan_from(spot)?;
-        while spot.offset < offset
-            && let Some(header) = scanner.header().inspect_err(|_| self.parts.folder.suspect(spot.offset))?
+        while scanner.offset < offset
+            && let Some(header) = scanner.header(offset)?
             && header.next_offset() <= offset
         {
             scanner.advance(&header);
-            (spot.position, spot.offset) = (scanner.position, scanner.offset);
             spot.max_timestamp = spot.max_timestamp.max(header.max_timestamp);
         }
+        (spot.position, spot.offset) = (scanner.position, scanner.offset);
         Ok(spot)
     }
 

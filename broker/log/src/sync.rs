@@ -68,12 +68,11 @@ struct Plan {
 
 impl Plan {
     fn write_tables(&self, origin: &Origin, saved: &Saved, sync: bool) -> Result<()> {
-        let mut written = false;
         for segment in self.indexing.iter().filter(|_| saved.changes <= self.changes) {
-            written |= segment.write_tables(sync)?;
+            segment.write_tables(sync)?;
         }
         // The rename of a rewritten segment has to be durable before those that it replaces are deleted.
-        if sync && (written || !self.doomed.is_empty()) { sync_path(&origin.folder.path) } else { Ok(()) }
+        if sync { sync_path(&origin.folder.path) } else { Ok(()) }
     }
 
     /// Makes this the checkpoint that the next save writes, unless a later one has overtaken it.
@@ -134,7 +133,7 @@ impl Plan {
             log.note_synced(end);
             log.doomed.retain(|base| !doomed.contains(base));
             if changes >= log.progress.changes {
-                log.progress = Progress { changes, end: end.offset, settled, ..log.progress };
+                log.progress = Progress { changes, end: end.offset, settled, closed: end.segment, ..log.progress };
             }
             Ok(())
         }))
@@ -268,7 +267,7 @@ impl Log {
             for segment in &self.segments {
                 // Entries that find no room stay in memory. Recovery would rebuild them.
                 match segment.write_tables(true) {
-                    Ok(_) | Err(LogError::Full(_)) => {}
+                    Ok(()) | Err(LogError::Full(_)) => {}
                     Err(error) => return Err(error),
                 }
             }
@@ -281,7 +280,8 @@ impl Log {
         })?;
         self.synced_end = self.end();
         let (settled, listed) = (saved.checkpoint.settled(), Some(unsynced.end.segment));
-        self.progress = Progress { changes: self.changes, end: self.end(), settled, listed };
+        self.progress =
+            Progress { changes: self.changes, end: self.end(), settled, closed: unsynced.end.segment, listed };
         Ok(())
     }
 }

@@ -63,14 +63,14 @@ impl<const N: usize> Table<N> {
         (checksum(words) ^ self.salt ^ number.wrapping_mul(0x9e37_79b1)).to_be_bytes()
     }
 
-    /// Writes the pending entries, and returns whether there were any. Only one thread may do so at a time.
-    pub fn write(&self, path: impl FnOnce() -> PathBuf, sync: bool) -> Result<bool> {
+    /// Writes the pending entries. Only one thread may do so at a time.
+    pub fn write(&self, path: impl FnOnce() -> PathBuf, sync: bool) -> Result<()> {
         let (first, pending) = {
             let entries = self.entries.lock();
             (entries.written, entries.pending.clone())
         };
         if pending.is_empty() {
-            return Ok(false);
+            return Ok(());
         }
         let mut bytes = Vec::with_capacity(pending.len() * Self::ENTRY_BYTES);
         for (number, entry) in (first..).zip(&pending) {
@@ -88,7 +88,7 @@ impl<const N: usize> Table<N> {
         let mut entries = self.entries.lock();
         entries.written += pending.len() as u32;
         entries.pending = entries.pending.split_off(pending.len());
-        Ok(true)
+        Ok(())
     }
 
     /// Whether the file has its header and its last entry. A newer format is an error.
@@ -148,6 +148,15 @@ impl<const N: usize> Reader<'_, N> {
         let (words, stored) = buffer.as_chunks::<8>();
         let sound = stored == self.table.checksum(number, words.as_flattened());
         Ok(sound.then(|| std::array::from_fn(|index| i64::from_be_bytes(words[index]))))
+    }
+
+    pub fn is_sound(&mut self, count: u32) -> Result<bool> {
+        for number in 0..count {
+            if self.get(number)?.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// How many of the first `count` entries are `before` the sought one.

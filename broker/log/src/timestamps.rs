@@ -66,7 +66,7 @@ impl Segment {
         while scanner.offset < upto
             && timestamp <= self.summary.max_timestamp
             && !(first && found.is_some())
-            && let Some(header) = scanner.header().inspect_err(|_| self.parts.folder.suspect(spot.offset))?
+            && let Some(header) = scanner.header(start)?
         {
             if header.max_timestamp >= timestamp && header.next_offset() > start {
                 let batch = scanner.batch(&header)?;
@@ -83,9 +83,7 @@ impl Segment {
                         Ok(())
                     })
                 });
-                visited
-                    .map_err(|cause| scanner.damaged(cause))
-                    .inspect_err(|_| self.parts.folder.suspect(scanner.offset))?;
+                visited.map_err(|cause| scanner.damaged(cause))?;
             }
             scanner.advance(&header);
         }

@@ -1,0 +1,146 @@
+//! Moving a replica to another volume of the same broker: copy, catch up, swap.
+//!
+//! The copy is a log of its own that follows the source as a follower would, so every batch is checked on the way.
+
+use std::fs;
+use std::path::PathBuf;
+
+use paceline_protocol::{LeaderEpoch, Offset};
+
+use crate::error::{During, LogError, Result};
+use crate::files::sync_path;
+use crate::volume::MOVING;
+use crate::{Job, Log, LogConfig, Lookup, Slice, Volume};
+
+const PIECE_BYTES: usize = 1 << 20;
+const NEVER_ROLL: LogConfig = LogConfig { segment_bytes: u64::MAX, segment_ms: i64::MAX };
+
+/// A replica's copy on its way to another volume. A restart discards it, and so does [`Transfer::abandon`].
+///
+/// Repeat [`Transfer::next`] under the source's lock and [`Transfer::write`] without it. When little is left, call
+/// [`Transfer::sync`] without the lock and then [`Transfer::swap`] under it.
+#[derive(Debug)]
+pub struct Transfer {
+    log: Log,
+    place: PathBuf,
+    /// What `write` has to do first.
+    restart_at: Option<Offset>,
+    roll: bool,
+    source_start: Offset,
+}
+
+impl Volume {
+    /// Begins an empty copy, on this volume, of a replica on another.
+    pub fn begin_transfer(&self, topic: &str, id: paceline_protocol::PartitionId) -> Result<Transfer> {
+        let (place, parent) = (self.place_of(topic, id.index)?, self.path().join(MOVING));
+        fs::create_dir_all(&parent).during("create", &parent)?;
+        let log = self.create_at(parent.join(uuid::Uuid::new_v4().simple().to_string()), topic, id, NEVER_ROLL)?;
+        Ok(Transfer { log, place, restart_at: None, roll: false, source_start: Offset(0) })
+    }
+}
+
+impl Transfer {
+    /// How much has been copied.
+    pub fn bytes(&self) -> u64 {
+        self.log.bytes()
+    }
+
+    /// The next committed batches to copy. None means that it has caught up.
+    pub fn next(&mut self, source: &Log, max_bytes: usize) -> Result<Lookup<Option<Slice>>> {
+        self.next_below(source, source.high_watermark, max_bytes)
+    }
+
+    fn next_below(&mut self, source: &Log, upto: Offset, max_bytes: usize) -> Result<Lookup<Option<Slice>>> {
+        let end = self.log.end();
+        // Two logs whose records at one offset are from the same epoch are the same up to there.
+        let matches = end == self.log.start || self.log.epochs.epoch_below(end) == source.epochs.epoch_below(end);
+        let follows = (source.start..=source.end()).contains(&end) && self.log.start <= source.start && matches;
+        self.restart_at = (!follows).then_some(source.start);
+        self.source_start = source.start;
+        let from = self.restart_at.unwrap_or(end);
+        self.roll = source.segments_from(from).first().is_some_and(|segment| segment.summary.base == from);
+        source.read(from, upto, max_bytes)
+    }
+
+    /// Takes what [`Transfer::next`] gave. It waits for the disk.
+    pub fn write(&mut self, slice: Option<&Slice>) -> Result<()> {
+        if let Some(start) = self.restart_at.take() {
+            self.log.restart_at(start)?;
+        }
+        let Some(slice) = slice else { return Ok(()) };
+        // The source was truncated. If it is its disk that fails, its own reads will show that.
+        let bytes = slice.to_bytes().map_err(|_| LogError::Stale)?;
+        if self.roll {
+            self.log.roll()?;
+        }
+        self.log.append(&bytes, LeaderEpoch(i32::MAX))?;
+        self.log.set_high_watermark(self.log.end());
+        self.log.raise_start(self.source_start);
+        Ok(())
+    }
+
+    /// Makes what has been copied durable, so that the swap has little to wait for.
+    pub fn sync(&mut self) -> Result<()> {
+        let job = Job::from(self.log.checkpoint());
+        self.log.run(job)
+    }
+
+    /// Copies the rest and makes `source` a log on `to`. It waits for both disks. On an error `source` is unchanged,
+    /// and the copy is gone.
+    ///
+    /// A crash or a failing `from` can leave the replica on both volumes. The one on `to` is then never behind.
+    pub fn swap(mut self, source: &mut Log, from: &Volume, to: &Volume) -> Result<()> {
+        let caught_up = self.catch_up(source);
+        let Transfer { log, place, .. } = self;
+        let draft = log.path().to_owned();
+        drop(log);
+        let placed = caught_up.and_then(|()| match place.exists() {
+            true => Err(LogError::Occupied(place.clone())),
+            false => fs::rename(&draft, &place).during("move", &draft),
+        });
+        placed.inspect_err(|_| drop(to.delete(&draft)))?;
+        let opened = to.disk.durably(|| sync_path(to.path())).and_then(|()| {
+            let (moved, _) = Log::open(to.disk.clone(), place.clone(), source.id, source.config, &mut |_| {})?;
+            drop(source.folder.cut());
+            from.delete(source.path()).map(|()| moved)
+        });
+        let mut moved = opened.inspect_err(|_| {
+            // Left in place, it would pass for the newer of the two after a restart.
+            if to.delete(&place).and_then(|()| sync_path(to.path())).is_err() {
+                to.disk.fail();
+            }
+        })?;
+        moved.staging = std::mem::take(&mut source.staging);
+        *source = moved;
+        if let Err(error) = from.disk.durably(|| sync_path(from.path())) {
+            tracing::error!(%error, "a replica has left a volume that has failed");
+        }
+        Ok(())
+    }
+
+    fn catch_up(&mut self, source: &mut Log) -> Result<()> {
+        loop {
+            let lookup = self.next_below(source, source.end(), PIECE_BYTES)?;
+            let slice = source.resolve(lookup)?;
+            self.write(slice.as_ref())?;
+            if slice.is_none() {
+                break;
+            }
+        }
+        let log = &mut self.log;
+        log.raise_start(source.start);
+        log.high_watermark = source.high_watermark;
+        log.epochs.clone_from(&source.epochs);
+        log.producers.clone_from(&source.producers);
+        (log.cleaned_to, log.rewritten_to) = (source.cleaned_to, source.rewritten_to);
+        log.changes += 1;
+        self.sync()
+    }
+
+    /// Deletes the copy.
+    pub fn abandon(self, volume: &Volume) -> Result<()> {
+        let path = self.log.path().to_owned();
+        drop(self);
+        volume.delete(&path)
+    }
+}

@@ -1,1 +1,26 @@
-//! The Paceline operator.
+//! The Kubernetes operator.
+//!
+//! Every replica watches the same resources. For each `BrokerCluster` one replica holds a Lease, and for that term
+//! runs the cluster's controller and its reconcilers. A reconciler is level-triggered: a pass compares the resources
+//! with the controller's state, does what can be done at once, and puts the reason for anything else in a status.
+//! No pass waits for a broker, so a blocked step blocks nothing else.
+
+mod binding;
+mod certificates;
+mod cluster;
+mod declarations;
+mod kubernetes;
+mod lease;
+mod metrics;
+mod objects;
+mod operator;
+mod reassignments;
+mod reconciler;
+mod store;
+mod term;
+mod topics;
+mod users;
+
+pub use kubernetes::Scope;
+pub use operator::{OperatorError, Settings, install_crds, run};
+pub use store::KubernetesStore;

@@ -5,8 +5,12 @@ use paceline_protocol::BrokerId;
 use paceline_protocol::admin::TopicDeclaration;
 use paceline_protocol::metadata::{self, Resource};
 use paceline_protocol::reassignment::{self, Assignment, Goal, ReassignmentDeclaration};
+use paceline_protocol::users::{self, Operation, ResourceType, User};
 
-use crate::{DeletionPolicy, Invalid, Reassignment, Topic};
+use crate::{
+    Acl, AclOperation, AclPattern, AclResource, BrokerUser, ByteCount, DeletionPolicy, Invalid, Reassignment, Topic,
+    UserAuthentication,
+};
 
 fn identity(metadata: &ObjectMeta) -> Resource {
     Resource { name: metadata.name.clone().unwrap_or_default(), uid: metadata.uid.clone().unwrap_or_default() }
@@ -59,5 +63,48 @@ impl Reassignment {
             dry_run: spec.dry_run,
             cancel: spec.cancel,
         })
+    }
+}
+
+impl BrokerUser {
+    /// The user as the brokers know it, but for its password.
+    pub fn rights(&self) -> Result<User, Invalid> {
+        let quotas = self.spec.quotas.clone().unwrap_or_default();
+        let rate = |field: &str, quota: Option<ByteCount>| {
+            let invalid = || Invalid::new(format!("spec.quotas.{field}"), "must be a positive number of bytes");
+            quota.map(|quota| quota.bytes().ok_or_else(invalid)).transpose()
+        };
+        Ok(User {
+            password: None,
+            certificate: self.spec.authentication == UserAuthentication::Certificate,
+            acls: self.spec.acls.iter().map(acl).collect(),
+            quotas: users::Quotas { produce: rate("produce", quotas.produce)?, fetch: rate("fetch", quotas.fetch)? },
+        })
+    }
+}
+
+fn acl(acl: &Acl) -> users::Acl {
+    let operation = |operation: &AclOperation| match operation {
+        AclOperation::All => Operation::All,
+        AclOperation::Read => Operation::Read,
+        AclOperation::Write => Operation::Write,
+        AclOperation::Create => Operation::Create,
+        AclOperation::Delete => Operation::Delete,
+        AclOperation::Alter => Operation::Alter,
+        AclOperation::Describe => Operation::Describe,
+        AclOperation::DescribeConfigs => Operation::DescribeConfigs,
+        AclOperation::AlterConfigs => Operation::AlterConfigs,
+        AclOperation::IdempotentWrite => Operation::IdempotentWrite,
+    };
+    users::Acl {
+        resource: match acl.resource {
+            AclResource::Topic => ResourceType::Topic,
+            AclResource::Group => ResourceType::Group,
+            AclResource::TransactionalId => ResourceType::TransactionalId,
+            AclResource::Cluster => ResourceType::Cluster,
+        },
+        name: acl.name.clone().unwrap_or_else(|| users::CLUSTER_RESOURCE.to_owned()),
+        prefix: acl.pattern == AclPattern::Prefix,
+        operations: acl.operations.iter().map(operation).collect(),
     }
 }

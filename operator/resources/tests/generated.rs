@@ -73,3 +73,31 @@ fn reference_matches_the_types() {
     }
     compare("docs/resources.md", &page).unwrap();
 }
+
+/// Turns a Kubernetes schema into plain JSON Schema that refuses unknown keys.
+fn close(schema: &mut Value) {
+    let Some(object) = schema.as_object_mut() else { return };
+    if object.contains_key("x-kubernetes-int-or-string") {
+        object.insert("type".into(), ["integer", "string"].into());
+    }
+    object.retain(|key, _| !key.starts_with("x-kubernetes") && !["default", "format", "description"].contains(&&**key));
+    if let Some(Value::Object(properties)) = object.get_mut("properties") {
+        properties.values_mut().for_each(close);
+        object.insert("additionalProperties".into(), false.into());
+    }
+    for key in ["items", "additionalProperties"] {
+        object.get_mut(key).map(close);
+    }
+}
+
+#[test]
+fn chart_values_take_every_field_of_a_cluster() {
+    let mut values: Value = serde_json::from_str(include_str!("values-schema.json")).unwrap();
+    let spec = &paceline_resources::schema("BrokerCluster").unwrap()["properties"]["spec"]["properties"];
+    let cluster = values["properties"]["cluster"]["properties"].as_object_mut().unwrap();
+    for (name, field) in spec.as_object().unwrap() {
+        cluster.entry(name).or_insert(field.clone());
+    }
+    close(&mut values);
+    compare("charts/paceline/values.schema.json", &format!("{values:#}\n")).unwrap();
+}

@@ -1,0 +1,166 @@
+//! What Kubernetes knows of each broker: its pod, node, rack and addresses.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{ContainerStatus, Node, Pod, PodCondition};
+use kube::ResourceExt;
+use paceline_driver::Target;
+use paceline_protocol::BrokerId;
+use paceline_protocol::metadata::Endpoint;
+use paceline_resources::names::CLUSTER_LABEL;
+use paceline_resources::{BrokerCluster, Listener};
+
+use crate::kubernetes::age;
+use crate::objects::{self, CONTROL_PORT, network};
+use crate::reconciler::{Pass, Reconciler, Triggers};
+use crate::term::Term;
+
+/// A new pod often waits a little for its volume or for a node to be added.
+const SCHEDULING_GRACE: Duration = Duration::from_secs(30);
+
+pub fn pods(term: &Term) -> BTreeMap<BrokerId, Arc<Pod>> {
+    let pods = term.caches().pods.in_namespace(&term.namespace).into_iter();
+    pods.filter(|pod| pod.labels().get(CLUSTER_LABEL) == Some(&term.name))
+        .filter_map(|pod| Some((objects::broker_of(&term.name, &pod.name_any())?, pod)))
+        .collect()
+}
+
+pub fn node(term: &Term, pod: &Pod) -> Option<Arc<Node>> {
+    term.caches().nodes.get("", pod.spec.as_ref()?.node_name.as_ref()?)
+}
+
+pub fn rack(cluster: &BrokerCluster, node: &Node) -> Option<String> {
+    node.labels().get(&cluster.spec.rack_label).filter(|rack| !rack.is_empty()).cloned()
+}
+
+/// Brokers that should lead nothing: their node is cordoned, or clients may not reach their new pod yet.
+pub fn cordoned(term: &Term) -> BTreeSet<BrokerId> {
+    let is_cordoned = |pod: &Pod| node(term, pod).and_then(|node| node.spec.as_ref()?.unschedulable) == Some(true);
+    pods(term).into_iter().filter(|(_, pod)| is_cordoned(pod) || !is_ready(pod)).map(|(broker, _)| broker).collect()
+}
+
+/// `spec.replicas`, or more while the controller needs a broker beyond them or cannot tell yet.
+pub fn pods_wanted(term: &Term, cluster: &BrokerCluster) -> i32 {
+    let needed = term.controller.view().borrow().brokers_needed.last().map_or(0, |broker| broker.0 + 1);
+    let told = term.metadata().and_then(|metadata| metadata.cluster.policy.brokers).map(i64::from);
+    let set = term.caches().stateful_sets.get(&term.namespace, &term.name);
+    let running = set.and_then(|set| set.spec.as_ref()?.replicas).unwrap_or_default();
+    // A cluster that has never formed has no data to keep, and may be waiting for the very pods that are to go.
+    let formed = cluster.status.as_ref().is_some_and(|status| status.cluster_id.is_some());
+    let may_shrink = told == Some(cluster.spec.replicas.into()) || !formed;
+    cluster.spec.replicas.max(needed).max(if may_shrink { 0 } else { running })
+}
+
+/// Where clients of `listener` reach a broker, or with None the bootstrap Service.
+pub fn address(term: &Term, listener: &Listener, broker: Option<BrokerId>, node: Option<&Node>) -> Option<Endpoint> {
+    let service = term.caches().services.get(&term.namespace, &network::service_name(&term.name, listener, broker))?;
+    network::address(listener, broker, &service, node)
+}
+
+fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
+    pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == kind)
+}
+
+pub fn is_ready(pod: &Pod) -> bool {
+    condition(pod, "Ready").is_some_and(|ready| ready.status == "True")
+}
+
+/// Why a pod does not start. The words stay the same from one attempt to the next.
+pub fn failure(pod: &Pod) -> Option<String> {
+    if let Some(scheduled) = condition(pod, "PodScheduled").filter(|scheduled| scheduled.status == "False") {
+        let cause = scheduled.message.as_deref().unwrap_or_default();
+        return (age(pod) > SCHEDULING_GRACE).then(|| format!("its pod cannot be scheduled: {cause}"));
+    }
+    let status = pod.status.as_ref().filter(|_| pod.metadata.deletion_timestamp.is_none())?;
+    status.init_container_statuses.iter().chain(&status.container_statuses).flatten().find_map(container_failure)
+}
+
+fn container_failure(container: &ContainerStatus) -> Option<String> {
+    let state = container.state.as_ref().filter(|state| state.running.is_none())?;
+    let waiting = state.waiting.clone().unwrap_or_default();
+    match waiting.reason.as_deref() {
+        Some("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName") => {
+            Some(format!("image {} cannot be pulled", container.image))
+        }
+        Some("CreateContainerConfigError" | "CreateContainerError") => waiting.message.or(waiting.reason),
+        _ => {
+            let ended = state.terminated.as_ref().or_else(|| container.last_state.as_ref()?.terminated.as_ref())?;
+            let said = ended.message.as_deref().unwrap_or_default();
+            let error = said.lines().rfind(|line| line.starts_with("error"));
+            let cause = error.or_else(|| said.lines().next_back()).or(ended.reason.as_deref()).unwrap_or_default();
+            // A node that lost power ends its containers with no known cause.
+            let crashes =
+                container.restart_count > 0 && ended.exit_code != 0 && ended.reason.as_deref() != Some("Unknown");
+            crashes.then(|| format!("container {} keeps ending with code {}: {cause}", container.name, ended.exit_code))
+        }
+    }
+}
+
+/// Tells the controller whom to dial. It writes nothing, so a slow API server never delays it.
+pub struct Dialler;
+
+impl Dialler {
+    pub fn tell(term: &Term, cluster: &BrokerCluster) {
+        let (pods, listeners) = (pods(term), cluster.spec.effective_listeners());
+        let view = term.controller.view();
+        let metadata = view.borrow().metadata.clone();
+        let target = |broker: BrokerId| {
+            let pod = pods.get(&broker);
+            let node = pod.and_then(|pod| node(term, pod));
+            // The pod's own address: a Service with no endpoint refuses connections, which would pass for a death.
+            let status = pod.and_then(|pod| pod.status.as_ref());
+            let running = status.filter(|status| !matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")));
+            let control =
+                running.and_then(|status| status.pod_ip.clone()).map(|host| Endpoint { host, port: CONTROL_PORT });
+            let rack = match &node {
+                Some(node) => rack(cluster, node),
+                None => metadata.as_ref().and_then(|metadata| metadata.brokers.get(&broker)?.rack.clone()),
+            };
+            let told = |listener: &Listener| {
+                Some((listener.name.clone(), address(term, listener, Some(broker), node.as_deref())?))
+            };
+            (broker, Target { control, rack, clients: listeners.iter().filter_map(told).collect() })
+        };
+        term.controller.set_brokers((0..pods_wanted(term, cluster)).map(BrokerId).map(target).collect());
+    }
+}
+
+impl Reconciler for Dialler {
+    const KIND: &'static str = "Pod";
+    const PAUSE: Duration = Duration::from_millis(20);
+
+    fn triggers(term: &Term) -> Triggers {
+        let caches = term.caches();
+        Triggers::default()
+            .on(term.controller.view())
+            .on(caches.pods.changes())
+            .on(caches.nodes.changes())
+            .on(caches.services.changes())
+            .on(caches.stateful_sets.changes())
+    }
+
+    async fn pass(&mut self, term: &Term, cluster: &Arc<BrokerCluster>) -> Pass {
+        Self::tell(term, cluster);
+        Pass::Settled
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn crash_loop_is_a_failure_but_a_power_cut_is_not() {
+        let after = |reason: &str| {
+            let ended = json!({"exitCode": 2, "reason": reason, "message": "starting\nerror: no such flag\n\nUsage"});
+            let container = json!({"name": "broker", "restartCount": 1, "state": {"terminated": ended}});
+            failure(&serde_json::from_value(json!({"status": {"containerStatuses": [container]}})).unwrap())
+        };
+        assert_eq!(after("Error").unwrap(), "container broker keeps ending with code 2: error: no such flag");
+        assert_eq!(after("Unknown"), None);
+    }
+}

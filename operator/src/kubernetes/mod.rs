@@ -1,0 +1,94 @@
+//! How the operator reads from and writes to the API server.
+//!
+//! Reads come from [`Cache`]s that watches keep current. Every call has a deadline, and nothing is written unless
+//! it would change something.
+
+mod cache;
+mod children;
+mod events;
+mod secrets;
+mod status;
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use cache::{Cache, Caches, Scope};
+pub use children::{Children, digest};
+pub use events::Events;
+pub use secrets::{SecretData, Secrets};
+pub use status::{Progress, StatusWriter, stamp};
+
+/// The field manager of everything that the operator applies.
+pub const MANAGER: &str = "paceline";
+
+const CALL_DEADLINE: Duration = Duration::from_secs(5);
+
+/// Any Kubernetes type that the operator handles.
+pub trait Object:
+    kube::Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+impl<K> Object for K where
+    K: kube::Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+/// An [`Object`] that lives in a namespace.
+pub trait Namespaced: Object + kube::Resource<Scope = kube::core::NamespaceResourceScope> {}
+
+impl<K: Object + kube::Resource<Scope = kube::core::NamespaceResourceScope>> Namespaced for K {}
+
+/// A failed call. Unless the server refused it, a write may still take effect.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("{message}")]
+    Refused { code: u16, message: String },
+    #[error("the API server did not answer: {0}")]
+    Unanswered(String),
+}
+
+impl ApiError {
+    pub fn has_code(&self, wanted: u16) -> bool {
+        matches!(self, Self::Refused { code, .. } if *code == wanted)
+    }
+
+    /// Whether the same call would be refused again until someone changes something.
+    pub fn is_lasting(&self) -> bool {
+        match self {
+            // Server-side apply reports an unknown or mistyped field as an internal error.
+            Self::Refused { code: 500, message } => message.contains("failed to create typed patch object"),
+            Self::Refused { code, .. } => matches!(code, 400 | 403 | 422),
+            Self::Unanswered(_) => false,
+        }
+    }
+}
+
+/// Makes a call, with the usual deadline.
+pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    call_within(CALL_DEADLINE, request).await
+}
+
+pub async fn call_within<T>(deadline: Duration, request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    match tokio::time::timeout(deadline, request).await {
+        Ok(Ok(value)) => Ok(value),
+        Ok(Err(kube::Error::Api(status))) => Err(ApiError::Refused { code: status.code, message: status.message }),
+        Ok(Err(error)) => Err(ApiError::Unanswered(error.to_string())),
+        Err(_) => Err(ApiError::Unanswered(format!("no reply within {deadline:?}"))),
+    }
+}
+
+/// A resource's UID, which tells it from an earlier one of the same name.
+pub fn uid(object: &impl kube::Resource) -> &str {
+    object.meta().uid.as_deref().unwrap_or_default()
+}
+
+/// How long ago a resource was created, by this machine's clock.
+pub fn age(object: &impl kube::Resource) -> Duration {
+    let now = k8s_openapi::jiff::Timestamp::now();
+    let created = object.meta().creation_timestamp.as_ref().map_or(now, |time| time.0);
+    now.duration_since(created).try_into().unwrap_or_default()
+}

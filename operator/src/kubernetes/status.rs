@@ -1,0 +1,144 @@
+//! Conditions and status writes.
+
+use std::sync::Arc;
+
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{Patch, PatchParams};
+use kube::core::object::HasStatus;
+use kube::{Api, Client, ResourceExt};
+use paceline_resources::Condition;
+use paceline_resources::conditions::{READY, RECONCILING, STALLED};
+use serde::Serialize;
+use serde_json::json;
+
+use super::{ApiError, Cache, Events, MANAGER, Namespaced, call};
+
+/// Where a resource stands, with a one-word reason and a message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Progress {
+    Ready(String, String),
+    Working(String, String),
+    Stalled(String, String),
+}
+
+impl Progress {
+    pub fn ready(reason: impl ToString, message: impl ToString) -> Self {
+        Self::Ready(reason.to_string(), message.to_string())
+    }
+
+    pub fn working(reason: impl ToString, message: impl ToString) -> Self {
+        Self::Working(reason.to_string(), message.to_string())
+    }
+
+    pub fn stalled(reason: impl ToString, message: impl ToString) -> Self {
+        Self::Stalled(reason.to_string(), message.to_string())
+    }
+
+    /// After a failed attempt to do `what`.
+    pub fn failed(what: &str, error: &ApiError) -> Self {
+        let message = format!("cannot {what}: {error}");
+        if error.is_lasting() { Self::stalled("Refused", message) } else { Self::working("Retrying", message) }
+    }
+
+    /// The reason and the message.
+    pub fn words(&self) -> (&str, &str) {
+        let (Self::Ready(reason, message) | Self::Working(reason, message) | Self::Stalled(reason, message)) = self;
+        (reason, message)
+    }
+
+    /// `Ready`, `Reconciling` and `Stalled`, of which exactly one holds.
+    pub fn conditions(&self) -> Vec<Condition> {
+        let (reason, message) = self.words();
+        let other = |kind, holds| Condition::new(kind, holds, reason, if holds { message } else { "" });
+        vec![
+            Condition::new(READY, matches!(self, Self::Ready(..)), reason, message),
+            other(RECONCILING, matches!(self, Self::Working(..))),
+            other(STALLED, matches!(self, Self::Stalled(..))),
+        ]
+    }
+}
+
+/// Gives conditions their generation, and the time at which each last changed.
+pub fn stamp(mut conditions: Vec<Condition>, before: &[Condition], generation: i64) -> Vec<Condition> {
+    for condition in &mut conditions {
+        let unchanged = Condition::find(before, &condition.kind).filter(|old| old.status == condition.status);
+        condition.observed_generation = generation;
+        condition.last_transition_time =
+            unchanged.map_or_else(|| format!("{:.0}", Timestamp::now()), |old| old.last_transition_time.clone());
+    }
+    conditions
+}
+
+/// Writes statuses, and an event for each change of mind.
+#[derive(Clone)]
+pub struct StatusWriter {
+    pub client: Client,
+    pub events: Events,
+}
+
+impl StatusWriter {
+    /// Writes `status` unless the object has it, or has changed since it was read. Returns whether it is there now.
+    pub async fn write<K>(&self, cache: &Cache<K>, object: &Arc<K>, status: K::Status) -> bool
+    where
+        K: Namespaced + HasStatus<Status: PartialEq + Serialize>,
+    {
+        if object.status() == Some(&status) {
+            return true;
+        }
+        let (name, meta) = (object.name_any(), object.meta());
+        let patch = json!({
+            "apiVersion": K::api_version(&()),
+            "kind": K::kind(&()),
+            "metadata": {"name": name, "resourceVersion": meta.resource_version},
+            "status": status,
+        });
+        let api = Api::<K>::namespaced(self.client.clone(), meta.namespace.as_deref().unwrap_or_default());
+        match call(api.patch_status(&name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(&patch))).await {
+            Ok(written) => {
+                self.announce(&written, &conditions_of(object.status()), &conditions_of(Some(&status)));
+                cache.written(Some(object), written);
+                true
+            }
+            Err(error) => {
+                tracing::debug!("cannot write the status of {} {name}: {error}", K::kind(&()));
+                false
+            }
+        }
+    }
+
+    /// A first status that is fine is no news, which spares a thousand new Topics a thousand events.
+    fn announce(&self, object: &impl Namespaced, before: &[Condition], after: &[Condition]) {
+        for condition in after.iter().filter(|condition| condition.kind != RECONCILING) {
+            let old = Condition::find(before, &condition.kind);
+            let same = old.is_some_and(|old| (&old.status, &old.reason) == (&condition.status, &condition.reason));
+            let warning = condition.holds() == (condition.kind == STALLED);
+            let news = match &*condition.kind {
+                STALLED => warning,
+                READY => condition.holds() && old.is_some_and(|old| !old.holds()),
+                _ => warning || old.is_some_and(|old| !old.holds()),
+            };
+            if news && !same {
+                self.events.record(object, warning, &condition.reason, &condition.message);
+            }
+        }
+    }
+}
+
+fn conditions_of(status: Option<&impl Serialize>) -> Vec<Condition> {
+    serde_json::from_value(json!(status)["conditions"].take()).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn transition_time_moves_only_with_the_status() {
+        let mut before = Progress::working("Starting", "a").conditions();
+        before.iter_mut().for_each(|condition| condition.last_transition_time = "earlier".into());
+        let after = stamp(Progress::stalled("Broken", "b").conditions(), &before, 7);
+        let kept: Vec<_> = after.iter().map(|condition| condition.last_transition_time == "earlier").collect();
+        assert_eq!(kept, [true, false, false]);
+        assert!(after[1].last_transition_time.parse::<Timestamp>().is_ok());
+    }
+}

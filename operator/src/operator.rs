@@ -1,0 +1,165 @@
+//! The process: its watches, and one candidacy for each `BrokerCluster`.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client, Config};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::kubernetes::{ApiError, Caches, Events, MANAGER, Scope, StatusWriter, call, call_within, uid};
+use crate::metrics::Metrics;
+use crate::{binding, term};
+
+/// How the operator runs.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// None is the operator's own namespace.
+    pub scope: Option<Scope>,
+    /// The name of its pod, which is its identity in elections.
+    pub pod_name: String,
+    /// For clusters that name no image. None is that of its own pod.
+    pub default_image: Option<String>,
+    pub metrics_address: SocketAddr,
+    pub certificate_life: Duration,
+}
+
+/// Why the operator could not start.
+#[derive(Debug, thiserror::Error)]
+pub enum OperatorError {
+    #[error("cannot find a Kubernetes cluster: {0}")]
+    Config(#[from] kube::config::InferConfigError),
+    #[error("cannot set up the Kubernetes client: {0}")]
+    Client(#[from] kube::Error),
+    #[error("cannot {0}: {1}")]
+    Api(String, ApiError),
+    #[error("cannot listen on {0}: {1}")]
+    Listen(SocketAddr, std::io::Error),
+    #[error("a task of the operator ended early: {0}")]
+    Task(String),
+}
+
+/// What all clusters share.
+pub(crate) struct Operator {
+    pub settings: Settings,
+    pub namespace: String,
+    pub default_image: String,
+    pub client: Client,
+    pub caches: Caches,
+    pub events: Events,
+    pub statuses: StatusWriter,
+    pub metrics: Metrics,
+}
+
+async fn connect() -> Result<Client, OperatorError> {
+    let mut config = Config::infer().await?;
+    // A retry behind our back would outlast our deadlines.
+    config.default_retry = false;
+    config.connect_timeout = Some(Duration::from_secs(5));
+    Ok(config.try_into()?)
+}
+
+/// Creates or upgrades the CustomResourceDefinitions.
+pub async fn install_crds() -> Result<(), OperatorError> {
+    let api = Api::<CustomResourceDefinition>::all(connect().await?);
+    for definition in paceline_resources::definitions() {
+        let name = definition["metadata"]["name"].as_str().unwrap_or_default();
+        let (parameters, patch) = (PatchParams::apply(MANAGER).force(), Patch::Apply(&definition));
+        let applied = call_within(Duration::from_secs(60), api.patch(name, &parameters, &patch)).await;
+        applied.map_err(|error| OperatorError::Api(format!("apply the CRD {name}"), error))?;
+        tracing::info!("applied the CRD {name}");
+    }
+    Ok(())
+}
+
+async fn own_image(client: &Client, pod_name: &str) -> Result<String, OperatorError> {
+    let api = Api::<Pod>::default_namespaced(client.clone());
+    loop {
+        match call(api.get(pod_name)).await {
+            Ok(pod) => {
+                let containers = pod.spec.unwrap_or_default().containers;
+                let own = containers.iter().find(|container| container.name == "operator").or(containers.first());
+                return Ok(own.and_then(|container| container.image.clone()).unwrap_or_default());
+            }
+            Err(error) if error.has_code(404) => {
+                return Err(OperatorError::Api("find the operator's own pod; pass --default-image".into(), error));
+            }
+            Err(error) => tracing::warn!("cannot read the operator's own pod yet: {error}"),
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
+/// Runs until `stop` ends, and then gives up its Leases.
+pub async fn run(settings: Settings, stop: impl Future<Output = ()>) -> Result<(), OperatorError> {
+    let mut stop = pin!(stop);
+    let client = connect().await?;
+    let address = settings.metrics_address;
+    let listener = TcpListener::bind(address).await.map_err(|error| OperatorError::Listen(address, error))?;
+    let default_image = match settings.default_image.clone() {
+        Some(image) => image,
+        None => tokio::select! {
+            image = own_image(&client, &settings.pod_name) => image?,
+            () = &mut stop => return Ok(()),
+        },
+    };
+    let namespace = client.default_namespace().to_owned();
+    let scope = settings.scope.clone().unwrap_or_else(|| Scope::Namespaces(vec![namespace.clone()]));
+    tracing::info!("watching {scope:?}");
+
+    let mut tasks = JoinSet::new();
+    let caches = Caches::start(&client, &scope, &mut tasks);
+    let (events, publish) = Events::new(client.clone());
+    let statuses = StatusWriter { client: client.clone(), events: events.clone() };
+    let metrics = Metrics::default();
+    let operator = Arc::new(Operator { settings, namespace, default_image, client, caches, events, statuses, metrics });
+    tasks.spawn(publish);
+    tasks.spawn(crate::metrics::serve(operator.clone(), listener));
+
+    let (stopping, mut candidacies) = (CancellationToken::new(), JoinSet::new());
+    let result = tokio::select! {
+        result = supervise(&operator, &stopping, &mut candidacies) => result,
+        Some(ended) = tasks.join_next() => Err(OperatorError::Task(format!("{ended:?}"))),
+        () = &mut stop => Ok(()),
+    };
+    stopping.cancel();
+    while candidacies.join_next().await.is_some() {}
+    result
+}
+
+async fn supervise(
+    operator: &Arc<Operator>,
+    stopping: &CancellationToken,
+    candidacies: &mut JoinSet<()>,
+) -> Result<(), OperatorError> {
+    while !operator.caches.are_listed() {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    let mut unbound = pin!(binding::report_unbound(operator));
+    let mut changes = operator.caches.clusters.changes();
+    let mut running: HashMap<String, DropGuard> = HashMap::new();
+    loop {
+        let mut clusters = operator.caches.clusters.all();
+        clusters.retain(|cluster| cluster.metadata.deletion_timestamp.is_none());
+        running.retain(|known, _| clusters.iter().any(|cluster| uid(&**cluster) == known));
+        for cluster in clusters {
+            running.entry(uid(&*cluster).to_owned()).or_insert_with(|| {
+                let stop = stopping.child_token();
+                candidacies.spawn(term::campaign(operator.clone(), cluster, stop.clone()));
+                stop.drop_guard()
+            });
+        }
+        tokio::select! {
+            _ = changes.changed() => {}
+            () = &mut unbound => return Ok(()),
+            Some(ended) = candidacies.join_next() => ended.map_err(|error| OperatorError::Task(error.to_string()))?,
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! One replica's time in charge of one cluster.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kube::{Api, ResourceExt};
+use paceline_driver::{Driver, Handle, Phase};
+use paceline_protocol::admin::{Answer, Command, Reason};
+use paceline_protocol::metadata::Metadata;
+use paceline_resources::BrokerCluster;
+use paceline_resources::names::{ADMIN_PORT_ANNOTATION, OPERATOR_NAMESPACE_ANNOTATION, controller_lease};
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio::sync::broadcast::error::RecvError;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use crate::cluster::{self, Authorities, ClusterReconciler, Dialler};
+use crate::kubernetes::{Caches, Children, Progress, Secrets, uid};
+use crate::lease::Election;
+use crate::operator::Operator;
+use crate::reassignments::ReassignmentReconciler;
+use crate::store::KubernetesStore;
+use crate::topics::TopicReconciler;
+use crate::users::UserReconciler;
+use crate::{objects, reconciler};
+
+const COMMAND_DEADLINE: Duration = Duration::from_secs(10);
+
+/// What the reconcilers of one cluster share.
+pub struct Term {
+    pub operator: Arc<Operator>,
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub controller: Handle,
+    pub election: Arc<Election>,
+    /// When this process first saw the cluster.
+    pub known_since: Instant,
+    /// Topics that were kept, though their resource asked for deletion, and why.
+    pub retained: Mutex<BTreeMap<String, String>>,
+}
+
+impl Term {
+    pub fn caches(&self) -> &Caches {
+        &self.operator.caches
+    }
+
+    pub fn cluster(&self) -> Option<Arc<BrokerCluster>> {
+        self.caches().clusters.get(&self.namespace, &self.name).filter(|cluster| uid(&**cluster) == self.uid)
+    }
+
+    /// The committed state, once the controller can be trusted with it.
+    pub fn metadata(&self) -> Option<Arc<Metadata>> {
+        let view = self.controller.view();
+        let view = view.borrow();
+        view.metadata.clone().filter(|_| view.phase == Phase::Active)
+    }
+
+    pub async fn command(&self, command: Command) -> Answer {
+        let late = |_| Err(Reason::Unavailable.because("the controller has not committed it yet"));
+        timeout(COMMAND_DEADLINE, self.controller.command(command)).await.unwrap_or_else(late)
+    }
+
+    pub fn children(&self) -> Children {
+        Children::new(self.operator.client.clone(), &self.namespace)
+    }
+
+    pub fn secrets(&self) -> Secrets {
+        Secrets::new(self.operator.client.clone(), &self.namespace, self.caches().secrets.clone())
+    }
+}
+
+struct Candidate {
+    operator: Arc<Operator>,
+    cluster: Arc<BrokerCluster>,
+    election: Arc<Election>,
+    admin: std::net::TcpListener,
+    known_since: Instant,
+}
+
+fn bind_admin() -> std::io::Result<(std::net::TcpListener, u16)> {
+    // Loopback only: the CLI comes by port-forward, so its rights are the user's RBAC.
+    let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    listener.set_nonblocking(true)?;
+    let port = listener.local_addr()?.port();
+    Ok((listener, port))
+}
+
+/// Stands for election to run `cluster`, and runs it whenever elected, until `stop`.
+pub async fn campaign(operator: Arc<Operator>, cluster: Arc<BrokerCluster>, stop: CancellationToken) {
+    let (namespace, name) = (cluster.namespace().unwrap_or_default(), cluster.name_any());
+    let (admin, port) = loop {
+        match bind_admin() {
+            Ok(bound) => break bound,
+            Err(error) => tracing::error!("cannot open the admin port of cluster {namespace}/{name}: {error}"),
+        }
+        if stop.run_until_cancelled(sleep(Duration::from_secs(5))).await.is_none() {
+            return;
+        }
+    };
+    let annotations =
+        [(OPERATOR_NAMESPACE_ANNOTATION, operator.namespace.clone()), (ADMIN_PORT_ANNOTATION, port.to_string())];
+    let election = Arc::new(Election::new(
+        Api::namespaced(operator.client.clone(), &namespace),
+        serde_json::from_value(objects::metadata(&name, &*cluster, &controller_lease(&name))).unwrap_or_default(),
+        &operator.settings.pod_name,
+        annotations.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
+    ));
+    let candidate = Candidate { operator, cluster, election: election.clone(), admin, known_since: Instant::now() };
+    let terms = async {
+        loop {
+            let lease = election.win().await;
+            tracing::info!("this replica is now active");
+            tokio::select! {
+                successor = election.hold(lease) => tracing::warn!("{successor} has taken over"),
+                () = candidate.govern() => {}
+            }
+        }
+    };
+    let span = tracing::info_span!("cluster", %namespace, %name);
+    stop.run_until_cancelled(terms.instrument(span)).await;
+    election.release().await;
+}
+
+impl Candidate {
+    /// Runs one controller after another for as long as the Lease is ours.
+    async fn govern(&self) {
+        let mut last_failure = None;
+        loop {
+            if self.election.is_held() {
+                let failure = self.run_controller().await.err();
+                if let Some(failure) = &failure {
+                    if last_failure.as_ref() != Some(failure) {
+                        tracing::error!("{}", failure.words().1);
+                    }
+                    cluster::report_failure(&self.operator, &self.cluster, failure).await;
+                }
+                last_failure = failure;
+            }
+            // Long enough for a renewal to show whether someone else has taken over.
+            sleep(Duration::from_millis(1500)).await;
+        }
+    }
+
+    async fn run_controller(&self) -> Result<(), Progress> {
+        let operator = &self.operator;
+        let (namespace, name) = (self.cluster.namespace().unwrap_or_default(), self.cluster.name_any());
+        let mut secrets = Secrets::new(operator.client.clone(), &namespace, operator.caches.secrets.clone());
+        let authorities = Authorities::load(&mut secrets, &self.cluster).await?;
+        let identity = cluster::ControllerIdentity::new(&authorities, operator.settings.certificate_life)?;
+        let admin = self.admin.try_clone().and_then(TcpListener::from_std);
+        let admin = admin.map_err(|error| Progress::working("Retrying", format!("cannot serve the CLI: {error}")))?;
+        let (driver, controller) = Driver::new(identity.security());
+        let term = Arc::new(Term {
+            operator: operator.clone(),
+            namespace: namespace.clone(),
+            name: name.clone(),
+            uid: uid(&*self.cluster).to_owned(),
+            controller,
+            election: self.election.clone(),
+            known_since: self.known_since,
+            retained: Mutex::new(cluster::retained_in_status(operator, &self.cluster)),
+        });
+        operator.metrics.include(&term);
+        if let Some(cluster) = term.cluster() {
+            Dialler::tell(&term, &cluster);
+        }
+
+        let store = KubernetesStore::new(operator.client.clone(), &namespace, &name);
+        let sentry = store.sentry();
+        let (mut running, mut tasks) = (JoinSet::new(), JoinSet::new());
+        running.spawn(driver.run(store).in_current_span());
+        tasks.spawn(reconciler::run(Dialler, term.clone()).in_current_span());
+        tasks.spawn(reconciler::run(ClusterReconciler::new(&term, secrets, identity), term.clone()).in_current_span());
+        tasks.spawn(reconciler::run(TopicReconciler::default(), term.clone()).in_current_span());
+        tasks.spawn(reconciler::run(ReassignmentReconciler::default(), term.clone()).in_current_span());
+        tasks.spawn(reconciler::run(UserReconciler::new(&term), term.clone()).in_current_span());
+        let crashed = |error| Progress::working("Restarting", format!("the controller failed: {error}"));
+        tokio::select! {
+            Some(ended) = running.join_next() => {
+                ended.map_err(crashed)?.map_err(|error| Progress::stalled("StateUnreadable", error))?;
+                tracing::warn!("someone else has written the controller's state; loading it again");
+            }
+            Some(ended) = tasks.join_next() => ended.map_err(crashed)?,
+            () = sentry.state_lost() => tracing::warn!("the controller's state was deleted or put back; loading it again"),
+            _ = term.controller.serve_admin(admin) => {}
+            () = relay(&term) => {}
+        }
+        Ok(())
+    }
+}
+
+/// Turns what the controller has to say into events, and its doubts into an offer of the Lease.
+async fn relay(term: &Term) {
+    let mut notices = term.controller.notices();
+    loop {
+        tokio::select! {
+            () = term.controller.yield_requested() => {
+                tracing::warn!("most brokers are out of reach; offering the Lease to another replica");
+                term.election.offer();
+            }
+            notice = notices.recv() => match (notice, term.cluster()) {
+                (Ok(notice), Some(cluster)) if !notice.per_partition => {
+                    term.operator.events.record(&*cluster, notice.warning, notice.reason, &notice.message);
+                }
+                (Err(RecvError::Closed), _) => std::future::pending().await,
+                _ => {}
+            },
+        }
+    }
+}

@@ -69,6 +69,10 @@ where
     }
 
     async fn query(&self, request: Request<Sealed>) -> Result<Response<Sealed>, Status> {
+        let is_member = |peer: &Peer| peer.may_act_as(Role::Controller) || peer.may_act_as(Role::Broker);
+        if !request.extensions().get().is_some_and(is_member) {
+            return Err(Status::permission_denied("only the cluster's members may ask"));
+        }
         let reply = (self.answer)(unseal(request.into_inner()).await?).await;
         let large = matches!(reply, Reply::Replicas(_) | Reply::Batches(_) | Reply::Groups(_));
         Ok(Response::new(seal(reply, large).await?))

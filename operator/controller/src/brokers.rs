@@ -36,12 +36,16 @@ impl Controller {
             return;
         }
         let waiting = self.peers.values().filter_map(|peer| peer.session.as_ref()?.registration.clone());
+        let mut admitted = Vec::new();
         for registration in Vec::from_iter(waiting) {
-            match self.objection(&registration) {
-                Some(reason) => self.refuse(registration.broker, reason),
-                None => self.admit(registration),
+            if let Some(reason) = self.objection(&registration) {
+                self.refuse(registration.broker, reason);
+            } else {
+                admitted.push(registration.broker);
+                self.admit(registration);
             }
         }
+        self.revive(&admitted);
     }
 
     pub(crate) fn handle_heartbeat(&mut self, broker: BrokerId, heartbeat: Heartbeat) {
@@ -56,24 +60,29 @@ impl Controller {
         }
         peer.heartbeat = heartbeat;
         self.look_for_sickness(broker);
-        self.revive(broker);
+        self.revive(&[broker]);
     }
 
-    /// Gives a broker that is in touch the state that it should have.
-    pub(crate) fn revive(&mut self, broker: BrokerId) {
-        let Some(before) = self.draft.brokers.get(&broker).map(|known| known.state) else { return };
-        let stopping = self.is_planned_to_stop(broker) || self.is_terminating(broker);
-        let state = if stopping { BrokerState::Stopping } else { BrokerState::Active };
-        if state == before {
-            return;
+    /// Gives brokers that are in touch the states that they should have, and then holds the elections that allows.
+    pub(crate) fn revive(&mut self, brokers: &[BrokerId]) {
+        let mut returned = false;
+        for &broker in brokers {
+            let stopping = self.is_planned_to_stop(broker) || self.is_terminating(broker);
+            let state = if stopping { BrokerState::Stopping } else { BrokerState::Active };
+            if self.draft.brokers.get(&broker).is_none_or(|known| known.state == state) {
+                continue;
+            }
+            self.draft.edit_broker(broker, |known| known.state = state);
+            self.reconsider();
+            returned |= !stopping;
+            if stopping {
+                self.note(Event::BrokerStopping(broker));
+            }
         }
-        self.draft.edit_broker(broker, |known| known.state = state);
-        self.reconsider();
-        if stopping {
-            return self.note(Event::BrokerStopping(broker));
-        }
-        for id in Vec::from_iter(self.draft.leaderless().iter().copied()) {
-            self.revise(id, Cause::Returned, |_| {});
+        if returned {
+            for id in self.draft.leaderless().clone() {
+                self.revise(id, Cause::Returned, |_| {});
+            }
         }
     }
 
@@ -149,7 +158,6 @@ impl Controller {
         }
         let from = Some(registration.metadata).filter(|from| !restarted && peer.offered_from != Some(*from));
         peer.offered_from = from;
-        self.revive(id);
         self.hold(Held::Sync(session, from));
         self.timers.leaders.by(self.now);
         self.timers.recovery.by(self.now);

@@ -1,5 +1,6 @@
 //! The one path by which a partition changes, with its elections and its epochs.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use paceline_protocol::control::IsrRequest;
@@ -160,17 +161,19 @@ impl Controller {
     }
 
     fn elect_complete_replica(&self, decision: &mut Decision) {
-        let best = |partition: &Partition, among: &[BrokerId]| {
-            self.candidates(partition, among).min_by_key(|replica| self.handicap(replica)).map(|replica| replica.broker)
-        };
-        if let Some(leader) = best(&decision.next, &decision.next.isr) {
+        let next = &mut decision.next;
+        let in_sync = self.candidates(next, &next.isr).min_by_key(|replica| self.handicap(replica));
+        if let Some(leader) = in_sync.map(|replica| replica.broker) {
             return decision.elect(leader, ElectionKind::Isr);
         }
         // Any that are left are stopping.
-        for member in decision.next.isr.clone() {
-            decision.next.leave_isr(member);
+        for member in next.isr.clone() {
+            next.leave_isr(member);
         }
-        if let Some(leader) = best(&decision.next, &decision.next.elr) {
+        // All have what is committed, but the last to leave the ISR also has the most of what was written at acks=1.
+        let left = |replica: &Replica| Reverse(next.elr.iter().position(|member| *member == replica.broker));
+        let eligible = self.candidates(next, &next.elr).min_by_key(|replica| (self.handicap(replica), left(replica)));
+        if let Some(leader) = eligible.map(|replica| replica.broker) {
             decision.elect(leader, ElectionKind::Elr);
         }
     }

@@ -100,7 +100,7 @@ impl Controller {
 
     pub(crate) fn has_fresh_sizes(&self, name: &str) -> bool {
         let since = self.measures.trackers.get(name).map_or(self.now, |tracker| tracker.since);
-        let fresh = |broker| self.measures.brokers.get(broker).is_some_and(|measure| measure.at >= since);
+        let fresh = |broker| self.measures.brokers.get(broker).is_some_and(|measure| measure.at > since);
         self.now >= since + SIZES_WAIT || self.draft.brokers.keys().all(|it| fresh(it) || !self.is_active(*it))
     }
 

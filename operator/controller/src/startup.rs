@@ -63,7 +63,7 @@ impl Controller {
         if self.stage == Stage::Active {
             // Their registrations are old, so they must say afresh what they hold.
             self.drop_all_sessions();
-            self.peers.values_mut().for_each(|peer| peer.holds = None);
+            self.peers.iter_mut().for_each(|(id, peer)| peer.holds = (*id == broker).then_some((cluster, version)));
             self.inquiries.clear();
             self.handoffs.clear();
         }

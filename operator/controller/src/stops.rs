@@ -95,7 +95,7 @@ impl Controller {
 
     fn restate(&mut self, broker: BrokerId) {
         if self.draft.brokers.get(&broker).is_some_and(|known| known.state != BrokerState::Fenced) {
-            self.revive(broker);
+            self.revive(&[broker]);
         }
     }
 }

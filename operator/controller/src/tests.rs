@@ -1,1 +1,22 @@
-//! Scenarios.
+//! Scenarios, each told against a [`World`] of scripted brokers and a store that the test controls.
+
+mod commits;
+mod elections;
+mod gray;
+mod isr;
+mod moves;
+mod reassignments;
+mod rebuild;
+mod recovery;
+mod registration;
+mod stops;
+mod topics;
+mod upkeep;
+mod world;
+
+use paceline_protocol::admin::{Command, Outcome, Reason};
+use paceline_protocol::metadata::BrokerState;
+use paceline_protocol::{BrokerId, VolumeId};
+
+use self::world::{World, brokers, configs};
+use crate::{Cause, CommitResult, ElectionKind, Event, Phase};

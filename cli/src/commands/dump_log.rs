@@ -1,13 +1,13 @@
 //! `paceline dump-log`: the batches of a segment. It only reads, so a broker may be running.
 
-use std::fs::File;
-use std::io::{BufReader, Read};
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use paceline_log::Dumped;
 use paceline_protocol::{LeaderEpoch, Offset};
-use paceline_records::{Batch, BatchError, HEADER_BYTES, Header};
+use paceline_records::{Batch, BatchError};
 use serde::Serialize;
 
 use crate::terminal::{Output, Tone, count, or_dash, say};
@@ -91,7 +91,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             say(if json { format!("{comma}{}", serde_json::to_string(&entry)?) } else { render(&entry) });
             Ok(())
         };
-        read(path, args.records, each).with_context(|| format!("cannot read {}", path.display()))?;
+        read(path, args.records, each)?;
         if !json {
             say(format_args!(
                 "{} in {batches} batch{}",
@@ -118,36 +118,27 @@ fn segments_at(path: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn read(path: &Path, with_records: bool, mut each: impl FnMut(Entry) -> Result<()>) -> Result<()> {
-    let mut file = BufReader::new(File::open(path)?);
-    let (mut position, mut expected, mut bytes) = (0, Offset(0), Vec::new());
-    loop {
-        bytes.clear();
-        if (&mut file).take(HEADER_BYTES as u64).read_to_end(&mut bytes)? == 0 {
-            return Ok(());
-        }
-        if let Ok(header) = Header::parse(&bytes) {
-            (&mut file).take(header.bytes.saturating_sub(HEADER_BYTES) as u64).read_to_end(&mut bytes)?;
-        }
-        let mut entry = Entry { file: path, position, batch: None, records: Vec::new(), problem: None };
-        let batch = match Batch::parse(&bytes) {
-            Ok(batch) => batch,
-            Err(error) => {
-                return each(Entry { problem: Some(format!("{error}; nothing further can be read")), ..entry });
+    let mut result = Ok(());
+    paceline_log::dump(path, |part| {
+        let entry = |position| Entry { file: path, position, batch: None, records: Vec::new(), problem: None };
+        result = each(match part {
+            Dumped::Batch { position, batch } => {
+                let records = if with_records { records(&batch) } else { Ok(Vec::new()) };
+                let problem = records.as_ref().err().map(BatchError::to_string);
+                Entry {
+                    batch: Some(summarise(&batch)),
+                    records: records.unwrap_or_default(),
+                    problem,
+                    ..entry(position)
+                }
             }
-        };
-        entry.batch = Some(summarise(&batch));
-        match batch.verify().and_then(|()| if with_records { records(&batch) } else { Ok(Vec::new()) }) {
-            Err(error) => entry.problem = Some(error.to_string()),
-            Ok(records) => {
-                entry.records = records;
-                entry.problem =
-                    (batch.header.base_offset < expected).then(|| format!("its offset is below {expected}"));
-                expected = batch.header.next_offset();
+            Dumped::Damage { position, bytes, offset, cause } => {
+                Entry { problem: Some(format!("{bytes} bytes, from offset {offset}: {cause}")), ..entry(position) }
             }
-        }
-        position += bytes.len() as u64;
-        each(entry)?;
-    }
+        });
+        if result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    })?;
+    result
 }
 
 fn summarise(batch: &Batch) -> Summary {

@@ -87,8 +87,14 @@ impl Source {
     /// Its documents, without the empty ones, and with each list replaced by its items.
     pub fn documents(&self) -> Result<Vec<Document>> {
         // JSON is nearly always YAML too, but not when it is indented with tabs or is a stream of objects.
+        // No line of JSON starts with a comment sign, so such lines can be left out of it.
+        let lines = self
+            .text
+            .lines()
+            .map(|line| if ["//", "#"].iter().any(|sign| line.trim_start().starts_with(sign)) { "" } else { line });
+        let uncommented = lines.collect::<Vec<_>>().join("\n");
         let json: Result<Vec<serde_yaml_ng::Value>, _> =
-            serde_json::Deserializer::from_str(&self.text).into_iter().collect();
+            serde_json::Deserializer::from_str(&uncommented).into_iter().collect();
         let values: Box<dyn Iterator<Item = _>> = match json {
             Ok(values) => Box::new(values.into_iter().map(Ok)),
             Err(_) => Box::new(serde_yaml_ng::Deserializer::from_str(&self.text).map(Deserialize::deserialize)),

@@ -75,6 +75,11 @@ pub fn reassignment(document: &mut Document) -> Result<Reassignment> {
     for (index, Entry { topic, partition, replicas, log_dirs }) in plan.partitions.iter().flatten().enumerate() {
         let problem = if !seen.insert((topic, partition)) {
             format!("partitions[{index}]: {topic}-{partition} is listed twice")
+        } else if topic.is_empty() || !topic.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+        {
+            format!("partitions[{index}].topic: {topic:?} is not a topic's name")
+        } else if let Some(folder) = log_dirs.iter().find(|folder| *folder != "any" && !folder.starts_with('/')) {
+            format!("partitions[{index}].log_dirs: {folder:?} is neither `any` nor an absolute path")
         } else if replicas.iter().collect::<BTreeSet<_>>().len() < replicas.len() {
             format!("partitions[{index}].replicas: a broker is listed twice")
         } else if !log_dirs.is_empty() && log_dirs.len() != replicas.len() {

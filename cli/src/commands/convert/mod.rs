@@ -71,6 +71,7 @@ fn convert(sources: &[Source], args: &Args) -> Result<Vec<Converted>> {
                     let metadata = plan.metadata.clone();
                     (Converted::Reassignment(Box::new(plan)), metadata)
                 }
+                _ if strimzi::is_misspelt(&document) => return Err(document.error("kind: must be KafkaTopic")),
                 _ => {
                     warn(document.error("skipped, as it is not a KafkaTopic"));
                     continue;

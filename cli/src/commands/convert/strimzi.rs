@@ -56,6 +56,14 @@ struct Spec {
     config: ConfigValues,
 }
 
+/// Whether it is in Strimzi's API group but of none of its other kinds, so that skipping it could drop a topic.
+pub fn is_misspelt(document: &Document) -> bool {
+    const OTHERS: [&str; 9] =
+        ["", "User", "NodePool", "Connect", "Connector", "Bridge", "MirrorMaker", "MirrorMaker2", "Rebalance"];
+    let in_group = document.value["apiVersion"].as_str().is_none_or(|version| version.starts_with("kafka.strimzi.io"));
+    in_group && !document.kind().strip_prefix("Kafka").is_some_and(|rest| OTHERS.contains(&rest))
+}
+
 /// The `Topic` that says the same, or none for an internal topic.
 pub fn topic(document: &mut Document) -> Result<Option<Topic>> {
     let integer = json!({"type": "integer"});

@@ -3,12 +3,20 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod admin;
+mod chaos;
 mod clients;
+mod commands;
 mod control_plane;
+mod crashes;
 mod disks;
+mod failover;
+mod files;
 mod groups;
+mod manual;
 mod monitoring;
 mod moves;
 mod protocol;
+mod restarts;
 mod security;
+mod supervisor;
 mod transactions;

@@ -1,0 +1,36 @@
+//! Real faults against real processes: the chaos run, a move across a slow link, and the benchmark of write waits.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod chaos;
+mod far_move;
+mod hosts;
+mod network;
+mod pipeline;
+mod waits;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Tests the `paceline` binary that lies beside this one, or the one that PACELINE_BINARY names.
+#[derive(Parser)]
+enum Command {
+    /// Kill, freeze, partition and starve brokers under load, then check what clients were told
+    Chaos(chaos::Args),
+    /// Move a topic onto brokers behind a link with a 50 ms round trip
+    FarMove(far_move::Args),
+    /// Measure the longest wait of a write under each kind of failure
+    Waits(waits::Args),
+}
+
+fn main() -> ExitCode {
+    match Command::parse() {
+        Command::Chaos(args) => network::in_sandbox(|network| chaos::run(&args, network)),
+        Command::FarMove(args) => network::in_sandbox(|network| far_move::run(&args, network)),
+        Command::Waits(args) => {
+            waits::run(&args);
+            ExitCode::SUCCESS
+        }
+    }
+}

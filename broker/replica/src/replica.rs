@@ -20,6 +20,8 @@ pub struct Replica {
     epochs: Option<(PartitionEpoch, LeaderEpoch)>,
     in_isr: bool,
     high_watermark: Offset,
+    /// The last epoch that it led and what that committed, for writers that ask only after the leadership has gone.
+    last_led: Option<EpochOffset>,
     role: Role,
 }
 
@@ -34,7 +36,16 @@ impl Replica {
     /// `high_watermark` is the checkpointed one, which may be stale but never too high.
     pub fn new(partition: PartitionId, me: BrokerId, high_watermark: Offset) -> Self {
         let settings = Settings::default();
-        Replica { partition, me, settings, epochs: None, in_isr: false, high_watermark, role: Role::Idle }
+        Replica {
+            partition,
+            me,
+            settings,
+            epochs: None,
+            in_isr: false,
+            high_watermark,
+            last_led: None,
+            role: Role::Idle,
+        }
     }
 
     /// Call it when the partition, its configs or any of its brokers change.
@@ -45,6 +56,9 @@ impl Replica {
         }
         let new_epoch = self.leader_epoch() != Some(partition.leader_epoch);
         self.epochs = Some((partition.epoch, partition.leader_epoch));
+        if let Some(leader) = self.leader().filter(|_| new_epoch) {
+            self.last_led = Some(EpochOffset { epoch: leader.epoch, offset: self.high_watermark });
+        }
         self.settings = assignment.settings;
         self.in_isr = partition.isr.contains(&self.me);
         match partition.leader.filter(|_| partition.replica(self.me).is_some()) {
@@ -94,7 +108,7 @@ impl Replica {
         }
     }
 
-    /// Returns whether the message was taken. An `Open` that was not must be answered with [`News::Refused`]; one
+    /// Returns whether the message was taken. One that was not is answered with [`News::Refused`]. An `Open`
     /// that was makes its link the follower's only one.
     pub fn handle_follower(
         &mut self,
@@ -212,6 +226,11 @@ impl Replica {
         self.leader().map_or(Admission::NotLeader, |leader| leader.admit(acks_all))
     }
 
+    /// As [`Replica::admit`], for a write that is answered only once committed and may not wait for a handoff.
+    pub fn admit_committed(&self) -> Admission {
+        self.leader().map_or(Admission::NotLeader, |leader| leader.admit_now(true))
+    }
+
     pub fn holds_writes(&self) -> bool {
         self.leader().is_some_and(|leader| leader.handoff.holds_writes())
     }
@@ -219,6 +238,7 @@ impl Replica {
     /// The fate of a write that was admitted in `epoch` and ends at `end`.
     pub fn commit_status(&self, epoch: LeaderEpoch, end: Offset) -> CommitStatus {
         match self.leader().filter(|leader| leader.epoch == epoch) {
+            None if self.last_led.is_some_and(|led| led.epoch == epoch && led.offset >= end) => CommitStatus::Committed,
             None => CommitStatus::NotLeader,
             Some(_) if self.high_watermark >= end => CommitStatus::Committed,
             Some(leader) if leader.is_under_min_isr() => CommitStatus::NotEnoughReplicas,
@@ -261,6 +281,11 @@ impl Replica {
     /// A follower outside the ISR sends its readers back to the leader.
     pub fn serves_reads(&self) -> bool {
         self.is_leader() || (self.following().is_some() && self.in_isr)
+    }
+
+    /// On a leader, whether commits wait for `follower`.
+    pub fn awaits(&self, follower: BrokerId) -> bool {
+        self.leader().is_some_and(|leader| leader.peer(follower).is_some_and(|peer| leader.awaits(peer)))
     }
 
     /// On a leader, where `follower`'s log is known to end.

@@ -90,9 +90,11 @@ impl Leader {
     }
 
     pub fn admit(&self, acks_all: bool) -> Admission {
-        if self.handoff.holds_writes() {
-            Admission::Hold
-        } else if acks_all && self.is_under_min_isr() {
+        if self.handoff.holds_writes() { Admission::Hold } else { self.admit_now(acks_all) }
+    }
+
+    pub fn admit_now(&self, acks_all: bool) -> Admission {
+        if acks_all && self.is_under_min_isr() {
             Admission::NotEnoughReplicas
         } else {
             Admission::Append { epoch: self.epoch, await_commit: acks_all || self.handoff == Handoff::InDoubt }
@@ -112,7 +114,9 @@ impl Leader {
             self.peers.iter_mut().for_each(|peer| peer.leave_the_end(context));
         }
         self.review_joiners(context.now, settings);
-        if let Some(held_by_all) = self.least(settings.countable_end(context), Peer::position) {
+        // Below the epoch's start a power cut would cost the replicas the rank that the commit relies on.
+        let held_by_all = self.least(settings.countable_end(context), Peer::position);
+        if let Some(held_by_all) = held_by_all.filter(|held| *held >= self.epoch_start) {
             *high_watermark = held_by_all.max(*high_watermark);
         }
         self.propose(context, settings, *high_watermark, effects);
@@ -125,8 +129,12 @@ impl Leader {
         if self.is_under_min_isr() {
             return None;
         }
-        let mut counted = self.peers.iter().filter(|peer| self.may_be_in_isr(peer) || peer.joining_since.is_some());
+        let mut counted = self.peers.iter().filter(|peer| self.awaits(peer));
         counted.try_fold(own, |least, peer| Some(least.min(value(peer)?)))
+    }
+
+    pub fn awaits(&self, peer: &Peer) -> bool {
+        self.may_be_in_isr(peer) || peer.joining_since.is_some()
     }
 
     pub fn handle_tick(&mut self, now: Moment, effects: &mut Vec<Effect>) {

@@ -59,7 +59,7 @@ impl Leader {
 
     fn progress(&self, context: Context<'_>, high_watermark: Offset, peer: &Peer, cursor: &Cursor) -> Option<Progress> {
         // A follower that commits wait for must never be slowed.
-        let throttled = peer.throttled && peer.joining_since.is_none() && !self.may_be_in_isr(peer);
+        let throttled = peer.throttled && !self.awaits(peer);
         // A throttled follower paces its leader by answering late, so it is sent at most two runs ahead.
         if throttled && cursor.last_run > peer.ack.map(|ack| ack.end) {
             return None;

@@ -137,3 +137,24 @@ fn deletion_is_done_only_when_every_possible_leader_has_saved_it() {
     stage.replicate(&[2]);
     assert_eq!(low_watermark(&mut stage), Some(Offset(3)));
 }
+
+#[test]
+fn write_that_committed_just_before_a_handoff_is_still_reported_as_committed() {
+    let mut stage = Stage::new();
+    stage.write(1);
+    stage.replicate(&[1, 2]);
+    stage.elect(1, &[0, 1, 2]);
+    assert_eq!(stage.hosts[0].replica.commit_status(LeaderEpoch(1), Offset(1)), CommitStatus::Committed);
+}
+
+#[test]
+fn with_sync_before_ack_a_new_leader_commits_nothing_until_its_epochs_start_is_synced() {
+    let mut stage = Stage::with(Settings { sync_before_ack: true, ..Settings::default() });
+    stage.write(5);
+    stage.replicate(&[1, 2]);
+    stage.elect(1, &[1, 2]);
+    stage.hosts[2].synced = 3;
+    stage.sync(1);
+    stage.replicate(&[2]);
+    assert_eq!(stage.high_watermark(), 0);
+}

@@ -1,0 +1,116 @@
+//! Fetch, for consumers. Followers have a protocol of their own.
+
+mod read;
+mod sessions;
+
+use std::future::poll_fn;
+use std::task::Poll;
+use std::time::Duration;
+
+use paceline_log::Slice;
+use paceline_wire::{ErrorCode, FetchPartitionData, FetchRequest, FetchResponse, FetchableTopicResponse, Records};
+use tokio::time::{Instant, timeout_at};
+
+use super::leader_hints::hint;
+use super::{Call, Reply};
+use crate::net::COPY_BELOW_BYTES;
+pub use read::DEBUGGING_REPLICA;
+use read::{Found, Reader};
+use sessions::Session;
+pub use sessions::Sessions;
+
+const FIRST_VERSION_WITH_IDS: i16 = 13;
+
+/// The files that one response may hold open, and the bytes that it may copy. The rest waits for the next fetch.
+const MAX_SLICES: usize = 64;
+const MAX_COPIED_BYTES: usize = 2 << 20;
+
+pub async fn handle(call: Call, mut request: FetchRequest) -> Reply {
+    let sessions = &call.broker.fetch_sessions;
+    let slots = call.broker.view().config.fetch_session_slots;
+    let (response, slices) = match sessions.open(&mut request, call.version >= FIRST_VERSION_WITH_IDS, slots) {
+        Ok(mut session) => {
+            let found = gather(&call, &request, &session).await;
+            let answer = respond(&call, &mut session, found);
+            sessions.keep(session);
+            answer
+        }
+        Err(error_code) => (FetchResponse { error_code, ..Default::default() }, Vec::new()),
+    };
+    Reply::spliced(call.correlation_id, call.version, &response, slices)
+}
+
+/// Reads until there is enough, there is something else to tell, or the wait is over.
+async fn gather(call: &Call, request: &FetchRequest, session: &Session) -> Vec<Found> {
+    let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.max(0).unsigned_abs().into());
+    loop {
+        let reader = Reader { view: call.broker.view(), request, version: call.version, by_id: session.by_id };
+        let limit = usize::try_from(request.max_bytes).unwrap_or(0).min(reader.view.config.fetch_max_bytes as usize);
+        let mut all = Vec::with_capacity(session.wanted.len());
+        let (mut bytes, mut slices, mut copied) = (0, 0, 0);
+        let is_full = |slices: usize, copied: usize| slices >= MAX_SLICES || copied >= MAX_COPIED_BYTES;
+        for wanted in &session.wanted {
+            let room = if is_full(slices, copied) { 0 } else { limit.saturating_sub(bytes) };
+            let mut found = reader.read(wanted, room, bytes == 0).await;
+            match found.slice.take() {
+                Some(slice) if slice.length < COPY_BELOW_BYTES => match slice.to_bytes() {
+                    Ok(records) => found.data.records = Records::Bytes(records),
+                    Err(_) => found.data.error_code = ErrorCode::KAFKA_STORAGE_ERROR,
+                },
+                Some(slice) => (found.data.records, found.slice) = (Records::Spliced(slice.length), Some(slice)),
+                None => {}
+            }
+            bytes += found.data.records.len();
+            if found.slice.is_some() {
+                slices += 1
+            } else {
+                copied += found.data.records.len()
+            }
+            all.push(found);
+        }
+        drop(reader);
+        let enough = bytes >= usize::try_from(request.min_bytes).unwrap_or(0) || is_full(slices, copied);
+        let urgent = all.is_empty() || all.iter().any(|found| found.is_urgent(bytes > 0));
+        if enough || urgent || timeout_at(deadline, any_change(&all)).await.is_err() {
+            call.broker.metrics.fetched_bytes.fetch_add(bytes as u64, std::sync::atomic::Ordering::Relaxed);
+            return all;
+        }
+    }
+}
+
+async fn any_change(all: &[Found]) {
+    poll_fn(|context| if all.iter().any(|found| found.poll_change(context)) { Poll::Ready(()) } else { Poll::Pending })
+        .await;
+}
+
+fn respond(call: &Call, session: &mut Session, all: Vec<Found>) -> (FetchResponse, Vec<Slice>) {
+    let view = call.broker.view();
+    let mut response = FetchResponse { session_id: session.id, ..Default::default() };
+    let mut slices = Vec::new();
+    for (wanted, Found { mut data, slice, .. }) in session.wanted.iter_mut().zip(all) {
+        if !wanted.note_answer(&data) && session.incremental {
+            continue;
+        }
+        if data.error_code.is_err()
+            && let Ok(local) = view.topic(session.by_id, wanted.topic.id, &wanted.topic.name)
+        {
+            let (partition, listener) = ((&*local.topic, wanted.index), &call.client.listener);
+            let leader = hint(data.error_code, &view.metadata, partition, listener, &mut response.node_endpoints);
+            data.current_leader = leader.unwrap_or_default();
+        }
+        slices.extend(slice);
+        push(&mut response, &wanted.topic, data);
+    }
+    (response, slices)
+}
+
+fn push(response: &mut FetchResponse, topic: &sessions::TopicKey, data: FetchPartitionData) {
+    match response.responses.last_mut().filter(|last| last.topic_id == topic.id && last.topic == topic.name) {
+        Some(last) => last.partitions.push(data),
+        None => response.responses.push(FetchableTopicResponse {
+            topic: topic.name.clone(),
+            topic_id: topic.id,
+            partitions: vec![data],
+        }),
+    }
+}

@@ -1,0 +1,17 @@
+//! InitProducerId.
+
+use paceline_wire::{ErrorCode, InitProducerIdRequest, InitProducerIdResponse};
+
+use super::Call;
+
+pub async fn handle(call: Call, request: InitProducerIdRequest) -> InitProducerIdResponse {
+    let failure =
+        |error_code: ErrorCode| InitProducerIdResponse { error_code, producer_epoch: -1, ..Default::default() };
+    if request.transactional_id.is_some() {
+        return failure(ErrorCode::NOT_COORDINATOR);
+    }
+    match call.broker.producer_ids.next().await {
+        Some(producer_id) => InitProducerIdResponse { producer_id, ..Default::default() },
+        None => failure(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
+    }
+}

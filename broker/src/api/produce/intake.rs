@@ -1,0 +1,188 @@
+//! Checking batches, and appending all that one read brought with one write to each partition.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::join_all;
+use paceline_records::{Codec, admit};
+use paceline_wire::{
+    DecodeError, ErrorCode, PartitionProduceData, PartitionProduceResponse, ProduceRequest, RequestHeader, Str,
+    TopicProduceResponse, decode_request,
+};
+use tokio::time::Instant;
+
+use super::{PendingProduce, Slot};
+use crate::broker::Broker;
+use crate::partition::{Appended, Failure, Locked, Partition, Write};
+use crate::server::Client;
+use crate::view::{LocalTopic, View};
+use crate::{clock, transactions};
+
+const FIRST_VERSION_WITH_ZSTD: i16 = 7;
+const FIRST_VERSION_WITH_IDS: i16 = 13;
+const KEPT_CAPACITY: usize = 32;
+
+/// Where a write went, or why it did not.
+pub type Outcome = Result<(Arc<Partition>, Appended), Failure>;
+
+struct Admitted {
+    request: usize,
+    slot: Slot,
+    partition: Arc<Partition>,
+    write: Write,
+    /// The transactional ID and the request's version, if the batch is transactional.
+    transaction: Option<(Str, i16)>,
+    outcome: Option<Result<Appended, Failure>>,
+}
+
+/// One connection's writes, between their check and their append.
+#[derive(Default)]
+pub struct Intake {
+    writes: Vec<Admitted>,
+}
+
+impl Intake {
+    /// `position` comes back with each of the request's outcomes from [`Intake::append`].
+    pub fn admit(
+        &mut self,
+        view: &View,
+        client: &Arc<Client>,
+        header: &RequestHeader,
+        body: &Bytes,
+        position: usize,
+        now: Instant,
+    ) -> Result<PendingProduce, DecodeError> {
+        let version = header.api_version;
+        let ProduceRequest { transactional_id, acks, timeout_ms, topic_data } = decode_request(body, version)?;
+        let deadline = now + Duration::from_millis(timeout_ms.max(0).unsigned_abs().into());
+        let mut pending = PendingProduce::new(header, client.clone(), acks, deadline);
+        for (topic_position, data) in topic_data.into_iter().enumerate() {
+            let topic = view.topic(version >= FIRST_VERSION_WITH_IDS, data.topic_id, &data.name);
+            let mut partition_responses = Vec::with_capacity(data.partition_data.len());
+            for (partition_position, data) in data.partition_data.into_iter().enumerate() {
+                let mut response =
+                    PartitionProduceResponse { index: data.index, base_offset: -1, ..Default::default() };
+                let checked = topic.map_err(Failure::from).and_then(|topic| check(view, topic, data, version, acks));
+                match checked {
+                    Ok((partition, write)) => {
+                        let batch = &write.header;
+                        response.log_append_time_ms = if batch.is_log_append_time() { batch.max_timestamp } else { -1 };
+                        let transaction =
+                            batch.is_transactional().then(|| (transactional_id.clone().unwrap_or_default(), version));
+                        let slot = Slot(topic_position, partition_position);
+                        self.writes.push(Admitted {
+                            request: position,
+                            slot,
+                            partition,
+                            write,
+                            transaction,
+                            outcome: None,
+                        });
+                    }
+                    Err(failure) => super::pending::fail(&mut response, failure),
+                }
+                partition_responses.push(response);
+            }
+            // The request's own strings would keep the read buffer alive.
+            let name = topic.map_or_else(|_| Str::from(&*data.name), |topic| topic.name.clone());
+            pending.response.responses.push(TopicProduceResponse {
+                name,
+                topic_id: data.topic_id,
+                partition_responses,
+            });
+        }
+        Ok(pending)
+    }
+
+    /// Appends everything that was admitted. It waits only for a handoff, or for a transaction's coordinator.
+    pub async fn append(&mut self, broker: &Arc<Broker>, mut record: impl FnMut(usize, Slot, Outcome)) {
+        if self.writes.iter().any(|admitted| admitted.transaction.is_some()) {
+            let verifications: Vec<_> = self.writes.iter_mut().map(|admitted| verify(broker, admitted)).collect();
+            Box::pin(join_all(verifications)).await;
+        }
+        self.writes.sort_by_key(|admitted| admitted.partition.id);
+        let same_partition = |one: &Admitted, other: &Admitted| Arc::ptr_eq(&one.partition, &other.partition);
+        let mut held = Vec::new();
+        for writes in self.writes.chunk_by_mut(same_partition) {
+            let partition = writes[0].partition.clone();
+            match partition.lock().map(|mut state| append_unless_held(&mut state, writes)) {
+                Ok(Some(())) => {}
+                Ok(None) => held.push((partition.clone(), writes)),
+                Err(error) => refuse_all(writes, &error.into()),
+            }
+        }
+        for (partition, writes) in held {
+            if let Err(error) = partition.wait_for(|state| Ok(append_unless_held(state, writes))).await {
+                refuse_all(writes, &error.into());
+            }
+        }
+        for Admitted { request, slot, partition, outcome, .. } in self.writes.drain(..) {
+            let outcome = outcome.unwrap_or(Err(ErrorCode::UNKNOWN_SERVER_ERROR.into()));
+            record(request, slot, outcome.map(|appended| (partition, appended)));
+        }
+        self.writes.shrink_to(KEPT_CAPACITY);
+    }
+}
+
+fn check(
+    view: &View,
+    topic: &LocalTopic,
+    data: PartitionProduceData,
+    version: i16,
+    acks: i16,
+) -> Result<(Arc<Partition>, Write), Failure> {
+    if !(-1..=1).contains(&acks) {
+        return Err(Failure::new(ErrorCode::INVALID_REQUIRED_ACKS, format!("acks is {acks}, but must be 0, 1 or -1")));
+    }
+    if topic.topic.is_internal() {
+        return Err(Failure::new(ErrorCode::INVALID_TOPIC_EXCEPTION, "only brokers may write to an internal topic"));
+    }
+    let partition = topic.replica(data.index, view.me)?;
+    let records = data.records.filter(|records| !records.is_empty());
+    let records =
+        records.ok_or_else(|| Failure::new(ErrorCode::INVALID_RECORD, "the request holds no record batch"))?;
+    let (batch, header) =
+        admit(records, &topic.rules, clock::wall_ms()).map_err(|error| Failure::new(ErrorCode(error.code()), error))?;
+    if version < FIRST_VERSION_WITH_ZSTD && topic.rules.codec.is_none() && header.codec() == Ok(Codec::Zstd) {
+        return Err(Failure::new(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, "zstd needs Produce version 7 or later"));
+    }
+    Ok((partition.clone(), Write { batch, header, acks_all: acks == -1, verified_at: None }))
+}
+
+/// A transactional batch goes only into a transaction that its coordinator will end.
+async fn verify(broker: &Arc<Broker>, admitted: &mut Admitted) {
+    let Admitted { partition, write, transaction: Some((id, version)), outcome, .. } = admitted else { return };
+    let header = write.header;
+    let verified = async {
+        let open = partition.lock().and_then(|state| {
+            state.check_leader()?;
+            write.verified_at = state.replica.leader_epoch().map(|epoch| (epoch, state.log.end()));
+            Ok(state.log.has_open_transaction(header.producer_id, header.producer_epoch))
+        })?;
+        if open { Ok(()) } else { transactions::verify(broker, id, *version, partition, &header).await }
+    };
+    if let Err(error) = verified.await {
+        *outcome = Some(Err(error.into()));
+        if let Ok(mut state) = partition.lock() {
+            state.log.note_refused(&header);
+        }
+    }
+}
+
+fn append_unless_held(state: &mut Locked<'_>, writes: &mut [Admitted]) -> Option<()> {
+    if state.replica.holds_writes() {
+        return None;
+    }
+    for admitted in writes.iter_mut().filter(|admitted| admitted.outcome.is_none()) {
+        admitted.outcome = Some(state.stage(&mut admitted.write));
+    }
+    if let Err(failure) = state.flush() {
+        refuse_all(writes, &failure);
+    }
+    Some(())
+}
+
+fn refuse_all(writes: &mut [Admitted], failure: &Failure) {
+    writes.iter_mut().for_each(|admitted| admitted.outcome = Some(Err(failure.clone())));
+}

@@ -1,0 +1,118 @@
+//! Replicas on disk that are not in use: recovered but not yet claimed by metadata, or set aside.
+//!
+//! Absence never deletes. A replica goes only when metadata has a tombstone for its topic ID, or knows its partition
+//! and places that elsewhere.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use paceline_log::{Log, LogConfig, LogError, ReplicaFolder};
+use paceline_protocol::metadata::{Metadata, Replica};
+use paceline_protocol::{BrokerEpoch, BrokerId, PartitionId};
+
+use crate::disks::{Disk, Disks};
+
+#[derive(Default)]
+pub struct Shelf {
+    logs: HashMap<PartitionId, (Arc<Disk>, Log)>,
+    set_aside: HashMap<PartitionId, (Arc<Disk>, ReplicaFolder)>,
+}
+
+impl Shelf {
+    pub fn stock(&mut self, disk: &Arc<Disk>, logs: impl IntoIterator<Item = Log>, set_aside: Vec<ReplicaFolder>) {
+        self.set_aside.extend(set_aside.into_iter().filter_map(|folder| Some((folder.id?, (disk.clone(), folder)))));
+        for log in logs {
+            let mut kept = (disk.clone(), log);
+            // A crash in the middle of a move between volumes can leave two copies.
+            if let Some(mut other) = self.logs.remove(&kept.1.id()) {
+                if other.1.end() > kept.1.end() {
+                    std::mem::swap(&mut kept, &mut other);
+                }
+                self.put_aside(other, "another volume has the same replica");
+            }
+            self.logs.insert(kept.1.id(), kept);
+        }
+    }
+
+    pub fn holds(&self, partition: PartitionId) -> bool {
+        self.logs.contains_key(&partition)
+    }
+
+    pub fn drop_failed(&mut self) {
+        self.logs.retain(|_, (disk, _)| disk.is_online());
+        self.set_aside.retain(|_, (disk, _)| disk.is_online());
+    }
+
+    /// Deletes or sets aside every log that `metadata` does not place on this broker.
+    pub fn clear_unclaimed(&mut self, metadata: &Metadata, me: BrokerId) {
+        let placed_here =
+            |id: &PartitionId| metadata.partition(*id).is_some_and(|partition| partition.replica(me).is_some());
+        for (id, (disk, log)) in self.logs.extract_if(|id, _| !placed_here(id)).collect::<Vec<_>>() {
+            if metadata.tombstones.contains(&id.topic) || metadata.partition(id).is_some() {
+                let path = log.path().to_owned();
+                drop(log);
+                if let Err(error) = disk.check(disk.volume.delete(&path)) {
+                    tracing::warn!(%error, "cannot delete a replica");
+                }
+            } else {
+                self.put_aside((disk, log), "metadata does not know its topic ID and partition");
+            }
+        }
+    }
+
+    fn put_aside(&mut self, (disk, log): (Arc<Disk>, Log), reason: &str) {
+        let (id, path) = (log.id(), log.path().to_owned());
+        drop(log);
+        match disk.check(disk.volume.set_aside(&ReplicaFolder { path, id: Some(id) })) {
+            Ok(folder) => {
+                tracing::warn!(folder = %folder.path.display(), reason, "set a replica aside; it is neither served nor deleted");
+                self.set_aside.insert(id, (disk, folder));
+            }
+            Err(error) => tracing::warn!(%error, "cannot set a replica aside"),
+        }
+    }
+
+    /// The replica's log: the one that is here, or else a new one. None while a volume that may hold it is offline,
+    /// since an empty stand-in could pass for it.
+    pub fn claim(
+        &mut self,
+        disks: &Disks,
+        (topic, id): (&str, PartitionId),
+        replica: &Replica,
+        config: LogConfig,
+    ) -> Result<Option<(Arc<Disk>, Log)>, LogError> {
+        if let Some(found) = self.logs.remove(&id) {
+            return Ok(Some(found));
+        }
+        let Some(disk) = disks.get(replica.volume) else { return Ok(None) };
+        if replica.next_volume.is_some_and(|slot| disks.get(slot).is_none()) {
+            return Ok(None);
+        }
+        if let Some((disk, folder)) = self.set_aside.get(&id).filter(|(found, _)| found.slot == disk.slot).cloned() {
+            let folder = disk.check(disk.volume.take_back(&folder, topic))?;
+            self.set_aside.remove(&id);
+            let (log, _) = disk.check(disk.volume.open_log(&folder, config, &mut |_| {}))?;
+            tracing::info!(folder = %folder.path.display(), "took back a replica that had been set aside");
+            return Ok(Some((disk, log)));
+        }
+        let log = disk.check(disk.volume.create(topic, id, config))?;
+        Ok(Some((disk, log)))
+    }
+
+    pub fn take_all(&mut self, disk: &Arc<Disk>) -> Vec<Log> {
+        self.logs.extract_if(|_, (holder, _)| Arc::ptr_eq(holder, disk)).map(|(_, (_, log))| log).collect()
+    }
+
+    /// Frees the room that a start-up with many replicas needed.
+    pub fn shrink(&mut self) {
+        self.logs.shrink_to_fit();
+    }
+}
+
+/// Syncs the logs, and only if all of them were leaves the marker.
+pub fn close_cleanly(disk: &Disk, mut logs: Vec<Log>, epoch: Option<BrokerEpoch>) -> Result<(), LogError> {
+    logs.retain(Log::needs_checkpoint);
+    let done = disk.volume.checkpoint(logs.iter().map(Log::checkpoint).collect());
+    logs.iter_mut().zip(done).try_for_each(|(log, done)| log.finish(done))?;
+    epoch.map_or(Ok(()), |epoch| disk.volume.mark_clean_stop(epoch))
+}

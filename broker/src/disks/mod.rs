@@ -1,0 +1,137 @@
+//! The broker's volumes, each of which can fail and come back alone.
+
+mod open;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use paceline_journal::Journal;
+use paceline_log::{Files, LogError, Volume};
+use paceline_protocol::control::VolumeReport;
+use paceline_protocol::{BrokerId, ClusterId, VolumeSlot};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+
+use crate::applier::Event;
+use crate::options::Options;
+pub use open::{OpenError, Opened};
+
+/// Once any operation on a volume has taken this long, an append to it may well wait too.
+const SLUGGISH: Duration = Duration::from_millis(20);
+
+/// One volume, from when it is opened until it fails.
+pub struct Disk {
+    pub slot: VolumeSlot,
+    pub volume: Volume,
+    pub journal: Mutex<Journal>,
+    online: AtomicBool,
+    applier: mpsc::Sender<Event>,
+}
+
+impl Disk {
+    pub fn is_online(&self) -> bool {
+        self.online.load(Ordering::Acquire)
+    }
+
+    /// Takes it offline for good. Only a new [`Disk`], with logs recovered anew, brings the volume back.
+    pub fn fail(&self, cause: &dyn std::fmt::Display) {
+        if self.online.swap(false, Ordering::AcqRel) {
+            tracing::error!(volume = %self.volume.path().display(), %cause, "taking a volume offline");
+            let _ = self.applier.try_send(Event::Wake);
+        }
+    }
+
+    /// Passes a result on, and takes the volume offline if that calls for it.
+    pub fn check<T>(&self, result: Result<T, LogError>) -> Result<T, LogError> {
+        result.inspect_err(|error| {
+            if error.is_volume_failure() {
+                self.fail(error);
+            }
+        })
+    }
+
+    /// Writes to the page cache on this thread, unless the volume is slow: then this thread's other tasks first move
+    /// to another.
+    pub fn write<T>(&self, write: impl FnOnce() -> Result<T, LogError>) -> Result<T, LogError> {
+        self.check(if self.volume.stalled() < SLUGGISH { write() } else { tokio::task::block_in_place(write) })
+    }
+}
+
+/// All volumes, by slot.
+pub struct Disks {
+    broker: BrokerId,
+    files: Arc<Files>,
+    slots: Vec<(PathBuf, ArcSwapOption<Disk>)>,
+    applier: mpsc::Sender<Event>,
+}
+
+impl Disks {
+    pub fn new(options: &Options, applier: mpsc::Sender<Event>) -> Self {
+        let slots = options.volumes.iter().map(|path| (path.clone(), ArcSwapOption::empty())).collect();
+        Disks { broker: options.id, files: Files::within_process_limit(), slots, applier }
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = VolumeSlot> + use<> {
+        (0..).take(self.slots.len()).map(VolumeSlot)
+    }
+
+    /// The slot's disk, if it is online.
+    pub fn get(&self, slot: VolumeSlot) -> Option<Arc<Disk>> {
+        self.slots.get(usize::from(slot.0))?.1.load_full().filter(|disk| disk.is_online())
+    }
+
+    pub fn online(&self) -> impl Iterator<Item = Arc<Disk>> {
+        self.slots().filter_map(|slot| self.get(slot))
+    }
+
+    pub fn install(&self, disk: Arc<Disk>) {
+        if let Some((_, slot)) = self.slots.get(usize::from(disk.slot.0)) {
+            slot.store(Some(disk));
+        }
+    }
+
+    /// Lets go of those that have failed. Returns whether there were any.
+    pub fn drop_failed(&self) -> bool {
+        let failed = self.slots.iter().filter(|(_, slot)| slot.load().as_ref().is_some_and(|disk| !disk.is_online()));
+        failed.map(|(_, slot)| slot.store(None)).count() > 0
+    }
+
+    pub fn cluster(&self) -> Option<ClusterId> {
+        self.online().find_map(|disk| disk.volume.cluster())
+    }
+
+    /// It does not wait for any disk.
+    pub fn reports(&self) -> Vec<VolumeReport> {
+        let reports = self.slots().zip(&self.slots).map(|(slot, (path, _))| {
+            let offline = VolumeReport { path: path.display().to_string(), ..VolumeReport::default() };
+            let Some(disk) = self.get(slot) else { return offline };
+            let space = disk.volume.space();
+            VolumeReport {
+                id: Some(disk.volume.id()),
+                stalled_ms: disk.volume.stalled().as_millis() as u64,
+                full: space.full,
+                total_bytes: space.total_bytes,
+                free_bytes: space.free_bytes,
+                ..offline
+            }
+        });
+        reports.collect()
+    }
+
+    /// Gives up on a hung volume if there is a sound one, whose partitions share connections with its own. Where all
+    /// hang, waiting loses nothing.
+    pub fn isolate_hung(&self, reports: &[VolumeReport], patience: Duration) {
+        let stalled = |report: &VolumeReport| Duration::from_millis(report.stalled_ms);
+        if !reports.iter().any(|report| report.id.is_some() && stalled(report) < patience / 4) {
+            return;
+        }
+        for (slot, report) in self.slots().zip(reports).filter(|(_, report)| stalled(report) > patience) {
+            if let Some(disk) = self.get(slot) {
+                disk.fail(&format_args!("an operation has been stuck for {} ms", report.stalled_ms));
+            }
+        }
+    }
+}

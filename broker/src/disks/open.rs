@@ -1,0 +1,106 @@
+//! Opening a volume and recovering its logs, at start-up or after a repair.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use paceline_journal::{Journal, JournalError};
+use paceline_log::{Log, LogConfig, LogError, ReplicaFolder, Volume};
+use paceline_protocol::metadata::Metadata;
+use paceline_protocol::{PartitionId, VolumeSlot};
+use parking_lot::Mutex;
+
+use super::{Disk, Disks};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+
+/// A volume that is ready for use, and what it holds.
+pub struct Opened {
+    pub disk: Arc<Disk>,
+    pub metadata: Option<Metadata>,
+    pub logs: Vec<Log>,
+    pub set_aside: Vec<ReplicaFolder>,
+    /// Those that hold less than had been synced.
+    pub lost: Vec<PartitionId>,
+}
+
+/// Why a volume cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error(transparent)]
+    Journal(#[from] JournalError),
+}
+
+impl OpenError {
+    /// Whether the disk is at fault, rather than whoever set the broker up.
+    pub fn is_failure(&self) -> bool {
+        matches!(self, Self::Log(LogError::Io { .. } | LogError::Full(_)) | Self::Journal(JournalError::Io { .. }))
+    }
+}
+
+impl Disks {
+    /// It is not in use until it is installed.
+    pub fn open(&self, slot: VolumeSlot) -> Result<Opened, OpenError> {
+        let path = &self.slots[usize::from(slot.0)].0;
+        let volume = Volume::open(path, self.broker, self.files.clone())?;
+        volume.probe(true).or_else(|error| if matches!(error, LogError::Full(_)) { Ok(()) } else { Err(error) })?;
+        let (journal, metadata) = match Journal::open(path) {
+            Err(error @ JournalError::Damaged { .. }) => {
+                tracing::warn!(%error, "ignoring this copy of the metadata; the controller will send another");
+                (Journal::overwriting(path), None)
+            }
+            opened => opened?,
+        };
+        let (mut logs, mut lost) = (Vec::new(), Vec::new());
+        let mut progress = Progress::new(&volume)?;
+        for folder in progress.folders.clone() {
+            if folder.id.is_none() {
+                let moved = volume.set_aside(&folder)?;
+                tracing::warn!(folder = %moved.path.display(), "set aside a folder that names no partition");
+                continue;
+            }
+            let (log, recovery) = volume.open_log(&folder, LogConfig::default(), &mut |bytes| progress.read(bytes))?;
+            progress.recovered += 1;
+            progress.read(0);
+            if recovery.cut_bytes > 0 || recovery.lost {
+                let (replica, end, cut_bytes) = (folder.path.display(), log.end(), recovery.cut_bytes);
+                tracing::warn!(%replica, %end, cut_bytes, lost_synced_records = recovery.lost, "a log has lost its tail");
+            }
+            lost.extend(recovery.lost.then(|| log.id()));
+            logs.push(log);
+        }
+        progress.report("opened a volume");
+        let set_aside = volume.set_aside_replicas()?;
+        let (journal, online, applier) = (Mutex::new(journal), AtomicBool::new(true), self.applier.clone());
+        Ok(Opened { disk: Arc::new(Disk { slot, volume, journal, online, applier }), metadata, logs, set_aside, lost })
+    }
+}
+
+struct Progress<'a> {
+    volume: &'a Volume,
+    folders: Vec<ReplicaFolder>,
+    recovered: usize,
+    read_bytes: u64,
+    reported_at: Instant,
+}
+
+impl<'a> Progress<'a> {
+    fn new(volume: &'a Volume) -> Result<Self, LogError> {
+        Ok(Progress { volume, folders: volume.replicas()?, recovered: 0, read_bytes: 0, reported_at: Instant::now() })
+    }
+
+    fn read(&mut self, bytes: u64) {
+        self.read_bytes += bytes;
+        if self.reported_at.elapsed() >= PROGRESS_INTERVAL {
+            self.report("recovering logs");
+        }
+    }
+
+    fn report(&mut self, message: &str) {
+        self.reported_at = Instant::now();
+        let (volume, replicas) = (self.volume.path().display(), self.folders.len());
+        tracing::info!(%volume, recovered = self.recovered, replicas, read_bytes = self.read_bytes, "{message}");
+    }
+}

@@ -1,0 +1,157 @@
+//! Appending as the leader, and waiting for the commit.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use paceline_log::{LogError, Staged};
+use paceline_protocol::{LeaderEpoch, Offset};
+use paceline_records::Header;
+use paceline_replica::{Admission, CommitStatus};
+use paceline_wire::ErrorCode;
+
+use super::{Locked, Partition, State};
+
+const REMEMBERED_MARKERS: usize = 256;
+
+/// A batch that has passed its checks.
+pub struct Write {
+    pub batch: Bytes,
+    pub header: Header,
+    pub acks_all: bool,
+    /// For a transactional batch: the leader epoch and the log's end from before its transaction was found open.
+    pub verified_at: Option<(LeaderEpoch, Offset)>,
+}
+
+/// Where a write went.
+#[derive(Clone, Copy, Debug)]
+pub struct Appended {
+    pub epoch: LeaderEpoch,
+    pub base: Offset,
+    pub end: Offset,
+    pub log_start: Offset,
+    /// It may be acknowledged only after [`Partition::poll_commit`].
+    pub await_commit: bool,
+}
+
+/// Why a write was refused.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub code: ErrorCode,
+    pub message: Option<String>,
+}
+
+impl From<ErrorCode> for Failure {
+    fn from(code: ErrorCode) -> Self {
+        Failure { code, message: None }
+    }
+}
+
+impl Failure {
+    pub fn new(code: ErrorCode, message: impl ToString) -> Self {
+        Failure { code, message: Some(message.to_string()) }
+    }
+}
+
+/// The producers and offsets of the last transaction markers that this leader wrote. A batch whose transaction ended
+/// while it was being verified would otherwise open one that no coordinator knows of, and that never ends.
+#[derive(Default)]
+pub(super) struct Markers(VecDeque<(i64, Offset)>);
+
+impl Markers {
+    fn note(&mut self, producer: i64, offset: Offset) {
+        if self.0.len() == REMEMBERED_MARKERS {
+            self.0.pop_front();
+        }
+        self.0.push_back((producer, offset));
+    }
+
+    fn may_have_ended(&self, producer: i64, since: Offset) -> bool {
+        let mut later = self.0.iter().rev().take_while(|(_, offset)| *offset >= since);
+        later.clone().count() == REMEMBERED_MARKERS || later.any(|(marked, _)| *marked == producer)
+    }
+}
+
+impl State {
+    fn stage(&mut self, write: &mut Write, admission: Admission) -> Result<Appended, Failure> {
+        let header = write.header;
+        let (epoch, await_commit) = match admission {
+            Admission::Append { epoch, await_commit } => (epoch, await_commit),
+            Admission::NotEnoughReplicas => {
+                self.log.note_refused(&header);
+                let message = "fewer replicas are in sync than min.insync.replicas asks for";
+                return Err(Failure::new(ErrorCode::NOT_ENOUGH_REPLICAS, message));
+            }
+            Admission::NotLeader | Admission::Hold => {
+                self.log.note_refused(&header);
+                return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into());
+            }
+        };
+        match write.verified_at {
+            Some((verified_in, _)) if verified_in != epoch => return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into()),
+            Some((_, since)) if self.markers.may_have_ended(header.producer_id, since) => {
+                // Clients retry this error, and the next attempt is verified anew.
+                self.log.note_refused(&header);
+                let message = "a transaction ended while this batch was being verified";
+                return Err(Failure::new(ErrorCode::NOT_ENOUGH_REPLICAS, message));
+            }
+            _ => {}
+        }
+        let (Staged::Appended { base, last } | Staged::Duplicate { base, last }) = self
+            .log
+            .stage(std::mem::take(&mut write.batch), header, epoch)
+            .map_err(|refusal| Failure::new(ErrorCode(refusal.code()), refusal))?;
+        if header.is_control() {
+            self.markers.note(header.producer_id, base);
+        }
+        Ok(Appended { epoch, base, end: last.next(), log_start: self.log.start(), await_commit })
+    }
+}
+
+impl Locked<'_> {
+    /// Stages a client's write. Wait out [`paceline_replica::Replica::holds_writes`] first, and call
+    /// [`Locked::flush`] before letting go of the lock: its failure is that of every write since the last one.
+    pub fn stage(&mut self, write: &mut Write) -> Result<Appended, Failure> {
+        let admission = self.replica.admit(write.acks_all);
+        self.state.stage(write, admission)
+    }
+
+    pub fn flush(&mut self) -> Result<(), Failure> {
+        let (broker, bytes) = (&self.partition.broker, self.log.staged_bytes());
+        if bytes == 0 {
+            return Ok(());
+        }
+        let flushed = self.partition.disk.load().write(|| self.state.log.flush());
+        flushed.map_err(|error: LogError| Failure::new(ErrorCode::KAFKA_STORAGE_ERROR, error))?;
+        broker.metrics.produced_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
+        self.log_changed();
+        Ok(())
+    }
+
+    /// Appends a batch that this broker built, such as a coordinator's. It is always acks=all, and so need not wait
+    /// for a handoff.
+    #[allow(dead_code)]
+    pub fn append(&mut self, mut write: Write) -> Result<Appended, Failure> {
+        let admission = self.replica.admit_committed();
+        let appended = self.state.stage(&mut write, admission)?;
+        self.flush().map(|()| appended)
+    }
+}
+
+impl Partition {
+    /// After an error the write may still be kept.
+    pub fn poll_commit(self: &Arc<Self>, context: &Context<'_>, write: &Appended) -> Poll<Result<(), ErrorCode>> {
+        let mut state = self.lock()?;
+        match state.replica.commit_status(write.epoch, write.end) {
+            CommitStatus::Committed => Poll::Ready(Ok(())),
+            CommitStatus::NotLeader => Poll::Ready(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)),
+            CommitStatus::NotEnoughReplicas => Poll::Ready(Err(ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND)),
+            CommitStatus::Pending => {
+                state.watch(write.end, context);
+                Poll::Pending
+            }
+        }
+    }
+}

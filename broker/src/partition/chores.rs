@@ -1,0 +1,75 @@
+//! Work that waits for the disk, done without the partition's lock.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use paceline_log::{Job, LogError, Lookup};
+use paceline_wire::ErrorCode;
+use tokio::task::spawn_blocking;
+
+use super::{Partition, State};
+
+const RETRY: Duration = Duration::from_millis(100);
+
+/// What the state machine is waiting for the disk to do.
+pub(super) enum Chore {
+    Sync,
+    SaveStart,
+}
+
+impl State {
+    pub(super) fn next_chore(&self) -> Option<Chore> {
+        let unsynced = u64::try_from(self.log.end() - self.log.synced_end()).unwrap_or(0);
+        if self.log.start() > self.saved_start {
+            Some(Chore::SaveStart)
+        } else {
+            self.config.flush_messages.is_some_and(|limit| unsynced >= limit).then_some(Chore::Sync)
+        }
+    }
+}
+
+impl Partition {
+    /// Runs a job on the blocking pool and finishes it. The outer error means that the partition has closed.
+    pub async fn run<T: Send + 'static>(self: &Arc<Self>, job: Job<T>) -> Result<Result<T, LogError>, ErrorCode> {
+        let done = spawn_blocking(|| job.run()).await.map_err(|_| ErrorCode::NOT_LEADER_OR_FOLLOWER)?;
+        let finished = self.lock()?.log.finish(done);
+        Ok(self.disk.load().check(finished))
+    }
+
+    /// As [`Partition::run`], for an answer that may be at hand.
+    pub async fn resolve<T: Send + 'static>(
+        self: &Arc<Self>,
+        lookup: Lookup<T>,
+    ) -> Result<Result<T, LogError>, ErrorCode> {
+        match lookup {
+            Lookup::Ready(value) => Ok(Ok(value)),
+            Lookup::Job(job) => self.run(job).await,
+        }
+    }
+
+    /// One at a time, so that whatever is appended during a sync shares the next.
+    pub(super) async fn do_chores(self: Arc<Self>) -> Result<(), ErrorCode> {
+        let (chore, start) = self.lock().map(|state| (state.next_chore(), state.log.start()))?;
+        let outcome = match chore {
+            None => Ok(()),
+            Some(Chore::Sync) => {
+                let job = self.lock()?.log.sync();
+                self.run(job).await?.map(drop)
+            }
+            Some(Chore::SaveStart) => {
+                let job = self.lock()?.log.raise_start_durably(start);
+                self.run(job).await?
+            }
+        };
+        if outcome.is_err() {
+            tokio::time::sleep(RETRY).await;
+        }
+        let mut state = self.lock()?;
+        if outcome.is_ok() && matches!(chore, Some(Chore::SaveStart)) {
+            state.saved_start = start.min(state.log.start());
+        }
+        state.doing_chores = false;
+        state.log_changed();
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! One partition's ends of its links. They live under its lock.
+
+use std::sync::Arc;
+
+use paceline_protocol::{BrokerId, PartitionId};
+use paceline_replica::{Context, Replica};
+
+use super::downstream::Downstream;
+use super::queue::Priority;
+use super::sender::Run;
+use super::throttle::Lease;
+use super::upstream::Membership;
+use crate::broker::Broker;
+use crate::partition::Partition;
+
+/// The throttles that apply to one partition on this broker, while the follower is outside the ISR.
+#[derive(Default)]
+pub struct Limits {
+    pub inbound: Option<Arc<Lease>>,
+    /// Each throttled follower, the lowest rate that applies to it, and the throttle at this end if there is one.
+    pub outbound: Vec<(BrokerId, u64, Option<Arc<Lease>>)>,
+}
+
+#[derive(Default)]
+pub struct Links {
+    pub(super) leader: Option<LeaderEnd>,
+    pub(super) followers: Vec<FollowerEnd>,
+    pub(super) limits: Limits,
+}
+
+/// Towards the leader.
+pub(super) struct LeaderEnd {
+    pub link: Membership,
+    pub queued: bool,
+    /// Runs that the throttle has yet to pay for. The leader hears nothing until it has.
+    pub unpaid: u32,
+}
+
+/// Towards one follower.
+pub(super) struct FollowerEnd {
+    pub link: Arc<Downstream>,
+    pub queued: Option<Priority>,
+    pub run: Run,
+}
+
+impl Links {
+    pub fn assign(
+        &mut self,
+        broker: &Arc<Broker>,
+        id: PartitionId,
+        replica: &Replica,
+        new_epoch: bool,
+        limits: Limits,
+    ) {
+        self.limits = limits;
+        if new_epoch {
+            self.followers.clear();
+        }
+        if self.leader.as_ref().map(|end| end.link.leader()) != replica.following() {
+            let link = replica.following().map(|leader| broker.upstreams.join(broker, leader, id));
+            self.leader = link.map(|link| LeaderEnd { link, queued: false, unpaid: 0 });
+        }
+    }
+
+    pub fn is_waiting_to_report(&self) -> bool {
+        self.leader.as_ref().is_some_and(|end| end.queued)
+    }
+
+    pub(super) fn follower(&mut self, link: &Arc<Downstream>) -> Option<&mut FollowerEnd> {
+        self.followers.iter_mut().find(|end| Arc::ptr_eq(&end.link, link))
+    }
+
+    /// Makes `link` the only one to its follower.
+    pub(super) fn attach(&mut self, link: &Arc<Downstream>) {
+        if self.follower(link).is_none() {
+            self.followers.retain(|end| end.link.origin.broker != link.origin.broker);
+            self.followers.reserve_exact(1);
+            self.followers.push(FollowerEnd { link: link.clone(), queued: None, run: Run::None });
+        }
+    }
+
+    /// Queues the partition on each link that it has something for.
+    pub fn wake(&mut self, partition: &Arc<Partition>, replica: &Replica, context: Context<'_>) {
+        if let Some(end) = &mut self.leader
+            && !end.queued
+            && (end.unpaid == 0 || replica.serves_reads())
+            && replica.has_report(context)
+        {
+            end.queued = true;
+            end.link.queue().push(partition.clone(), Priority::Urgent);
+        }
+        for end in &mut self.followers {
+            let follower = end.link.origin.broker;
+            let awaited = replica.awaits(follower);
+            let priority = if awaited { Priority::Urgent } else { Priority::Background };
+            if end.queued < Some(priority) && !end.run.blocks(awaited) && replica.poll_send(context, follower).is_some()
+            {
+                end.queued = Some(priority);
+                end.link.queue.push(partition.clone(), priority);
+            }
+        }
+    }
+}

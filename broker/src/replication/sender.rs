@@ -1,0 +1,201 @@
+//! The leader's end of a link: sending batches.
+//!
+//! Batches at a log's tail go out at once. Those that must come from the disk, or pass a throttle, are first made
+//! ready by a task of their own, so that they hold up no other partition.
+
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use paceline_log::{Lookup, Slice};
+use paceline_protocol::Offset;
+use paceline_replica::{News, Progress, Stamp, ToFollower};
+use paceline_wire::ErrorCode;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+
+use super::downstream::Downstream;
+use super::throttle::Throttle;
+use super::{PING_INTERVAL, frames};
+use crate::broker::Broker;
+use crate::net::Outbox;
+use crate::partition::{Locked, Partition};
+
+/// After this much the link writes, and urgent partitions get their turn again.
+const GATHER_BYTES: usize = 256 << 10;
+
+/// A throttled run takes at most this fraction of a second, which keeps the rate smooth.
+const THROTTLED_RUNS_PER_SECOND: u64 = 8;
+
+const RETRY_UNREADABLE: Duration = Duration::from_millis(500);
+
+/// The next batches for one follower, if they were not at hand.
+pub(super) enum Run {
+    None,
+    Preparing { throttled: bool },
+    Ready(Box<Prepared>),
+}
+
+pub(super) struct Prepared {
+    stamp: Stamp,
+    from: Offset,
+    slice: Slice,
+    /// Bounds the files that are held open.
+    _turn: OwnedSemaphorePermit,
+}
+
+impl Run {
+    /// A follower that commits have begun to wait for does not wait for its throttle.
+    pub fn blocks(&self, awaited: bool) -> bool {
+        matches!(self, Run::Preparing { throttled } if !(awaited && *throttled))
+    }
+}
+
+pub(super) async fn run(broker: Arc<Broker>, link: Arc<Downstream>, mut outbox: Outbox) -> io::Result<()> {
+    let mut ping = pin!(sleep_until(Instant::now() + PING_INTERVAL));
+    loop {
+        if link.queue.is_empty() {
+            tokio::select! {
+                biased;
+                () = link.queue.wakeup.notified() => {}
+                () = &mut ping => {
+                    ping.as_mut().reset(Instant::now() + PING_INTERVAL);
+                    frames::put_ping(&mut outbox.bytes);
+                }
+            }
+        }
+        // Every connection that is ready appends first, so that one write carries it all.
+        tokio::task::yield_now().await;
+        let config = broker.glance().config.clone();
+        let max_bytes = config.replica_fetch_max_bytes as usize;
+        let mut batch_bytes = gather(&broker, &link, max_bytes, &mut outbox)?;
+        if batch_bytes > 0 && batch_bytes < config.replica_fetch_min_bytes as usize {
+            let deadline = Instant::now() + config.replica_fetch_wait_max;
+            while batch_bytes < config.replica_fetch_min_bytes as usize
+                && outbox.len() < GATHER_BYTES
+                && timeout_at(deadline, link.queue.wakeup.notified()).await.is_ok()
+            {
+                batch_bytes += gather(&broker, &link, max_bytes, &mut outbox)?;
+            }
+        }
+        outbox.flush().await?;
+    }
+}
+
+/// Returns the size of the batches that it added.
+fn gather(broker: &Broker, link: &Arc<Downstream>, max_bytes: usize, outbox: &mut Outbox) -> io::Result<usize> {
+    for (partition, stamp) in std::mem::take(&mut *link.refusals.lock()) {
+        frames::put_news(&mut outbox.bytes, partition, ToFollower { stamp, news: News::Refused }, 0);
+    }
+    let mut batch_bytes = 0;
+    while outbox.len() < GATHER_BYTES
+        && let Some(partition) = link.queue.pop()
+    {
+        let Some((message, slice)) = partition.lock().ok().and_then(|mut state| take(&mut state, link, max_bytes))
+        else {
+            continue;
+        };
+        let length = slice.as_ref().map_or(0, |slice| slice.length);
+        frames::put_news(&mut outbox.bytes, partition.id, message, length);
+        slice.map(|slice| outbox.push(slice)).transpose()?;
+        batch_bytes += length;
+        if matches!(message.news, News::Progress(Progress { throttled: true, .. })) {
+            broker.metrics.throttled_sent_bytes.fetch_add(length as u64, Ordering::Relaxed);
+        }
+    }
+    broker.metrics.replication_sent_bytes.fetch_add(batch_bytes as u64, Ordering::Relaxed);
+    Ok(batch_bytes)
+}
+
+/// The partition's next message for this link, which then counts as sent.
+fn take(state: &mut Locked<'_>, link: &Arc<Downstream>, max_bytes: usize) -> Option<(ToFollower, Option<Slice>)> {
+    let follower = link.origin.broker;
+    let awaited = state.replica.awaits(follower);
+    let end = state.links.follower(link)?;
+    end.queued = None;
+    if end.run.blocks(awaited) {
+        return None;
+    }
+    let run = std::mem::replace(&mut end.run, Run::None);
+    let message = state.replica.poll_send(state.context(), follower)?;
+    let slice = match message.news {
+        News::Progress(progress) if progress.from < state.log.end() => Some(match run {
+            Run::Ready(ready) if (ready.stamp, ready.from) == (message.stamp, progress.from) => ready.slice,
+            _ => read(state, link, message.stamp, progress, max_bytes)?,
+        }),
+        _ => None,
+    };
+    state.replica.sent(follower, message.news, slice.as_ref().map_or(Offset(0), |slice| slice.next_offset));
+    state.settle();
+    Some((message, slice))
+}
+
+/// The batches if they can go now. Otherwise they are made ready in the background.
+fn read(
+    state: &mut Locked<'_>,
+    link: &Arc<Downstream>,
+    stamp: Stamp,
+    progress: Progress,
+    max_bytes: usize,
+) -> Option<Slice> {
+    let limits = &state.links.limits.outbound;
+    let limit = limits.iter().find(|(follower, ..)| progress.throttled && *follower == link.origin.broker);
+    let max_bytes = limit.map_or(max_bytes, |(_, rate, _)| max_bytes.min((rate / THROTTLED_RUNS_PER_SECOND) as usize));
+    let throttle = limit.and_then(|(.., lease)| lease.as_ref()).map(|lease| lease.0.clone());
+    if throttle.is_none()
+        && let Ok(Lookup::Ready(Some(slice))) = state.log.read(progress.from, state.log.end(), max_bytes)
+    {
+        return Some(slice);
+    }
+    state.links.follower(link)?.run = Run::Preparing { throttled: throttle.is_some() };
+    let errand =
+        Errand { partition: state.partition.clone(), link: link.clone(), stamp, from: progress.from, max_bytes };
+    tokio::spawn(errand.run(throttle));
+    None
+}
+
+struct Errand {
+    partition: Arc<Partition>,
+    link: Arc<Downstream>,
+    stamp: Stamp,
+    from: Offset,
+    max_bytes: usize,
+}
+
+impl Errand {
+    async fn run(self, throttle: Option<Arc<Throttle>>) -> Result<(), ErrorCode> {
+        let began = Instant::now();
+        let turns = throttle.as_ref().map_or(&self.link.cold_reads, |throttle| &throttle.runs);
+        let Ok(turn) = turns.clone().acquire_owned().await else { return Ok(()) };
+        let slice = self.read().await?;
+        let reading = began.elapsed();
+        match (&slice, &throttle) {
+            (Some(slice), Some(throttle)) => throttle.take(slice.length).await,
+            (Some(_), None) => {}
+            (None, _) => sleep(RETRY_UNREADABLE).await,
+        }
+        let mut state = self.partition.lock()?;
+        let Errand { stamp, from, link, .. } = &self;
+        if slice.is_some() {
+            state.with_replica(|replica, context| replica.handle_slow_read(context.now, link.origin.broker, reading));
+        }
+        let wanted = state.replica.poll_send(state.context(), link.origin.broker).is_some();
+        if let Some(end) = state.links.follower(link).filter(|end| matches!(end.run, Run::Preparing { .. })) {
+            let prepared =
+                slice.filter(|_| wanted).map(|slice| Prepared { stamp: *stamp, from: *from, slice, _turn: turn });
+            end.run = prepared.map_or(Run::None, |prepared| Run::Ready(Box::new(prepared)));
+        }
+        state.settle();
+        Ok(())
+    }
+
+    async fn read(&self) -> Result<Option<Slice>, ErrorCode> {
+        let lookup = self.partition.lock().map(|state| state.log.read(self.from, state.log.end(), self.max_bytes))?;
+        match self.partition.disk.load_full().check(lookup) {
+            Ok(lookup) => Ok(self.partition.resolve(lookup).await?.ok().flatten()),
+            Err(_) => Ok(None),
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Limits on the rate at which replicas outside the ISR are copied.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use paceline_protocol::BrokerId;
+use paceline_protocol::config::{BrokerConfig, TopicConfig};
+use paceline_protocol::metadata::Partition;
+use tokio::sync::{Mutex, Semaphore};
+use tokio::time::{Instant, sleep};
+
+/// How much unused allowance is kept. It covers a round trip, and the two ends' throttles running out of step.
+const BURST: Duration = Duration::from_millis(250);
+
+/// How soon a waiter notices a new rate.
+const LONGEST_NAP: Duration = Duration::from_millis(100);
+
+/// Runs that have been read and wait for their turn. Each holds a file open.
+const WAITING_RUNS: usize = 8;
+
+/// A rate that its users share, first come first served.
+#[derive(Debug)]
+pub struct Throttle {
+    bytes_per_second: AtomicU64,
+    allowance: Mutex<(f64, Instant)>,
+    pub(super) runs: Arc<Semaphore>,
+}
+
+impl Throttle {
+    pub fn new(bytes_per_second: u64) -> Self {
+        Throttle {
+            bytes_per_second: AtomicU64::new(bytes_per_second),
+            allowance: Mutex::new((0.0, Instant::now())),
+            runs: Arc::new(Semaphore::new(WAITING_RUNS)),
+        }
+    }
+
+    pub fn set_rate(&self, bytes_per_second: u64) {
+        self.bytes_per_second.store(bytes_per_second, Ordering::Relaxed);
+    }
+
+    pub fn rate(&self) -> u64 {
+        self.bytes_per_second.load(Ordering::Relaxed)
+    }
+
+    /// Waits until `bytes` more are within the rate.
+    pub async fn take(&self, bytes: usize) {
+        let bytes = bytes as f64;
+        let (allowed, counted_at) = &mut *self.allowance.lock().await;
+        let mut waited = false;
+        loop {
+            let (rate, now) = (self.rate().max(1) as f64, Instant::now());
+            let most = rate * BURST.as_secs_f64() + if waited { bytes } else { 0.0 };
+            *allowed = (*allowed + rate * now.duration_since(*counted_at).as_secs_f64()).min(most);
+            *counted_at = now;
+            if *allowed >= bytes {
+                *allowed -= bytes;
+                return;
+            }
+            waited = true;
+            sleep(Duration::from_secs_f64(((bytes - *allowed) / rate).min(LONGEST_NAP.as_secs_f64()))).await;
+        }
+    }
+}
+
+/// Whose budget a copy draws on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Budget {
+    MoveOut(Arc<str>),
+    MoveIn(Arc<str>),
+    /// Kafka's `leader.replication.throttled.rate`.
+    Leader,
+    /// Kafka's `follower.replication.throttled.rate`.
+    Follower,
+    Refill,
+}
+
+/// A budget and its bytes a second.
+pub type Limit = (Budget, u64);
+
+fn move_limit(partition: &Partition, follower: BrokerId, budget: fn(Arc<str>) -> Budget) -> Option<Limit> {
+    let movement = partition.movement.as_ref().filter(|movement| !movement.original.contains(&follower))?;
+    Some((budget(movement.owner.clone()), movement.throttle?))
+}
+
+/// The limit on what a leader with this config sends to `follower`.
+pub fn outbound(
+    (index, partition): (i32, &Partition),
+    topic: &TopicConfig,
+    leader: &BrokerConfig,
+    follower: BrokerId,
+) -> Option<Limit> {
+    let listed = partition.leader.is_some_and(|leader| topic.leader_throttled_replicas.contains(index, leader));
+    move_limit(partition, follower, Budget::MoveOut)
+        .or(leader.leader_throttled_rate.filter(|_| listed).map(|rate| (Budget::Leader, rate)))
+}
+
+/// The limit on what `follower`, which has this config, receives.
+pub fn inbound(
+    (index, partition): (i32, &Partition),
+    topic: &TopicConfig,
+    config: &BrokerConfig,
+    follower: BrokerId,
+) -> Option<Limit> {
+    let listed = topic.follower_throttled_replicas.contains(index, follower);
+    let refilling = partition.replica(follower).is_some_and(|replica| replica.refilling);
+    move_limit(partition, follower, Budget::MoveIn)
+        .or(config.follower_throttled_rate.filter(|_| listed).map(|rate| (Budget::Follower, rate)))
+        .or(config.refill_rate.filter(|_| refilling).map(|rate| (Budget::Refill, rate)))
+}
+
+/// The partitions' hold on a throttle. When the last lets go, whatever still waits for the throttle is let through.
+#[derive(Debug)]
+pub struct Lease(pub(super) Arc<Throttle>);
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.0.set_rate(u64::MAX);
+    }
+}
+
+/// One throttle for each budget that some partition draws on.
+#[derive(Debug, Default)]
+pub struct Throttles(HashMap<Budget, Weak<Lease>>);
+
+impl Throttles {
+    pub fn get(&mut self, (budget, rate): Limit) -> Arc<Lease> {
+        if let Some(lease) = self.0.get(&budget).and_then(Weak::upgrade) {
+            lease.0.set_rate(rate);
+            return lease;
+        }
+        self.0.retain(|_, lease| lease.strong_count() > 0);
+        let lease = Arc::new(Lease(Arc::new(Throttle::new(rate))));
+        self.0.insert(budget, Arc::downgrade(&lease));
+        lease
+    }
+}

@@ -1,0 +1,89 @@
+//! A `paceline dev` cluster to measure, and what its processes use.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+use std::{env, thread};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+
+const PORT: usize = 19092;
+
+pub struct Cluster {
+    supervisor: Child,
+    dir: PathBuf,
+}
+
+impl Cluster {
+    /// Starts the `paceline` binary that lies beside this one, and waits until it is ready.
+    pub fn start(dir: &Path, settings: &[&str]) -> Result<Self> {
+        let binary = env::current_exe()?.with_file_name("paceline");
+        let mut command = Command::new(&binary);
+        command.args(["dev", "--port", &PORT.to_string(), "--data-dir"]).arg(dir.join("data"));
+        command.args(settings.iter().flat_map(|setting| ["--set", setting]));
+        let log = dir.join("dev.log");
+        command.stdout(Stdio::piped()).stderr(File::create(&log)?);
+        let mut supervisor = command.spawn().with_context(|| format!("cannot run {}", binary.display()))?;
+        let mut lines = BufReader::new(supervisor.stdout.take().context("no output")?).lines();
+        let cluster = Cluster { supervisor, dir: dir.join("data") };
+        let ready = lines.any(|line| line.is_ok_and(|line| line.contains("ready")));
+        ensure!(ready, "paceline dev ended: {}", fs::read_to_string(log)?);
+        thread::spawn(move || lines.count());
+        Ok(cluster)
+    }
+
+    pub fn address(&self, broker: usize) -> String {
+        format!("127.0.0.1:{}", PORT + broker)
+    }
+
+    pub fn broker_dir(&self, broker: usize) -> PathBuf {
+        self.dir.join(format!("broker-{broker}"))
+    }
+
+    pub fn pids(&self) -> Result<Vec<i32>> {
+        (0..3)
+            .map(|broker| Ok(fs::read_to_string(self.dir.join(format!("broker-{broker}.pid")))?.trim().parse()?))
+            .collect()
+    }
+
+    /// It is started again a second later.
+    pub fn kill(&self, broker: usize) -> Result<()> {
+        Ok(kill_process(Pid::from_raw(self.pids()?[broker]).context("bad pid file")?, Signal::KILL)?)
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if kill_process(Pid::from_child(&self.supervisor), Signal::TERM).is_ok() {
+            let _ = self.supervisor.wait();
+        }
+    }
+}
+
+/// The resident memory of the largest of these processes.
+pub fn largest_rss_mib(pids: &[i32]) -> Result<f64> {
+    pids.iter().try_fold(0.0, |largest: f64, pid| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("no VmRSS")?;
+        Ok(largest.max(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0))
+    })
+}
+
+/// The share of a core that the busiest of these processes uses over the next `period`.
+pub fn busiest_core_share(pids: &[i32], period: Duration) -> Result<f64> {
+    let before: Vec<f64> = pids.iter().map(|pid| cpu_seconds(*pid)).collect::<Result<_>>()?;
+    thread::sleep(period);
+    pids.iter().zip(before).try_fold(0.0, |busiest: f64, (pid, before)| {
+        Ok(busiest.max((cpu_seconds(*pid)? - before) / period.as_secs_f64()))
+    })
+}
+
+fn cpu_seconds(pid: i32) -> Result<f64> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+    let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+    let ticks: f64 = fields.skip(11).take(2).map(str::parse::<f64>).sum::<Result<_, _>>()?;
+    Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
+}

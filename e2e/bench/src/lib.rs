@@ -1,1 +1,0 @@
-//! Benchmarks of Paceline, and of any cluster that speaks the Kafka protocol.

@@ -1,0 +1,52 @@
+//! Benchmarks of Paceline, and of any cluster that speaks the Kafka protocol.
+//!
+//! Absolute figures drift from run to run, so each benchmark prints ratios to a baseline from the same run.
+
+mod client;
+mod cluster;
+mod costs;
+mod footprint;
+mod load;
+mod relay;
+mod scale;
+mod speed;
+mod table;
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+#[derive(Parser)]
+#[command(about = "Benchmarks of Paceline. Build it and the paceline binary with --release")]
+struct Args {
+    /// Where the clusters and the relay keep their files.
+    #[arg(long, global = true, default_value_os_t = std::env::temp_dir())]
+    dir: PathBuf,
+    #[command(subcommand)]
+    benchmark: Benchmark,
+}
+
+#[derive(Subcommand)]
+enum Benchmark {
+    /// Throughput, latency and memory against a bare relay.
+    Speed(speed::Args),
+    /// 10,000 partitions: idle cost, failover, and load spread over many.
+    Scale,
+    /// Start-up, restart and memory as the logs grow to 10 GB.
+    Footprint,
+    /// What syncing every write, a cold reader, a refill and a real client cost.
+    Costs,
+    #[command(hide = true)]
+    ServeRelay,
+}
+
+fn main() -> anyhow::Result<()> {
+    let Args { dir, benchmark } = Args::parse();
+    match benchmark {
+        Benchmark::Speed(args) => speed::run(&dir, &args),
+        Benchmark::Scale => scale::run(&dir),
+        Benchmark::Footprint => footprint::run(&dir),
+        Benchmark::Costs => costs::run(&dir),
+        Benchmark::ServeRelay => relay::serve(&dir),
+    }
+}

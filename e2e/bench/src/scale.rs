@@ -1,0 +1,60 @@
+//! 10,000 partitions with data on three brokers, under a limit of 4,096 open files.
+
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use rustix::process::{Resource, Rlimit, setrlimit};
+
+use crate::client::{Topic, leaders, patiently};
+use crate::cluster::{Cluster, busiest_core_share, largest_rss_mib};
+use crate::load::{BULK, SMALL, Workload};
+use crate::table;
+
+pub fn run(dir: &Path) -> Result<()> {
+    setrlimit(Resource::Nofile, Rlimit { current: Some(4096), maximum: Some(4096) })?;
+    let scratch = tempfile::tempdir_in(dir)?;
+    let cluster = Cluster::start(scratch.path(), &[])?;
+    let bootstrap = cluster.address(0);
+
+    let mut ratios = Vec::new();
+    for round in 0..3 {
+        let bulk = |partitions: i32| -> Result<f64> {
+            let topic = Topic::create(&bootstrap, &format!("spread-{partitions}-{round}"), partitions, &[])?;
+            Workload { connections: 6, requests_per_connection: 400, ..SMALL }.run(&topic)?;
+            let rate = BULK.run(&topic)?.megabytes_per_second;
+            topic.delete(&bootstrap)?;
+            thread::sleep(Duration::from_secs(3));
+            Ok(rate)
+        };
+        ratios.push(bulk(1000)? / bulk(6)?);
+    }
+
+    let topic = Topic::create(&bootstrap, "wide", 10_000, &[])?;
+    Workload { requests_per_connection: 2000, ..SMALL }.run(&topic)?;
+    // Long enough for the new data to be synced and checkpointed.
+    thread::sleep(Duration::from_secs(75));
+    let pids = cluster.pids()?;
+    let idle_share = busiest_core_share(&pids, Duration::from_secs(60))?;
+    let memory = largest_rss_mib(&pids)?;
+
+    let (victim, killed_at) = (cluster.address(2), Instant::now());
+    cluster.kill(2)?;
+    for survivor in [0, 1] {
+        patiently(|| {
+            ensure!(!leaders(&cluster.address(survivor), &topic.name, 1)?.contains(&victim), "it still leads");
+            Ok(())
+        })?;
+    }
+    let failover = killed_at.elapsed();
+
+    let rows = [
+        ("bulk over 1,000 partitions, against 6", format!("{:.2}", table::median(ratios))),
+        ("idle CPU of the busiest broker", format!("{:.2}% of a core", idle_share * 100.0)),
+        ("RSS of the largest broker", format!("{memory:.0} MiB")),
+        ("from SIGKILL to new leaders everywhere", format!("{} ms", failover.as_millis())),
+    ];
+    table::print(["Measure", "Result"], rows.map(|(name, result)| [name.to_owned(), result]));
+    Ok(())
+}

@@ -140,8 +140,8 @@ impl Log {
                     return Err(Refusal::OutOfOrder { producer, found: header.base_sequence, expected: 0 });
                 }
                 // A marker has to be written, or its transaction could never end.
-                if !header.is_control() && !self.producers.make_room(self.staging.producers.len() + 1, wall_clock_ms())
-                {
+                let (newcomers, limit) = (self.staging.producers.len() + 1, self.folder.disk.max_producers());
+                if !header.is_control() && !self.producers.make_room(newcomers, limit, wall_clock_ms()) {
                     return Err(Refusal::TooManyProducers);
                 }
                 self.staging.refused.retain(|&(id, ..)| id != producer);

@@ -107,6 +107,12 @@ enum Verdict {
 }
 
 impl Log {
+    /// Whether a checkpoint would let compaction reach further.
+    pub fn compaction_awaits_checkpoint(&self) -> bool {
+        let closed_to = self.active().summary.base;
+        self.needs_checkpoint() && self.progress.settled < closed_to && closed_to <= self.high_watermark
+    }
+
     /// Begins a pass, if one is due. It covers only what is committed, decided and checkpointed.
     pub fn plan_compaction(&self, config: CompactionConfig, now_ms: i64, pace: Pace) -> Option<Job<Compaction>> {
         let stable = self.last_stable_offset(self.high_watermark).min(self.progress.settled);
@@ -125,7 +131,8 @@ impl Log {
         });
         let expired =
             clean.iter().any(|segment| segment.summary.delete_horizon.is_some_and(|horizon| horizon <= now_ms));
-        if !due && !expired {
+        // Records below the start are left out, so a crash must not bring an older start back.
+        if !(due || expired) || self.progress.start < self.start {
             return None;
         }
         let mut pass = Compaction {

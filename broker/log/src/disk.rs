@@ -11,10 +11,23 @@ use crate::Files;
 use crate::error::{During, LogError, Result};
 
 const WATCHED_OPERATIONS: usize = 64;
-/// Records are refused below this much free space, so that metadata, checkpoints and deletions still work.
-const RESERVE_BYTES: u64 = 128 << 20;
-/// A small volume reserves this fraction instead.
-const RESERVE_DIVISOR: u64 = 16;
+/// A small volume reserves at most this fraction of itself.
+const RESERVE_DIVISOR: u64 = 8;
+
+/// What holds for all the logs of a volume.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// Records are refused below this much free space, so that metadata, checkpoints and deletions still work.
+    pub reserved_bytes: u64,
+    /// The most producer IDs that a leader tracks for one partition.
+    pub max_producers: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Limits { reserved_bytes: 32 << 20, max_producers: 100_000 }
+    }
+}
 
 /// A volume's size and what is left of it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,6 +64,10 @@ pub(crate) struct Disk {
     pub files: Arc<Files>,
     /// A sync has failed. The kernel may have dropped the pages, and would let a second sync succeed.
     failed: AtomicBool,
+    /// Some log on it has damage, or has had a read go wrong.
+    pub suspected: AtomicBool,
+    reserved_bytes: AtomicU64,
+    max_producers: AtomicUsize,
     full: AtomicBool,
     total_bytes: AtomicU64,
     free_bytes: AtomicU64,
@@ -67,6 +84,9 @@ impl Disk {
             directory,
             files,
             failed: AtomicBool::new(false),
+            suspected: AtomicBool::new(false),
+            reserved_bytes: AtomicU64::new(Limits::default().reserved_bytes),
+            max_producers: AtomicUsize::new(Limits::default().max_producers),
             full: AtomicBool::new(false),
             total_bytes: AtomicU64::new(0),
             free_bytes: AtomicU64::new(0),
@@ -76,15 +96,28 @@ impl Disk {
         }
     }
 
+    pub fn limit(&self, limits: Limits) {
+        self.reserved_bytes.store(limits.reserved_bytes, Relaxed);
+        self.max_producers.store(limits.max_producers, Relaxed);
+    }
+
+    pub fn max_producers(&self) -> usize {
+        self.max_producers.load(Relaxed)
+    }
+
     fn clock_ms(&self) -> u64 {
         self.opened.elapsed().as_millis() as u64 + 1
     }
 
-    /// With every slot taken the operation goes unwatched, but then older ones are watched.
     pub fn busy(&self) -> Busy<'_> {
+        self.busy_after(Duration::ZERO)
+    }
+
+    /// With every slot taken the operation goes unwatched, but then older ones are watched.
+    pub fn busy_after(&self, grace: Duration) -> Busy<'_> {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static HOME: Cell<usize> = Cell::new(THREADS.fetch_add(1, Relaxed)));
-        let (home, now) = (HOME.get(), self.clock_ms());
+        let (home, now) = (HOME.get(), self.clock_ms() + grace.as_millis() as u64);
         let mut slots = (0..WATCHED_OPERATIONS).map(|step| &self.slots[(home + step) % WATCHED_OPERATIONS]);
         Busy(slots.find(|slot| slot.0.compare_exchange(0, now, Relaxed, Relaxed).is_ok()))
     }
@@ -129,7 +162,7 @@ impl Disk {
         let stats = rustix::fs::fstatvfs(&self.directory).during("measure", &self.path)?;
         let (total, free) =
             (stats.f_blocks.saturating_mul(stats.f_frsize), stats.f_bavail.saturating_mul(stats.f_frsize));
-        let reserve = RESERVE_BYTES.min(total / RESERVE_DIVISOR);
+        let reserve = self.reserved_bytes.load(Relaxed).min(total / RESERVE_DIVISOR);
         // Without a margin, a volume at its limit would flap between the two states.
         let floor = if self.full.load(Relaxed) { reserve + reserve / 2 } else { reserve };
         // A filesystem with no stated size, such as ramfs, reports zeros.

@@ -6,8 +6,6 @@ use std::path::{Path, PathBuf};
 use paceline_protocol::encoding::EncodingError;
 use paceline_protocol::{LeaderEpoch, Offset};
 
-use crate::MAX_PRODUCERS;
-
 pub(crate) type Result<T> = std::result::Result<T, LogError>;
 
 /// Why an operation on a log or a volume failed.
@@ -91,7 +89,7 @@ pub enum Refusal {
     #[error("the marker for producer {producer} is from coordinator epoch {found}, but {current} has replaced it")]
     OldCoordinator { producer: i64, found: i32, current: i32 },
     /// POLICY_VIOLATION.
-    #[error("the partition already has {MAX_PRODUCERS} recently active producer IDs; reuse producers")]
+    #[error("the partition already has max.producers.per.partition recently active producer IDs; reuse producers")]
     TooManyProducers,
     /// INVALID_RECORD.
     #[error("the header is not that of the batch")]

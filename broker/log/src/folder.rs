@@ -61,6 +61,7 @@ impl Folder {
 
     pub fn suspect(&self, offset: Offset) {
         self.suspect.fetch_min(offset.0, SeqCst);
+        self.disk.suspected.store(true, SeqCst);
     }
 
     pub fn take_suspect(&self) -> Option<Offset> {
@@ -78,7 +79,7 @@ impl Folder {
 }
 
 /// The base offset in the name of a segment's file.
-pub(crate) fn base_of(path: &Path) -> Option<Offset> {
+fn base_of(path: &Path) -> Option<Offset> {
     let stem = path.file_stem()?.to_str()?;
     (stem.len() == 20 && stem.bytes().all(|byte| byte.is_ascii_digit())).then(|| stem.parse().ok().map(Offset))?
 }

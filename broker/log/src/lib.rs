@@ -43,14 +43,14 @@ mod volume;
 
 pub use append::Staged;
 pub use compaction::{Compaction, CompactionConfig};
-pub use disk::{Busy, Space};
+pub use disk::{Busy, Limits, Space};
 pub use draft::{Pace, Replaced};
 pub use error::{LogError, Refusal};
 pub use files::Files;
-pub use inspect::{Dumped, dump};
+
 pub use job::{Done, Job, Lookup};
 pub use log::{Log, LogConfig};
-pub use producers::{ActiveProducer, MAX_PRODUCERS};
+pub use producers::ActiveProducer;
 pub use read::Slice;
 pub use recovery::Recovery;
 pub use retention::Retention;

@@ -67,6 +67,7 @@ pub struct Log {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Progress {
     pub changes: u64,
+    pub start: Offset,
     pub end: Offset,
     /// See [`crate::checkpoint::Checkpoint::settled`].
     pub settled: Offset,
@@ -234,6 +235,7 @@ impl Log {
             self.rewritten_to = self.rewritten_to.max(header.next_offset());
         }
         let abort = self.producers.apply(header, marker, now_ms);
+        self.producers.trim(self.folder.disk.max_producers());
         if let Some(abort) = abort {
             self.recent_aborts.push(abort);
         }

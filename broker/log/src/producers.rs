@@ -7,8 +7,6 @@ use serde::{Deserialize, Serialize};
 use crate::transactions::{Abort, Transactions};
 use crate::{Log, Refusal};
 
-/// The most producer IDs that a leader tracks for one partition.
-pub const MAX_PRODUCERS: usize = 10_000;
 /// At the limit, a producer that has been silent this long is forgotten. Clients stop retrying sooner by default.
 const EVICTABLE_AFTER_MS: i64 = 6 * 60 * 1000;
 /// A client has at most this many batches in flight.
@@ -41,6 +39,8 @@ pub(crate) struct Producer {
     seen_ms: i64,
     /// The base offset of its last batch, which may be a marker.
     pub last_offset: Offset,
+    /// False while all that is known of it is markers, so that it may have been forgotten in mid-sequence.
+    sequenced: bool,
     /// Newest first.
     batches: [Option<Written>; REMEMBERED_BATCHES],
 }
@@ -62,8 +62,20 @@ impl Producer {
             last_timestamp: header.max_timestamp,
             seen_ms: now_ms,
             last_offset: header.base_offset,
+            sequenced: header.base_sequence >= 0 || known.is_some_and(|known| known.sequenced),
             batches,
         }
+    }
+
+    /// What it was when the log ended at `offset`, as far as it still shows that.
+    pub fn below(mut self, offset: Offset) -> Option<Producer> {
+        if self.last_offset >= offset {
+            let later = self.batches.iter().flatten().take_while(|written| written.0 >= offset).count();
+            self.batches[..later].fill(None);
+            self.batches.rotate_left(later);
+            self.last_offset = self.batches[0]?.0;
+        }
+        Some(self)
     }
 
     fn last_sequence(&self) -> i32 {
@@ -91,7 +103,7 @@ impl Producer {
         {
             return Err(Refusal::OldCoordinator { producer, found, current: self.coordinator_epoch });
         }
-        if header.base_sequence >= 0 {
+        if header.base_sequence >= 0 && (self.sequenced || header.producer_epoch > self.epoch) {
             let mut expected = 0;
             if header.producer_epoch == self.epoch {
                 let same =
@@ -138,14 +150,16 @@ impl Producers {
                 self.known.insert(index, Producer::after(None, header, marker, now_ms));
             }
         }
-        let abort = self.transactions.apply(header, marker);
-        if self.known.len() > 2 * MAX_PRODUCERS {
-            // A follower cannot refuse. It keeps the newest, which are those that its leader still knows.
+        self.transactions.apply(header, marker)
+    }
+
+    /// A follower cannot refuse producers. It keeps the newest, which are those that its leader still knows.
+    pub fn trim(&mut self, limit: usize) {
+        if self.known.len() > limit.saturating_mul(2) {
             let mut offsets: Vec<_> = self.known.iter().map(|producer| producer.last_offset).collect();
-            let oldest_kept = *offsets.select_nth_unstable(MAX_PRODUCERS).1;
+            let oldest_kept = *offsets.select_nth_unstable(self.known.len() - limit.max(1)).1;
             self.forget(|producer| producer.last_offset < oldest_kept);
         }
-        abort
     }
 
     /// Returns whether any was forgotten. One with an open transaction never is.
@@ -156,11 +170,11 @@ impl Producers {
     }
 
     /// Whether `newcomers` more producers fit.
-    pub fn make_room(&mut self, newcomers: usize, now_ms: i64) -> bool {
-        if self.known.len() + newcomers > MAX_PRODUCERS {
+    pub fn make_room(&mut self, newcomers: usize, limit: usize, now_ms: i64) -> bool {
+        if self.known.len() + newcomers > limit {
             self.forget(|producer| now_ms.saturating_sub(producer.seen_ms) >= EVICTABLE_AFTER_MS);
         }
-        self.known.len() + newcomers <= MAX_PRODUCERS
+        self.known.len() + newcomers <= limit
     }
 }
 

@@ -80,6 +80,7 @@ impl Log {
             changes: 0,
             progress: Progress {
                 changes: 0,
+                start,
                 end: from.latest.offset,
                 settled: from.settled(),
                 closed: from.segments.last().map_or(Offset(0), |last| last.base),

@@ -34,7 +34,7 @@ impl Log {
         if last.to > self.active().summary.base {
             self.roll()?;
         }
-        Ok(last.to > self.progress.closed)
+        Ok(last.to > self.progress.closed || self.progress.start < self.start)
     }
 
     /// Rewrites the segment that holds the damage at `offset`. None if there is no such damage, or if not all the
@@ -51,7 +51,7 @@ impl Log {
         if damage.last()?.to > self.high_watermark || segment.summary.end > self.progress.closed {
             return None;
         }
-        let (start, epochs) = (self.start, self.epochs.clone());
+        let (start, epochs) = (self.progress.start, self.epochs.clone());
         Some(Job::new(Origin::of(self), move |_| {
             let mut repair = Repair { draft: Draft::new(&segment)?, fetch, start, epochs, learned: Learned::default() };
             let mut from = (0, segment.summary.base);

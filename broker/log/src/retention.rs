@@ -31,7 +31,7 @@ impl Log {
         let offset = offset.min(self.high_watermark);
         if offset > self.start {
             self.start = offset;
-            self.epochs.forget_below(offset);
+
             self.changes += 1;
         }
         let expired = self.segments.len() - self.segments_from(self.start).len().max(1);

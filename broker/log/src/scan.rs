@@ -29,7 +29,7 @@ pub(crate) enum Step {
 pub(crate) struct Scanner<'a> {
     file: Arc<File>,
     path: &'a Path,
-    pub folder: Option<&'a Folder>,
+    folder: &'a Folder,
     pub position: u64,
     /// The offset that follows the previous batch.
     pub offset: Offset,
@@ -44,11 +44,11 @@ pub(crate) struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     /// A scanner that looks only at headers, from one boundary to another.
-    pub fn new(file: Arc<File>, path: &'a Path, from: (u64, Offset), to: (u64, Offset)) -> Self {
+    pub fn new(folder: &'a Folder, file: Arc<File>, path: &'a Path, from: (u64, Offset), to: (u64, Offset)) -> Self {
         Scanner {
             file,
             path,
-            folder: None,
+            folder,
             position: from.0,
             offset: from.1,
             end_position: to.0,
@@ -138,9 +138,7 @@ impl<'a> Scanner<'a> {
 
     /// Also asks for a scrub here.
     pub fn damaged(&self, cause: impl ToString) -> LogError {
-        if let Some(folder) = self.folder {
-            folder.suspect(self.offset);
-        }
+        self.folder.suspect(self.offset);
         LogError::Damaged { offset: self.offset, cause: cause.to_string() }
     }
 

@@ -74,6 +74,7 @@ impl Log {
         }));
         all.sort_by_key(|damage| damage.from);
         self.damage = all;
+        self.folder.disk.suspected.store(true, std::sync::atomic::Ordering::SeqCst);
         self.changes += 1;
     }
 }

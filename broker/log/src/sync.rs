@@ -128,12 +128,15 @@ impl Plan {
     fn conclude(self, origin: &Origin) -> Result<Finish<()>> {
         self.delete_doomed(origin)?;
         let settled = origin.folder.enter(origin.cuts)?.checkpoint.settled();
-        let Plan { unsynced: Unsynced { end, .. }, changes, doomed, .. } = self;
+        let Plan { unsynced: Unsynced { end, .. }, changes, doomed, checkpoint: Checkpoint { start, .. }, .. } = self;
         Ok(Box::new(move |log| {
             log.note_synced(end);
+            // Not before the start is durable: the table is also saved alone, and a crash brings the old start back.
+            log.epochs.forget_below(start);
             log.doomed.retain(|base| !doomed.contains(base));
             if changes >= log.progress.changes {
-                log.progress = Progress { changes, end: end.offset, settled, closed: end.segment, ..log.progress };
+                log.progress =
+                    Progress { changes, start, end: end.offset, settled, closed: end.segment, ..log.progress };
             }
             Ok(())
         }))
@@ -280,8 +283,14 @@ impl Log {
         })?;
         self.synced_end = self.end();
         let (settled, listed) = (saved.checkpoint.settled(), Some(unsynced.end.segment));
-        self.progress =
-            Progress { changes: self.changes, end: self.end(), settled, closed: unsynced.end.segment, listed };
+        self.progress = Progress {
+            changes: self.changes,
+            start: self.start,
+            end: self.end(),
+            settled,
+            closed: unsynced.end.segment,
+            listed,
+        };
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! A file of fixed-size, sorted entries that can be rebuilt from its segment.
 //!
-//! After a header of magic and format version, each entry is `N` big-endian 64-bit words and a CRC-32C. The checksum
+//! After a header of magic, format version and checksum, each entry is `N` big-endian 64-bit words and a CRC-32C. The checksum
 //! also covers the entry's number and the segment's edition, so an entry from anywhere else is not believed. New
 //! entries wait in memory for the next checkpoint.
 
@@ -15,10 +15,15 @@ use parking_lot::Mutex;
 use crate::error::{During, LogError, Result};
 use crate::files::{open_or_create, synced};
 
-const MAGIC: [u8; 6] = *b"PLTABL";
+const MAGIC: [u8; 4] = *b"PLTB";
 const FORMAT: u16 = 1;
-const HEADER_BYTES: u64 = 8;
+const HEADER_BYTES: u64 = 10;
 const MAX_ENTRY_BYTES: usize = 44;
+
+fn file_header(format: u16) -> Vec<u8> {
+    let covered = [&MAGIC[..], &format.to_be_bytes()].concat();
+    [&covered[..], &checksum(&covered).to_be_bytes()].concat()
+}
 
 #[derive(Debug, Default)]
 struct Entries<const N: usize> {
@@ -80,7 +85,7 @@ impl<const N: usize> Table<N> {
         }
         let path = path();
         let file = open_or_create(&path)?;
-        file.write_all_at(&[&MAGIC[..], &FORMAT.to_be_bytes()].concat(), 0).during("write", &path)?;
+        file.write_all_at(&file_header(FORMAT), 0).during("write", &path)?;
         file.write_all_at(&bytes, Self::position(first)).during("write", &path)?;
         if sync {
             synced(file.sync_data(), &path)?;
@@ -96,17 +101,16 @@ impl<const N: usize> Table<N> {
         let Some(last) = self.entries.lock().written.checked_sub(1) else { return Ok(true) };
         let mut reader = self.reader(path());
         let mut header = [0; HEADER_BYTES as usize];
-        if !reader.read(&mut header, 0)? || header[..6] != MAGIC {
+        let present = reader.read(&mut header, 0)?;
+        let found = u16::from_be_bytes([header[4], header[5]]);
+        if !present || header[..] != file_header(found) {
             return Ok(false);
         }
-        let found = u16::from_be_bytes([header[6], header[7]]);
-        let sound = reader.get(last)?.is_some();
-        // The version has no checksum of its own. If the entries still read as ours, it is only damaged.
-        if found > FORMAT && !sound {
+        if found > FORMAT {
             let cause = EncodingError::NewerFormat { name: "a segment's index", found, supported: FORMAT };
             return Err(LogError::Format { path: reader.path, cause });
         }
-        Ok(sound && found == FORMAT)
+        Ok(reader.get(last)?.is_some())
     }
 
     pub fn reader(&self, path: PathBuf) -> Reader<'_, N> {

@@ -130,7 +130,7 @@ impl Log {
         let usable = |snapshot: &&Arc<Snapshot>| (first.base..=end).contains(&snapshot.offset);
         let oldest = || {
             // Producers whose batches retention has deleted are known only from later snapshots.
-            let known = self.producers.known.iter().filter(|producer| producer.last_offset < first.base).copied();
+            let known = self.producers.known.iter().filter_map(|producer| producer.below(first.base));
             let transactions = Transactions::from_open(first.open.clone());
             Arc::new(Snapshot { offset: first.base, producers: Producers { known: known.collect(), transactions } })
         };
@@ -183,6 +183,7 @@ impl Segment {
                     if header.next_offset() > from {
                         producers.apply(&header, scanner.marker(&header)?, seen_ms);
                         producers.transactions.settle(high_watermark);
+                        producers.trim(self.parts.folder.disk.max_producers());
                     }
                     scanner.advance(&header);
                 }

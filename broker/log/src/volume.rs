@@ -24,7 +24,7 @@ use crate::checkpoint::Saved;
 use crate::disk::Disk;
 use crate::error::{During, LogError, Result};
 use crate::files::{Stored, read_sealed, remove_if_present, sync_path, write_sealed};
-use crate::{Busy, CheckpointJob, Done, Files, Log, LogConfig, Recovery, Space};
+use crate::{Busy, CheckpointJob, Done, Files, Limits, Log, LogConfig, Recovery, Space};
 
 const IDENTITY: Kind = Kind { magic: *b"PLVO", format: 1, name: "a volume's identity" };
 const CLEAN_STOP: Kind = Kind { magic: *b"PLCS", format: 1, name: "a clean-stop marker" };
@@ -38,6 +38,9 @@ pub(crate) const REPLICA_FILE: &str = "replica";
 const SET_ASIDE: &str = "set-aside";
 pub(crate) const MOVING: &str = "moving";
 const TRASH: &str = "trash";
+
+/// A sound but busy disk can take seconds to sync, and no client waits for a probe.
+const SYNC_GRACE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Identity {
@@ -243,6 +246,16 @@ impl Volume {
         crate::sync::checkpoint_all(&self.disk, jobs)
     }
 
+    /// Does not wait. The reserve applies from the next measurement.
+    pub fn limit(&self, limits: Limits) {
+        self.disk.limit(limits);
+    }
+
+    /// Whether any of its logs has found damage or come under suspicion since the last call. Does not wait.
+    pub fn take_suspicion(&self) -> bool {
+        self.disk.suspected.swap(false, std::sync::atomic::Ordering::SeqCst)
+    }
+
     /// As last measured. Does not wait.
     pub fn space(&self) -> Space {
         self.disk.space()
@@ -265,7 +278,7 @@ impl Volume {
 
     /// Checks that this volume is still at its path and takes writes. With `sync`, that they reach the disk.
     pub fn probe(&self, sync: bool) -> Result<()> {
-        let _busy = self.busy();
+        let _busy = self.disk.busy_after(if sync { SYNC_GRACE } else { Duration::ZERO });
         let path = self.path().join(IDENTITY_FILE);
         if read_sealed::<Identity>(&path, IDENTITY)?.sound().is_none_or(|found| found.volume != self.id()) {
             return Err(LogError::Io { action: "find", path, cause: "the volume was removed or replaced".to_owned() });

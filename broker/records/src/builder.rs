@@ -43,7 +43,8 @@ impl Builder {
     /// Starts a batch that takes the place of `original` and holds some of its records: see [`Builder::keep`].
     /// It spans the same offsets and sequences, and has only the delete horizon that is given.
     pub fn replacing(original: &Header, delete_horizon: Option<i64>) -> Self {
-        let mut header = Header { records: 0, attributes: original.attributes & !(CODEC_MASK | DELETE_HORIZON), ..*original };
+        let mut header =
+            Header { records: 0, attributes: original.attributes & !(CODEC_MASK | DELETE_HORIZON), ..*original };
         if let Some(horizon) = delete_horizon {
             header.attributes |= DELETE_HORIZON;
             header.base_timestamp = horizon;

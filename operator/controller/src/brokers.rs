@@ -48,7 +48,8 @@ impl Controller {
         self.revive(&admitted);
     }
 
-    pub(crate) fn handle_heartbeat(&mut self, broker: BrokerId, heartbeat: Heartbeat) {
+    pub(crate) fn handle_heartbeat(&mut self, broker: BrokerId, mut heartbeat: Heartbeat) {
+        self.excuse_pauses(broker, &mut heartbeat);
         self.update_volumes(broker, &heartbeat.volumes, true);
         for (id, volume) in &heartbeat.swapped {
             self.finish_volume_move(*id, broker, *volume);
@@ -150,7 +151,7 @@ impl Controller {
         let Some(session) = &mut peer.session else { return };
         (session.registration, session.admitted) = (None, true);
         let session = session.id;
-        (peer.heard, peer.refusal) = (Some(self.now), None);
+        (peer.heard, peer.steady_since, peer.refusal) = (Some(self.now), self.now, None);
         let volumes = registration.volumes;
         peer.heartbeat = Heartbeat { volumes, stopping: terminating && !restarted, ..Heartbeat::default() };
         if restarted || state == Some(BrokerState::Fenced) {

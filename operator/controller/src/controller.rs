@@ -227,7 +227,7 @@ impl Controller {
         session.last_message = now;
         let (id, admitted) = (session.id, session.admitted && self.stage == Stage::Active);
         if admitted {
-            peer.heard = Some(now);
+            peer.hear(now, self.config.session_timeout / 2);
         }
         match message {
             ToController::Recovering(recovery) => peer.recovery = Some(recovery),

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use paceline_protocol::control::Heartbeat;
 use paceline_protocol::metadata::{Partition, Replica};
 use paceline_protocol::{BrokerId, Moment};
 
@@ -14,6 +15,15 @@ use crate::{Cause, Controller, ElectionKind};
 const CUT_MEMORY: Duration = Duration::from_secs(20);
 
 impl Controller {
+    /// A link is not to blame for a silence while either of its ends was paused or down.
+    pub(crate) fn excuse_pauses(&self, broker: BrokerId, heartbeat: &mut Heartbeat) {
+        let steady_for =
+            |broker| self.peers.get(&broker).map_or(0, |peer| self.now.0.saturating_sub(peer.steady_since.0));
+        for (leader, silence) in &mut heartbeat.silent_leaders {
+            *silence = (*silence).min(steady_for(broker)).min(steady_for(*leader));
+        }
+    }
+
     pub(crate) fn look_for_sickness(&mut self, broker: BrokerId) {
         let (now, timeout) = (self.now, self.config.session_timeout);
         let Some(peer) = self.peers.get_mut(&broker) else { return };

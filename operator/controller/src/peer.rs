@@ -45,6 +45,8 @@ pub(crate) struct Peer {
     pub session: Option<Session>,
     /// Its last registration or heartbeat, if it has been admitted by this controller.
     pub heard: Option<Moment>,
+    /// Since when it has been heard without a long gap.
+    pub steady_since: Moment,
     /// Its last connection was refused.
     pub refusing: bool,
     /// The metadata that it last said it holds.
@@ -96,6 +98,12 @@ impl Peer {
     pub fn silence_of(&self, leader: BrokerId) -> Duration {
         let entry = self.heartbeat.silent_leaders.iter().find(|(silent, _)| *silent == leader);
         Duration::from_millis(entry.map_or(0, |(_, milliseconds)| *milliseconds))
+    }
+
+    pub fn hear(&mut self, now: Moment, longest_gap: Duration) {
+        if self.heard.replace(now).is_none_or(|last| now.since(last) > longest_gap) {
+            self.steady_since = now;
+        }
     }
 
     /// Notes a failure.

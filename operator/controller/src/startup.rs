@@ -162,8 +162,8 @@ impl Controller {
 
     /// A broker with no metadata cannot vouch for the store, so it counts only once nobody is left to wait for.
     fn is_verified(&self) -> bool {
-        let vouches =
-            |broker: &&BrokerId| self.holds(**broker).is_some_and(|held| held.0 == Some(self.draft.cluster.id));
+        let has_metadata = |(cluster, version)| cluster == Some(self.draft.cluster.id) && version != Version::default();
+        let vouches = |broker: &&BrokerId| self.holds(**broker).is_some_and(has_metadata);
         self.draft.brokers.keys().filter(vouches).count() * 2 >= self.draft.brokers.len() || self.awaited().is_empty()
     }
 
@@ -196,7 +196,8 @@ impl Controller {
     fn unfetched(&self) -> impl Iterator<Item = (BrokerId, Version)> {
         let cluster = self.cluster_to_rebuild();
         self.peers.iter().filter_map(move |(broker, peer)| {
-            let (held, version) = peer.holds.filter(|(held, _)| *held == cluster)?;
+            let (held, version) =
+                peer.holds.filter(|(held, version)| *held == cluster && *version != Version::default())?;
             (!self.has_found(held?, version)).then_some((*broker, version))
         })
     }
@@ -233,7 +234,7 @@ impl Controller {
         if tips.is_empty() {
             let registrations = self.peers.values().filter_map(|peer| peer.session.as_ref()?.registration.as_ref());
             state.cluster.format = registrations.map(|registration| registration.format).fold(self.format, u32::min);
-            state.cluster.id = ClusterId(self.draw_id());
+            state.cluster.id = self.cluster_to_rebuild().unwrap_or_else(|| ClusterId(self.draw_id()));
         } else {
             state = lineage::merge(&tips, self.draft.version);
         }

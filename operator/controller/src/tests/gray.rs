@@ -88,3 +88,15 @@ fn full_volume_stays_online_and_hands_its_leaderships_to_replicas_with_room() {
     world.pass(100);
     assert_eq!(world.leader(), Some(0));
 }
+
+#[test]
+fn follower_that_wakes_from_a_pause_does_not_blame_its_leader() {
+    let mut world = World::with_topic(&[]);
+    world.kill(2);
+    world.brokers[1].frozen = true;
+    world.pass(4000);
+    world.brokers[1].frozen = false;
+    cannot_hear(&mut world, 1, &[0]);
+    world.pass(2000);
+    assert_eq!((world.leader(), world.elr()), (Some(0), vec![1]));
+}

@@ -148,3 +148,14 @@ fn one_stray_volume_does_not_decide_which_cluster_is_rebuilt() {
     assert_eq!(world.metadata().cluster.id, cluster);
     assert!(world.events.iter().any(|event| matches!(event, Event::BrokerRefused { broker: BrokerId(0), .. })));
 }
+
+#[test]
+fn cluster_that_lost_its_store_before_any_broker_had_saved_metadata_forms_again() {
+    let mut world = World::new(3);
+    let cluster = world.store.take().unwrap().cluster.id;
+    world.brokers.iter_mut().for_each(|broker| broker.metadata.as_mut().unwrap().version = Default::default());
+    world.fail_over();
+    world.pass(200);
+    assert_eq!((world.metadata().cluster.id, world.state(0)), (cluster, BrokerState::Active));
+    assert!(!world.brokers[0].received.contains(&paceline_protocol::control::ToBroker::AskMetadata));
+}

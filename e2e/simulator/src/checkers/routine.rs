@@ -1,0 +1,51 @@
+//! Rolls and moves go unnoticed where nothing else is wrong: one broker is down at a time, none is restarted twice,
+//! no write is refused for lack of replicas, and none is lost at any acks.
+
+use std::collections::BTreeSet;
+
+use paceline_protocol::{Offset, PartitionId};
+
+use super::{Note, Scene};
+use crate::scenario::Mode;
+
+#[derive(Default)]
+pub struct Routine {
+    restarts: BTreeSet<(usize, u32)>,
+    accepted: Vec<(PartitionId, Offset, usize)>,
+}
+
+impl Routine {
+    pub fn check(&mut self, scene: Scene<'_>, note: &Note) -> Result<(), String> {
+        let calm = scene.env.scenario.mode == Mode::Routine;
+        match *note {
+            Note::PodDeleted { broker, revision } => {
+                if !self.restarts.insert((broker, revision)) {
+                    return Err(format!("broker {broker} is restarted twice for one change"));
+                }
+                match scene.machines.iter().find(|other| other.index != broker && (other.deleted || !other.is_ready()))
+                {
+                    Some(other) if calm => {
+                        Err(format!("broker {broker} is stopped while broker {} is down", other.index))
+                    }
+                    _ => Ok(()),
+                }
+            }
+            Note::TooFewReplicas(partition) if calm => Err(format!("{partition} refuses a write for lack of replicas")),
+            Note::Accepted { partition, offset, record, .. } if calm => {
+                self.accepted.push((partition, offset, record));
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn finish(&self, scene: Scene<'_>) -> Result<(), String> {
+        for (partition, offset, record) in &self.accepted {
+            let Some(ledger) = scene.history.ledger(*partition) else { continue };
+            if ledger.get(*offset).is_none_or(|committed| committed.id != *record) {
+                return Err(format!("record {record}, written at {offset} of {partition} with acks=1, is lost"));
+            }
+        }
+        Ok(())
+    }
+}

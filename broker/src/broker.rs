@@ -118,7 +118,6 @@ impl Broker {
     }
 
     /// Puts a question to a broker, which may be this one.
-    #[allow(dead_code)]
     pub async fn ask(self: &Arc<Self>, broker: BrokerId, query: Query) -> Reply {
         if broker == self.id {
             return crate::control::answer(self.clone(), query).await;

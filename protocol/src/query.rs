@@ -16,6 +16,16 @@ pub enum Query {
     Batches { partition: PartitionId, from: Offset, to: Offset },
     /// The consumer groups that it coordinates.
     Groups,
+    /// To a transaction's coordinator: whether these partitions are part of it. With `add`, they are made so.
+    Enlist {
+        transactional_id: String,
+        producer_id: i64,
+        producer_epoch: i16,
+        partitions: Vec<(String, i32)>,
+        add: bool,
+    },
+    /// To the leader of these partitions, at these epochs: write the marker, and reply once it is committed.
+    Mark { marker: TransactionMarker, partitions: Vec<(PartitionId, LeaderEpoch)> },
 }
 
 /// The reply to the [`Query`] of the same name.
@@ -25,7 +35,20 @@ pub enum Reply {
     Digest(Digest),
     Batches(Bytes),
     Groups(Vec<GroupStatus>),
+    /// For `Enlist` and `Mark`: a Kafka error code for each partition, in order.
+    Codes(Vec<i16>),
     Failed(String),
+}
+
+/// The end of one transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TransactionMarker {
+    pub producer_id: i64,
+    pub producer_epoch: i16,
+    pub commit: bool,
+    pub coordinator_epoch: LeaderEpoch,
+    /// Rises with each transaction that the coordinator ends in its epoch.
+    pub serial: u64,
 }
 
 /// One replica's position.

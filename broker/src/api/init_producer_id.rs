@@ -7,8 +7,8 @@ use super::Call;
 pub async fn handle(call: Call, request: InitProducerIdRequest) -> InitProducerIdResponse {
     let failure =
         |error_code: ErrorCode| InitProducerIdResponse { error_code, producer_epoch: -1, ..Default::default() };
-    if request.transactional_id.is_some() {
-        return failure(ErrorCode::NOT_COORDINATOR);
+    if let Some(id) = &request.transactional_id {
+        return super::transactions::init(&call, id, &request).await;
     }
     match call.broker.producer_ids.next().await {
         Some(producer_id) => InitProducerIdResponse { producer_id, ..Default::default() },

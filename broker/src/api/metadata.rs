@@ -12,6 +12,7 @@ use paceline_wire::{
 };
 use tokio::time::timeout;
 
+use super::cluster::{CLUSTER_OPERATIONS, TOPIC_OPERATIONS};
 use super::{Call, refusal};
 use crate::view::{LocalTopic, View};
 
@@ -26,13 +27,16 @@ pub async fn handle(call: Call, request: MetadataRequest) -> MetadataResponse {
         _ => BTreeMap::new(),
     };
     let view = call.broker.view();
-    let topics = match wanted {
+    let mut topics: Vec<_> = match wanted {
         None => view.metadata.topics().filter_map(|topic| Some(describe(&view, view.topics.get(&topic.id)?))).collect(),
         Some(wanted) => {
             let distinct: BTreeSet<_> = wanted.into_iter().map(|topic| (topic.name, topic.topic_id)).collect();
             distinct.into_iter().map(|(name, id)| look_up(&view, name, id, &failures)).collect()
         }
     };
+    if request.include_topic_authorized_operations {
+        topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
+    }
     let live = view.metadata.brokers.iter().filter(|(_, broker)| broker.state != BrokerState::Fenced);
     let brokers: Vec<_> = live
         .filter_map(|(id, broker)| {
@@ -51,6 +55,11 @@ pub async fn handle(call: Call, request: MetadataRequest) -> MetadataResponse {
     MetadataResponse {
         controller_id: controller.map_or(-1, |broker| broker.node_id),
         cluster_id: Some(view.metadata.cluster.id.to_string().into()),
+        cluster_authorized_operations: if request.include_cluster_authorized_operations {
+            CLUSTER_OPERATIONS
+        } else {
+            i32::MIN
+        },
         brokers,
         topics,
         ..Default::default()
@@ -96,7 +105,7 @@ fn look_up(view: &View, name: Option<Str>, id: u128, failures: &BTreeMap<Str, Er
     }
 }
 
-fn is_legal(name: &str) -> bool {
+pub fn is_legal(name: &str) -> bool {
     let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     !matches!(name, "" | "." | "..") && name.len() <= 249 && name.bytes().all(legal)
 }

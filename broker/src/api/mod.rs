@@ -1,15 +1,23 @@
 //! The Kafka APIs, one file to an API or a small family.
 
+mod cluster;
+mod configs;
 mod delete_records;
+mod entries;
 pub mod fetch;
+mod groups;
 mod init_producer_id;
 mod leader_hints;
 mod list_offsets;
 mod metadata;
+mod offsets;
+mod partitions;
 pub mod produce;
 mod refusal;
+mod replicas;
 mod reply;
 mod topics;
+mod transactions;
 mod versions;
 
 use std::sync::Arc;
@@ -26,7 +34,6 @@ pub struct Call {
     pub broker: Arc<Broker>,
     pub client: Arc<Client>,
     pub version: i16,
-    #[allow(dead_code)]
     pub client_id: String,
     correlation_id: i32,
 }
@@ -76,4 +83,36 @@ served! {
     DeleteRecords => delete_records::handle,
     InitProducerId => init_producer_id::handle,
     OffsetForLeaderEpoch => list_offsets::for_leader_epoch,
+
+    FindCoordinator => groups::find_coordinator,
+    JoinGroup => groups::join,
+    SyncGroup => groups::sync,
+    Heartbeat => groups::heartbeat,
+    LeaveGroup => groups::leave,
+    DescribeGroups => groups::describe,
+    ListGroups => groups::list,
+    DeleteGroups => groups::delete,
+    OffsetCommit => offsets::commit,
+    OffsetFetch => offsets::fetch,
+    OffsetDelete => offsets::delete,
+
+    AddPartitionsToTxn => transactions::add_partitions,
+    AddOffsetsToTxn => transactions::add_offsets,
+    TxnOffsetCommit => offsets::commit_in_transaction,
+    EndTxn => transactions::end,
+    DescribeTransactions => transactions::describe,
+    ListTransactions => transactions::list,
+    DescribeProducers => replicas::describe_producers,
+
+    DescribeCluster => cluster::describe,
+    DescribeTopicPartitions => cluster::describe_partitions,
+    DescribeConfigs => configs::describe,
+    AlterConfigs => configs::replace,
+    IncrementalAlterConfigs => configs::edit,
+    CreatePartitions => partitions::create,
+    ElectLeaders => partitions::elect,
+    AlterPartitionReassignments => partitions::reassign,
+    ListPartitionReassignments => partitions::list_moves,
+    DescribeLogDirs => replicas::describe_volumes,
+    AlterReplicaLogDirs => replicas::move_to_volumes,
 }

@@ -1,7 +1,7 @@
 //! ApiVersions.
 
 use bytes::Bytes;
-use paceline_wire::{ApiKey, ApiVersion, ApiVersionsRequest, ApiVersionsResponse, DecodeError, ErrorCode};
+use paceline_wire::*;
 
 use super::{Call, PendingReply, Reply, SERVED};
 
@@ -15,9 +15,23 @@ pub fn start(call: Call, body: &Bytes) -> Result<PendingReply, DecodeError> {
     Ok(Box::pin(std::future::ready(Reply::of(call.correlation_id, 0, &response))))
 }
 
-async fn handle(_: Call, _: ApiVersionsRequest) -> ApiVersionsResponse {
+async fn handle(call: Call, _: ApiVersionsRequest) -> ApiVersionsResponse {
     let api_keys = ApiKey::ALL.iter().filter(|key| SERVED.contains(key)).copied().map(range).collect();
-    ApiVersionsResponse { api_keys, ..Default::default() }
+    // Level 2 has newer clients take a new producer epoch for every transaction (KIP-890).
+    let name = || Str::from_static("transaction.version");
+    ApiVersionsResponse {
+        api_keys,
+        // Before version 4, clients reject a range that starts at 0.
+        supported_features: vec![SupportedFeatureKey {
+            name: name(),
+            min_version: (call.version < 4).into(),
+            max_version: 2,
+        }],
+        // Clients believe the broker with the highest epoch, so it must rise if the features ever change.
+        finalized_features_epoch: 1,
+        finalized_features: vec![FinalizedFeatureKey { name: name(), max_version_level: 2, min_version_level: 2 }],
+        ..Default::default()
+    }
 }
 
 fn range(key: ApiKey) -> ApiVersion {

@@ -7,7 +7,7 @@ use paceline_protocol::TopicId;
 use paceline_protocol::query::{Query, ReplicaStatus, Reply};
 
 use crate::broker::Broker;
-use crate::upkeep;
+use crate::{groups, transactions, upkeep};
 
 /// The work is done on the network threads, since it locks replicas.
 pub fn answer(broker: Arc<Broker>, query: Query) -> BoxFuture<'static, Reply> {
@@ -23,7 +23,8 @@ async fn work_out(broker: Arc<Broker>, query: Query) -> Reply {
     match query {
         Query::Replicas(topic) => Reply::Replicas(replicas(&broker, topic)),
         Query::Digest { .. } | Query::Batches { .. } => upkeep::answer(broker, query).await,
-        Query::Groups => Reply::Groups(Vec::new()),
+        Query::Groups => groups::statuses(&broker).await,
+        Query::Enlist { .. } | Query::Mark { .. } => transactions::answer(&broker, query).await,
     }
 }
 

@@ -132,7 +132,6 @@ impl Locked<'_> {
 
     /// Appends a batch that this broker built, such as a coordinator's. It is always acks=all, and so need not wait
     /// for a handoff.
-    #[allow(dead_code)]
     pub fn append(&mut self, mut write: Write) -> Result<Appended, Failure> {
         let admission = self.replica.admit_committed();
         let appended = self.state.stage(&mut write, admission)?;

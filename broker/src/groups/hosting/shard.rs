@@ -1,0 +1,227 @@
+//! One coordinator: a state machine, and the task that writes its changes to its partition.
+//!
+//! Requests change the machine under a lock and queue its writes. They never append themselves, so a client that
+//! goes away in the middle of one cannot leave the machine and the log out of step.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use paceline_coordinator::{Machine, Write};
+use paceline_protocol::query::TransactionMarker;
+use paceline_protocol::{LeaderEpoch, PartitionId};
+use paceline_wire::ErrorCode;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot, watch};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::Hosted;
+use super::log::{Failure, InternalLog};
+use crate::broker::Broker;
+
+/// While this much waits to be written, requests are refused.
+const MAX_QUEUED_BYTES: usize = 4 << 20;
+/// A request waits this long for a coordinator that is loading, before the client is told to ask again.
+const LOAD_PATIENCE: Duration = Duration::from_millis(500);
+const RELOAD_PAUSE: Duration = Duration::from_millis(200);
+const UNREADABLE_PAUSE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Progress {
+    Loading,
+    /// This many entries are committed.
+    Committed(u64),
+    Resigned,
+}
+
+enum Entry {
+    Records(Write),
+    /// The log may refuse a marker, so the machine hears of it only once it is in.
+    Marker(TransactionMarker, oneshot::Sender<ErrorCode>),
+}
+
+struct Active<H> {
+    hosted: H,
+    queue: Vec<Entry>,
+    queued_bytes: usize,
+    /// How many entries have ever been queued.
+    issued: u64,
+}
+
+pub struct Shard<H> {
+    pub id: PartitionId,
+    pub epoch: LeaderEpoch,
+    active: Mutex<Option<Active<H>>>,
+    progress: watch::Sender<Progress>,
+    queued: Notify,
+}
+
+impl<H: Hosted> Shard<H> {
+    pub(super) fn start(broker: &Arc<Broker>, id: PartitionId, epoch: LeaderEpoch) -> Arc<Self> {
+        let progress = watch::Sender::new(Progress::Loading);
+        let shard = Arc::new(Self { id, epoch, active: Mutex::new(None), progress, queued: Notify::new() });
+        tokio::spawn(shard.clone().live(broker.clone()));
+        shard
+    }
+
+    pub(super) fn resign(&self) {
+        self.progress.send_replace(Progress::Resigned);
+    }
+
+    pub(super) fn has_resigned(&self) -> bool {
+        *self.progress.borrow() == Progress::Resigned
+    }
+
+    /// Changes with every commit.
+    pub fn watch(&self) -> watch::Receiver<Progress> {
+        self.progress.subscribe()
+    }
+
+    /// Gives the machine an input. What comes back must not reach a client before [`Shard::committed`].
+    pub fn act<T>(&self, broker: &Broker, input: impl FnOnce(&mut H) -> T) -> Result<T, ErrorCode> {
+        let view = broker.view();
+        let partitions = view.metadata.topic(self.id.topic).into_iter().flat_map(|topic| &topic.partitions);
+        let shards = partitions.filter(|partition| partition.leader == Some(view.me)).count();
+        self.with_active(|active| {
+            active.hosted.refresh(broker, &view, shards.max(1));
+            let output = input(&mut active.hosted);
+            while let Some(write) = active.hosted.machine().poll_write() {
+                let sizes = write.records.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, Vec::len));
+                active.queued_bytes += sizes.sum::<usize>();
+                self.push(active, Entry::Records(write));
+            }
+            active.hosted.deliver();
+            output
+        })
+    }
+
+    /// Gives the machine a request, and returns the result once it is safe to send.
+    pub async fn run<T>(
+        &self,
+        broker: &Broker,
+        request: impl FnOnce(&mut H) -> Result<T, ErrorCode>,
+    ) -> Result<T, ErrorCode> {
+        self.ready().await?;
+        let result = self.act(broker, request)?;
+        self.committed(broker).await?;
+        result
+    }
+
+    /// Whether it has loaded, and has room for more writes.
+    pub async fn ready(&self) -> Result<(), ErrorCode> {
+        let _ = timeout(LOAD_PATIENCE, self.reach(Progress::Committed(0))).await;
+        let has_room = self.with_active(|active| active.queued_bytes < MAX_QUEUED_BYTES)?;
+        if has_room { Ok(()) } else { Err(ErrorCode::COORDINATOR_NOT_AVAILABLE) }
+    }
+
+    /// Waits until everything that the machine has done so far is committed.
+    pub async fn committed(&self, broker: &Broker) -> Result<(), ErrorCode> {
+        let issued = Progress::Committed(self.with_active(|active| active.issued)?);
+        match timeout(broker.view().config.offsets_commit_timeout, self.reach(issued)).await {
+            Ok(Progress::Committed(_)) => Ok(()),
+            Ok(_) => Err(ErrorCode::NOT_COORDINATOR),
+            Err(_) => Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
+        }
+    }
+
+    /// Queues a marker behind the machine's writes. `note` runs under the same lock.
+    pub fn queue_marker(
+        &self,
+        marker: TransactionMarker,
+        note: impl FnOnce(&mut H),
+    ) -> Result<oneshot::Receiver<ErrorCode>, ErrorCode> {
+        let (sender, receiver) = oneshot::channel();
+        self.with_active(|active| {
+            note(&mut active.hosted);
+            active.queued_bytes += 8 * size_of::<Entry>();
+            self.push(active, Entry::Marker(marker, sender));
+            receiver
+        })
+    }
+
+    fn push(&self, active: &mut Active<H>, entry: Entry) {
+        active.queue.push(entry);
+        active.issued += 1;
+        self.queued.notify_one();
+    }
+
+    fn with_active<T>(&self, use_it: impl FnOnce(&mut Active<H>) -> T) -> Result<T, ErrorCode> {
+        let progress = *self.progress.borrow();
+        match progress {
+            Progress::Loading => Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
+            Progress::Committed(_) => self.active.lock().as_mut().map(use_it).ok_or(ErrorCode::NOT_COORDINATOR),
+            Progress::Resigned => Err(ErrorCode::NOT_COORDINATOR),
+        }
+    }
+
+    async fn reach(&self, goal: Progress) -> Progress {
+        self.watch().wait_for(|progress| *progress >= goal).await.map_or(Progress::Resigned, |progress| *progress)
+    }
+
+    fn advance(&self, to: Progress) {
+        self.progress.send_modify(|progress| *progress = to.max(*progress));
+    }
+
+    async fn live(self: Arc<Self>, broker: Arc<Broker>) {
+        let serve = async {
+            let Err(failure) = self.serve(&broker).await;
+            self.active.lock().take();
+            let (topic, partition) = (H::TOPIC, self.id.index);
+            let pause = if let Failure::Unreadable(_) = failure {
+                tracing::error!(topic, partition, %failure, "a coordinator cannot start");
+                UNREADABLE_PAUSE
+            } else {
+                tracing::debug!(topic, partition, %failure, "a coordinator stopped");
+                RELOAD_PAUSE
+            };
+            // Its successor starts once it has resigned. Until then, those who wait for a commit are not kept.
+            self.progress.send_if_modified(|progress| {
+                let was_serving = matches!(progress, Progress::Committed(_));
+                *progress = if was_serving { Progress::Resigned } else { *progress };
+                was_serving
+            });
+            sleep(pause).await;
+        };
+        tokio::select! {
+            () = serve => self.resign(),
+            _ = self.reach(Progress::Resigned) => {}
+        }
+        self.active.lock().take();
+    }
+
+    async fn serve(self: &Arc<Self>, broker: &Arc<Broker>) -> Result<std::convert::Infallible, Failure> {
+        let log = InternalLog::open(broker, self.id, self.epoch).await?;
+        let mut hosted = H::new(&broker.view());
+        log.replay(hosted.machine()).await?;
+        hosted.handle_loaded();
+        *self.active.lock() = Some(Active { hosted, queue: Vec::new(), queued_bytes: 0, issued: 0 });
+        self.advance(Progress::Committed(0));
+        let mut tasks = JoinSet::new();
+        loop {
+            let (entries, issued, due) = self.with_active(|active| {
+                active.queued_bytes = 0;
+                let due: Vec<_> = std::iter::from_fn(|| active.hosted.poll_task(broker, self)).collect();
+                (std::mem::take(&mut active.queue), active.issued, due)
+            })?;
+            let mut marked = Vec::new();
+            for entry in entries {
+                match entry {
+                    Entry::Records(write) => log.append(&write).await?,
+                    Entry::Marker(marker, sender) => {
+                        let outcome = log.append_marker(broker, &marker).await?;
+                        self.with_active(|active| active.hosted.handle_marker(&marker, outcome))?;
+                        marked.push((sender, outcome.code()));
+                    }
+                }
+            }
+            log.commit().await?;
+            self.advance(Progress::Committed(issued));
+            for (sender, code) in marked {
+                let _ = sender.send(code);
+            }
+            while tasks.try_join_next().is_some() {}
+            due.into_iter().for_each(|task| drop(tasks.spawn(task)));
+            self.queued.notified().await;
+        }
+    }
+}

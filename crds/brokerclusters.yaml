@@ -233,7 +233,7 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: className cannot change
-                  rule: self.?className == oldSelf.?className
+                  rule: 'has(self.className) ? has(oldSelf.className) && self.className == oldSelf.className : !has(oldSelf.className)'
             type: object
           status:
             default:

@@ -192,6 +192,7 @@ spec:
                 type: integer
               cluster:
                 description: The BrokerCluster that it is bound to.
+                maxLength: 63
                 type: string
               conditions:
                 description: '`Ready`, `Reconciling` and `Stalled`.'
@@ -311,7 +312,7 @@ spec:
         type: object
         x-kubernetes-validations:
         - message: once a reassignment runs, only throttle and cancel can change; create a new one
-          rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || !(oldSelf.status.phase in [''Running'', ''Completed'', ''Cancelled'']) || (self.spec.?cluster == oldSelf.spec.?cluster && self.spec.?partitions == oldSelf.spec.?partitions && self.spec.?rebalance == oldSelf.spec.?rebalance && !self.spec.?dryRun.orValue(false))'
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.phase) || !(oldSelf.status.phase in [''Running'', ''Completed'', ''Cancelled'']) || (!(has(self.spec.dryRun) && self.spec.dryRun) && (!has(self.spec.cluster) || !has(oldSelf.status.cluster) || self.spec.cluster == oldSelf.status.cluster) && (has(self.spec.partitions) ? has(oldSelf.spec.partitions) && self.spec.partitions == oldSelf.spec.partitions : has(oldSelf.spec.rebalance) && self.spec.rebalance == oldSelf.spec.rebalance))'
     served: true
     storage: true
     subresources:

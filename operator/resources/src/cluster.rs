@@ -220,7 +220,11 @@ pub(crate) const CLUSTER_RULES: &[(&str, &str, &str)] = &[
     ("spec.storage.size", "isQuantity(self) && quantity(self).isGreaterThan(quantity('0'))", "must be above zero"),
     ("spec.storage.size", "!quantity(self).isLessThan(quantity(oldSelf))", "volumes cannot shrink"),
     ("spec.storage.volumes", "self == oldSelf", "the number of volumes cannot change"),
-    ("spec.storage", "self.?className == oldSelf.?className", "className cannot change"),
+    (
+        "spec.storage",
+        "has(self.className) ? has(oldSelf.className) && self.className == oldSelf.className : !has(oldSelf.className)",
+        "className cannot change",
+    ),
     ("spec.listeners", "self.all(a, self.exists_one(b, a.name == b.name))", "each listener needs its own name"),
     ("spec.listeners", "self.all(a, self.exists_one(b, a.port == b.port))", "each listener needs its own port"),
     ("spec.listeners[].port", "!(self in [9090, 9091, 9404])", "ports 9090, 9091 and 9404 are the brokers' own"),

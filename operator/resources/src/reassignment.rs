@@ -101,6 +101,7 @@ pub struct ReassignmentStatus {
     pub conditions: Vec<Condition>,
     /// The BrokerCluster that it is bound to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63))]
     pub cluster: Option<String>,
     /// How far it has come.
     #[serde(default)]
@@ -188,8 +189,10 @@ pub(crate) const REASSIGNMENT_RULES: &[(&str, &str, &str)] = &[
         "",
         "!has(oldSelf.status) || !has(oldSelf.status.phase) || \
          !(oldSelf.status.phase in ['Running', 'Completed', 'Cancelled']) || \
-         (self.spec.?cluster == oldSelf.spec.?cluster && self.spec.?partitions == oldSelf.spec.?partitions && \
-         self.spec.?rebalance == oldSelf.spec.?rebalance && !self.spec.?dryRun.orValue(false))",
+         (!(has(self.spec.dryRun) && self.spec.dryRun) && \
+         (!has(self.spec.cluster) || !has(oldSelf.status.cluster) || self.spec.cluster == oldSelf.status.cluster) && \
+         (has(self.spec.partitions) ? has(oldSelf.spec.partitions) && self.spec.partitions == oldSelf.spec.partitions \
+         : has(oldSelf.spec.rebalance) && self.spec.rebalance == oldSelf.spec.rebalance))",
         "once a reassignment runs, only throttle and cancel can change; create a new one",
     ),
 ];

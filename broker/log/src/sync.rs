@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use paceline_protocol::Offset;
+use rustix::fs::{Advice, fadvise};
 
 use crate::checkpoint::{Checkpoint, Saved, Snapshot, Synced};
 use crate::disk::Disk;
@@ -38,9 +39,17 @@ impl Unsynced {
         Unsynced { segments: log.segments_from(log.synced_end).to_vec(), end, listed: log.progress.listed }
     }
 
+    /// After a failed sync the kernel keeps pages that it could not write, and calls them clean. Dropping them makes
+    /// the next recovery read what is really on the disk.
+    fn distrust(&self) {
+        for file in self.segments.iter().filter_map(|segment| segment.file().ok()) {
+            let _ = fadvise(&*file, 0, None, Advice::DontNeed);
+        }
+    }
+
     fn sync(&self, folder: &Folder) -> Result<()> {
         for segment in &self.segments {
-            synced(segment.file()?.sync_data(), &segment.parts.handle.path)?;
+            synced(segment.file()?.sync_data(), &segment.parts.handle.path).inspect_err(|_| self.distrust())?;
         }
         if self.listed.is_none() {
             sync_new_folder(folder)?;
@@ -158,7 +167,7 @@ pub(crate) fn checkpoint_all(disk: &Disk, jobs: Vec<CheckpointJob>) -> Vec<Done<
         .iter()
         .map(|CheckpointJob { origin, plan }| plan.write_tables(origin, &*origin.folder.enter(origin.cuts)?, false));
     let tables: Vec<Result<()>> = tables.collect();
-    let data_synced = syncfs();
+    let data_synced = syncfs().inspect_err(|_| jobs.iter().for_each(|job| job.plan.unsynced.distrust()));
     let written = jobs.iter().zip(tables).map(|(CheckpointJob { origin, plan }, tables)| {
         data_synced.clone().and(tables)?;
         let mut saved = origin.folder.enter(origin.cuts)?;

@@ -60,10 +60,13 @@ impl Shelf {
         }
     }
 
-    fn put_aside(&mut self, (disk, log): (Arc<Disk>, Log), reason: &str) {
+    fn put_aside(&mut self, (disk, mut log): (Arc<Disk>, Log), reason: &str) {
         let (id, path) = (log.id(), log.path().to_owned());
+        // A clean stop vouches for it too, since it may be taken back.
+        let synced = if log.needs_checkpoint() { log.run(log.checkpoint().into()) } else { Ok(()) };
         drop(log);
-        match disk.check(disk.volume.set_aside(&ReplicaFolder { path, id: Some(id) })) {
+        let synced = synced.or_else(|error| if error.is_volume_failure() { Err(error) } else { Ok(()) });
+        match disk.check(synced.and_then(|()| disk.volume.set_aside(&ReplicaFolder { path, id: Some(id) }))) {
             Ok(folder) => {
                 tracing::warn!(folder = %folder.path.display(), reason, "set a replica aside; it is neither served nor deleted");
                 self.set_aside.insert(id, (disk, folder));
@@ -81,8 +84,10 @@ impl Shelf {
         replica: &Replica,
         config: LogConfig,
     ) -> Result<Option<(Arc<Disk>, Log)>, LogError> {
-        if let Some(found) = self.logs.remove(&id) {
-            return Ok(Some(found));
+        // A copy anywhere else may be what a move left behind, and must not stand in for one on a failed volume.
+        let expected = |disk: &Disk| disk.slot == replica.volume || Some(disk.slot) == replica.next_volume;
+        if self.logs.get(&id).is_some_and(|(disk, _)| expected(disk) || disks.get(replica.volume).is_some()) {
+            return Ok(self.logs.remove(&id));
         }
         let Some(disk) = disks.get(replica.volume) else { return Ok(None) };
         if replica.next_volume.is_some_and(|slot| disks.get(slot).is_none()) {
@@ -103,9 +108,11 @@ impl Shelf {
         self.logs.extract_if(|_, (holder, _)| Arc::ptr_eq(holder, disk)).map(|(_, (_, log))| log).collect()
     }
 
-    /// Frees the room that a start-up with many replicas needed.
+    /// Call it once every replica has been claimed. What is left are second copies, from a volume that came back.
     pub fn shrink(&mut self) {
-        self.logs.shrink_to_fit();
+        for (_, copy) in std::mem::take(&mut self.logs) {
+            self.put_aside(copy, "another volume has the same replica");
+        }
     }
 }
 

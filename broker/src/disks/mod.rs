@@ -2,6 +2,7 @@
 
 mod open;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -65,13 +66,15 @@ pub struct Disks {
     broker: BrokerId,
     files: Arc<Files>,
     slots: Vec<(PathBuf, ArcSwapOption<Disk>)>,
+    /// The slots that have been seen with a filesystem of their own.
+    mounts: Mutex<BTreeSet<VolumeSlot>>,
     applier: mpsc::Sender<Event>,
 }
 
 impl Disks {
     pub fn new(options: &Options, applier: mpsc::Sender<Event>) -> Self {
         let slots = options.volumes.iter().map(|path| (path.clone(), ArcSwapOption::empty())).collect();
-        Disks { broker: options.id, files: Files::within_process_limit(), slots, applier }
+        Disks { broker: options.id, files: Files::within_process_limit(), slots, mounts: Mutex::default(), applier }
     }
 
     pub fn slots(&self) -> impl Iterator<Item = VolumeSlot> + use<> {

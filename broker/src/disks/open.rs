@@ -1,5 +1,7 @@
 //! Opening a volume and recovering its logs, at start-up or after a repair.
 
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
@@ -44,7 +46,13 @@ impl Disks {
     /// It is not in use until it is installed.
     pub fn open(&self, slot: VolumeSlot) -> Result<Opened, OpenError> {
         let path = &self.slots[usize::from(slot.0)].0;
+        let mounted = is_mount_point(path);
+        if !mounted && self.mounts.lock().contains(&slot) {
+            // It is away for repair. Formatting the bare folder would put its replicas on the wrong disk, empty.
+            return Err(LogError::Io { action: "find", path: path.clone(), cause: "it is not mounted".into() }.into());
+        }
         let volume = Volume::open(path, self.broker, self.files.clone())?;
+        self.mounts.lock().extend(mounted.then_some(slot));
         volume.probe(true).or_else(|error| if matches!(error, LogError::Full(_)) { Ok(()) } else { Err(error) })?;
         let (journal, metadata) = match Journal::open(path) {
             Err(error @ JournalError::Damaged { .. }) => {
@@ -76,6 +84,11 @@ impl Disks {
         let (journal, online, applier) = (Mutex::new(journal), AtomicBool::new(true), self.applier.clone());
         Ok(Opened { disk: Arc::new(Disk { slot, volume, journal, online, applier }), metadata, logs, set_aside, lost })
     }
+}
+
+fn is_mount_point(path: &Path) -> bool {
+    let device = |path: &Path| path.metadata().ok().map(|metadata| metadata.dev());
+    device(path).zip(device(&path.join(".."))).is_some_and(|(own, parent)| own != parent)
 }
 
 struct Progress<'a> {

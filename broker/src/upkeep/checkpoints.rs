@@ -1,0 +1,101 @@
+//! Syncing in the background: checkpoints, which bound recovery, and `flush.ms`.
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use futures::StreamExt;
+use paceline_log::CheckpointJob;
+use paceline_wire::ErrorCode;
+
+use super::{Duty, Site};
+use crate::partition::Partition;
+use crate::view::View;
+
+const INTERVAL: Duration = Duration::from_secs(5);
+/// Every log that has changed gets a checkpoint this often.
+const ROUNDS_PER_CHECKPOINT: u64 = 6;
+/// A log gets one sooner once recovery would have this much to read.
+const UNCHECKED_BYTES: u64 = 1 << 30;
+const SYNCS_AT_ONCE: usize = 16;
+const FLUSH_NAPS: (Duration, Duration) = (Duration::from_millis(2), Duration::from_secs(1));
+
+#[derive(Default)]
+pub struct Checkpoints {
+    rounds: u64,
+}
+
+impl Duty for Checkpoints {
+    fn interval(&self, _: &View) -> Duration {
+        INTERVAL
+    }
+
+    fn round(&mut self, site: &Site) {
+        self.rounds += 1;
+        let all = self.rounds.is_multiple_of(ROUNDS_PER_CHECKPOINT);
+        let due = site.partitions().into_iter().filter_map(|partition| {
+            let mut state = partition.lock().ok().filter(|_| site.holds(&partition))?;
+            state.log.rest();
+            let due = state.log.needs_checkpoint() && (all || state.log.bytes_since_checkpoint() >= UNCHECKED_BYTES);
+            let job = due.then(|| state.log.checkpoint())?;
+            drop(state);
+            Some((partition, job))
+        });
+        let (partitions, jobs): (Vec<Arc<Partition>>, Vec<CheckpointJob>) = due.unzip();
+        for (partition, done) in partitions.iter().zip(site.disk.volume.checkpoint(jobs)) {
+            site.attempt("write a checkpoint", partition, || {
+                let mut state = partition.lock()?;
+                state.log.finish(done)?;
+                state.log_changed();
+                Ok(())
+            });
+        }
+    }
+}
+
+/// A replica whose topic sets `flush.ms`.
+struct Timed {
+    partition: Arc<Partition>,
+    interval: Duration,
+    due: Instant,
+}
+
+/// Syncs each such replica once in its interval, if it has anything unsynced.
+pub async fn flush_on_time(site: Site) {
+    let mut listed: Weak<View> = Weak::new();
+    let mut timed: Vec<Timed> = Vec::new();
+    loop {
+        let (view, now) = (site.broker.view(), Instant::now());
+        if listed.as_ptr() != Arc::as_ptr(&view) {
+            listed = Arc::downgrade(&view);
+            let topics = view.topics.values().filter_map(|topic| Some((topic, topic.config.flush_interval?)));
+            timed = topics
+                .flat_map(|(topic, interval)| {
+                    topic.partitions.iter().flatten().map(move |one| Timed {
+                        partition: one.clone(),
+                        interval,
+                        due: now,
+                    })
+                })
+                .collect();
+        }
+        drop(view);
+        let mut due = Vec::new();
+        for one in timed.iter_mut().filter(|one| one.due <= now) {
+            one.due = now.checked_add(one.interval).unwrap_or(now + FLUSH_NAPS.1);
+            due.extend(site.holds(&one.partition).then(|| one.partition.clone()));
+        }
+        futures::stream::iter(due).for_each_concurrent(SYNCS_AT_ONCE, async |one| _ = sync(&one).await).await;
+        let next = timed.iter().map(|one| one.due.saturating_duration_since(Instant::now())).min();
+        tokio::time::sleep(next.unwrap_or(FLUSH_NAPS.1).clamp(FLUSH_NAPS.0, FLUSH_NAPS.1)).await;
+    }
+}
+
+async fn sync(partition: &Arc<Partition>) -> Result<(), ErrorCode> {
+    let job = partition.lock().map(|state| (state.log.synced_end() < state.log.end()).then(|| state.log.sync()))?;
+    if let Some(job) = job
+        && partition.run(job).await?.is_ok()
+    {
+        partition.lock()?.log_changed();
+    }
+    Ok(())
+}

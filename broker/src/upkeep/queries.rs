@@ -1,0 +1,43 @@
+//! Answering `paceline verify`, and peers that are repairing their logs.
+
+use std::sync::Arc;
+
+use paceline_log::{Job, Log, LogError};
+use paceline_protocol::PartitionId;
+use paceline_protocol::query::{Query, Reply};
+
+use crate::broker::Broker;
+
+/// Compaction or retention may change the log under a job, but hardly this often in a row.
+const ATTEMPTS: usize = 5;
+
+/// Answers [`Query::Digest`] and [`Query::Batches`].
+pub async fn answer(broker: Arc<Broker>, query: Query) -> Reply {
+    let reply = match query {
+        Query::Digest { partition, from, to } => {
+            read(&broker, partition, |log| log.digest(from, to)).await.map(Reply::Digest)
+        }
+        Query::Batches { partition, from, to } => {
+            read(&broker, partition, |log| log.sound_batches(from, to)).await.map(Reply::Batches)
+        }
+        other => Err(format!("{other:?} is not a question about a log")),
+    };
+    reply.unwrap_or_else(Reply::Failed)
+}
+
+async fn read<T: Send + 'static>(
+    broker: &Broker,
+    id: PartitionId,
+    prepare: impl Fn(&Log) -> Result<Job<T>, LogError>,
+) -> Result<T, String> {
+    let absent = || format!("broker {} has no open replica of that partition", broker.id);
+    let partition = broker.view().partition(id).cloned().ok_or_else(absent)?;
+    for _ in 0..ATTEMPTS {
+        let job = prepare(&partition.lock().map_err(|_| absent())?.log).map_err(|error| error.to_string())?;
+        match partition.run(job).await.map_err(|_| absent())? {
+            Err(LogError::Stale) => {}
+            outcome => return outcome.map_err(|error| error.to_string()),
+        }
+    }
+    Err(LogError::Stale.to_string())
+}

@@ -79,7 +79,7 @@ impl Folder {
 }
 
 /// The base offset in the name of a segment's file.
-fn base_of(path: &Path) -> Option<Offset> {
+pub(crate) fn base_of(path: &Path) -> Option<Offset> {
     let stem = path.file_stem()?.to_str()?;
     (stem.len() == 20 && stem.bytes().all(|byte| byte.is_ascii_digit())).then(|| stem.parse().ok().map(Offset))?
 }

@@ -1,4 +1,9 @@
-//! Looking at what a log holds: digests to compare replicas by, and checked batches for a peer.
+//! Looking at what a log holds: digests to compare replicas by, checked batches for a peer, and a segment's dump.
+
+use std::fs::File;
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use crc_fast::CrcAlgorithm;
@@ -6,7 +11,8 @@ use paceline_protocol::Offset;
 use paceline_protocol::query::Digest;
 use paceline_records::Batch;
 
-use crate::error::{LogError, Result};
+use crate::error::{During, LogError, Result};
+use crate::scan::{Scanner, Step};
 use crate::segment::Segment;
 use crate::{Job, Log};
 
@@ -89,5 +95,40 @@ impl Log {
                 outcome => outcome.map(|()| found.into()),
             }
         }))
+    }
+}
+
+/// A stretch of a segment file.
+#[derive(Debug)]
+pub enum Dumped<'a> {
+    /// A batch that passes its checks.
+    Batch { position: u64, batch: Batch<'a> },
+    /// Everything up to the next sound batch. `offset` follows the batch before, or is the segment's base.
+    Damage { position: u64, bytes: u64, offset: Offset, cause: String },
+}
+
+/// Calls `each` with the parts of a segment file in order, until it breaks. It takes no lock and changes nothing.
+pub fn dump(path: &Path, mut each: impl FnMut(Dumped<'_>) -> ControlFlow<()>) -> Result<()> {
+    let file = File::open(path).during("open", path)?;
+    let size = file.metadata().during("inspect", path)?.len();
+    let base = crate::folder::base_of(path).unwrap_or_default();
+    let mut scanner = Scanner::new(None, Arc::new(file), path, (0, base), (size, Offset(i64::MAX))).verifying();
+    loop {
+        let (position, offset) = (scanner.position, scanner.offset);
+        let flow = match scanner.peek()? {
+            Step::End => return Ok(()),
+            Step::Batch(header) => {
+                let flow = each(Dumped::Batch { position, batch: scanner.batch(&header)? });
+                scanner.advance(&header);
+                flow
+            }
+            Step::Bad(cause) => {
+                scanner.skip_damage()?;
+                each(Dumped::Damage { position, bytes: scanner.position - position, offset, cause })
+            }
+        };
+        if flow.is_break() {
+            return Ok(());
+        }
     }
 }

@@ -48,6 +48,7 @@ pub use draft::{Pace, Replaced};
 pub use error::{LogError, Refusal};
 pub use files::Files;
 
+pub use inspect::{Dumped, dump};
 pub use job::{Done, Job, Lookup};
 pub use log::{Log, LogConfig};
 pub use producers::ActiveProducer;

@@ -29,7 +29,8 @@ pub(crate) enum Step {
 pub(crate) struct Scanner<'a> {
     file: Arc<File>,
     path: &'a Path,
-    folder: &'a Folder,
+    /// The log to tell of damage.
+    folder: Option<&'a Folder>,
     pub position: u64,
     /// The offset that follows the previous batch.
     pub offset: Offset,
@@ -44,7 +45,13 @@ pub(crate) struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     /// A scanner that looks only at headers, from one boundary to another.
-    pub fn new(folder: &'a Folder, file: Arc<File>, path: &'a Path, from: (u64, Offset), to: (u64, Offset)) -> Self {
+    pub fn new(
+        folder: Option<&'a Folder>,
+        file: Arc<File>,
+        path: &'a Path,
+        from: (u64, Offset),
+        to: (u64, Offset),
+    ) -> Self {
         Scanner {
             file,
             path,
@@ -138,7 +145,9 @@ impl<'a> Scanner<'a> {
 
     /// Also asks for a scrub here.
     pub fn damaged(&self, cause: impl ToString) -> LogError {
-        self.folder.suspect(self.offset);
+        if let Some(folder) = self.folder {
+            folder.suspect(self.offset);
+        }
         LogError::Damaged { offset: self.offset, cause: cause.to_string() }
     }
 

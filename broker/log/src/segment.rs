@@ -190,7 +190,7 @@ impl Segment {
     }
 
     pub fn scan(&self, from: (u64, Offset), to: (u64, Offset)) -> Result<Scanner<'_>> {
-        Ok(Scanner::new(&self.parts.folder, self.file()?, &self.parts.handle.path, from, to))
+        Ok(Scanner::new(Some(&self.parts.folder), self.file()?, &self.parts.handle.path, from, to))
     }
 
     /// The last indexed spot that is `before` the sought one. With a damaged index that is the segment's start.

@@ -23,6 +23,7 @@ use crate::options::Options;
 use crate::partition::Ticker;
 use crate::producer_ids::ProducerIds;
 use crate::replication::Upstreams;
+use crate::security::Meters;
 use crate::transactions::Transactions;
 use crate::view::View;
 
@@ -49,6 +50,7 @@ pub struct Broker {
     pub producer_ids: ProducerIds,
     pub groups: Groups,
     pub transactions: Transactions,
+    pub meters: Meters,
     pub metrics: Metrics,
     /// A signal has come, and leaderships are being handed over.
     pub stopping: CancellationToken,
@@ -86,6 +88,7 @@ impl Broker {
             producer_ids: ProducerIds::default(),
             groups: Groups::default(),
             transactions: Transactions::default(),
+            meters: Meters::default(),
             metrics: Metrics::default(),
             stopping: CancellationToken::new(),
             may_stop: CancellationToken::new(),

@@ -22,6 +22,7 @@ mod options;
 mod partition;
 mod producer_ids;
 mod replication;
+mod security;
 mod server;
 mod startup;
 mod transactions;
@@ -30,4 +31,5 @@ mod upkeep;
 mod view;
 
 pub use options::Options;
+pub use security::ListenerSpec;
 pub use startup::{BrokerError, run};

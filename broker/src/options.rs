@@ -8,8 +8,7 @@ use paceline_protocol::BrokerId;
 use paceline_protocol::metadata::{Addresses, Endpoint};
 use paceline_rpc::Security;
 
-/// The name of the client listener that every broker has.
-pub const PLAIN_LISTENER: &str = "plain";
+use crate::security::ListenerSpec;
 
 /// How to run one broker.
 #[derive(Clone)]
@@ -23,7 +22,7 @@ pub struct Options {
     pub advertise: String,
     /// The host that other brokers are told.
     pub peer_host: String,
-    pub port: u16,
+    pub listeners: Vec<ListenerSpec>,
     pub replication_port: u16,
     pub control_port: u16,
     pub metrics_port: u16,
@@ -35,8 +34,9 @@ pub struct Options {
 impl Options {
     pub(crate) fn addresses(&self) -> Addresses {
         let peer = |port: u16| Endpoint { host: self.peer_host.clone(), port };
+        let advertised = |port: u16| Endpoint { host: self.advertise.clone(), port };
         Addresses {
-            clients: [(PLAIN_LISTENER.to_owned(), Endpoint { host: self.advertise.clone(), port: self.port })].into(),
+            clients: self.listeners.iter().map(|listener| (listener.name.clone(), advertised(listener.port))).collect(),
             control: peer(self.control_port),
             replication: peer(self.replication_port),
         }

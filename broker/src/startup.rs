@@ -21,6 +21,7 @@ use crate::control::{self, Identity, Signals};
 use crate::disks::{OpenError, Opened};
 use crate::net::MemoryPool;
 use crate::options::Options;
+use crate::security::Listener;
 use crate::{groups, metrics, replication, server, transactions, upkeep};
 
 const QUEUED_EVENTS: usize = 4096;
@@ -34,6 +35,8 @@ const REVIVAL_INTERVAL: Duration = Duration::from_secs(2);
 pub enum BrokerError {
     #[error("cannot listen on {address}: {cause}")]
     Listen { address: SocketAddr, cause: io::Error },
+    #[error("listener {0}: {1}")]
+    Listener(String, paceline_rpc::SecurityError),
     #[error(transparent)]
     Volume(#[from] OpenError),
     #[error("a broker needs at least one volume")]
@@ -62,12 +65,29 @@ impl Reserved {
     }
 }
 
+/// The ports that open once the broker is registered.
+struct Ports {
+    clients: Vec<(Listener, Reserved)>,
+    followers: Reserved,
+}
+
+impl Ports {
+    fn reserve(options: &Options) -> Result<Self, BrokerError> {
+        let mut clients = Vec::new();
+        for spec in &options.listeners {
+            let listener = Listener::open(spec).map_err(|cause| BrokerError::Listener(spec.name.clone(), cause))?;
+            clients.push((listener, Reserved::bind(options, spec.port)?));
+        }
+        Ok(Ports { clients, followers: Reserved::bind(options, options.replication_port)? })
+    }
+}
+
 /// Runs a broker until SIGTERM or SIGINT.
 pub fn run(options: Options) -> Result<(), BrokerError> {
     let control = Builder::new_multi_thread().worker_threads(1).thread_name("control").enable_all().build()?;
     let control_port = Reserved::bind(&options, options.control_port)?.listen(&control)?;
     let probe_port = Reserved::bind(&options, options.metrics_port)?.listen(&control)?;
-    let ports = [Reserved::bind(&options, options.port)?, Reserved::bind(&options, options.replication_port)?];
+    let ports = Ports::reserve(&options)?;
     let signals = control.block_on(async { Signals::listen() })?;
     let (events, mut inbox) = mpsc::channel(QUEUED_EVENTS);
     let broker = Arc::new(Broker::new(options, events));
@@ -165,11 +185,13 @@ fn network_runtime(broker: &Broker, metadata: &Metadata) -> io::Result<Runtime> 
     Ok(runtime)
 }
 
-fn serve(broker: &Arc<Broker>, network: &Runtime, [clients, followers]: [Reserved; 2]) -> Result<(), BrokerError> {
+fn serve(broker: &Arc<Broker>, network: &Runtime, ports: Ports) -> Result<(), BrokerError> {
     let view = broker.view();
     let pool = MemoryPool::new(view.config.queued_max_request_bytes as usize);
-    network.spawn(replication::serve(broker.clone(), followers.listen(network)?));
-    network.spawn(server::serve(broker.clone(), clients.listen(network)?, pool));
+    network.spawn(replication::serve(broker.clone(), ports.followers.listen(network)?));
+    for (listener, port) in ports.clients {
+        network.spawn(server::serve(broker.clone(), listener, port.listen(network)?, pool.clone()));
+    }
     network.spawn(groups::run(broker.clone()));
     network.spawn(transactions::run(broker.clone()));
     network.spawn(upkeep::run(broker.clone()));

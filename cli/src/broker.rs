@@ -1,10 +1,11 @@
 //! `paceline broker`.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use paceline_broker::Options;
+use paceline_broker::{ListenerSpec, Options};
 use paceline_protocol::BrokerId;
 use paceline_rpc::Security;
 
@@ -38,6 +39,11 @@ pub struct Args {
     /// For Kafka clients.
     #[arg(long, default_value_t = 9092)]
     port: u16,
+    /// A port for Kafka clients, in place of --port. Repeat it for several.
+    ///
+    /// NAME=PORT[,tls=DIR][,auth=scram|plain|certificate][,client-ca=FILE], where DIR holds tls.crt and tls.key.
+    #[arg(long = "listener", value_name = "NAME=PORT[,OPTIONS]", conflicts_with = "port")]
+    listeners: Vec<ListenerSpec>,
     /// For followers.
     #[arg(long, value_name = "PORT", default_value_t = 9091)]
     replication_port: u16,
@@ -66,6 +72,16 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         "clients cannot connect to {}; name this broker's host with --advertise",
         args.bind
     );
+    let listeners =
+        if args.listeners.is_empty() { vec![ListenerSpec::plain("plain", args.port)] } else { args.listeners };
+    let names: BTreeSet<_> = listeners.iter().map(|listener| &listener.name).collect();
+    anyhow::ensure!(names.len() == listeners.len(), "two listeners have the same name");
+    let ports = listeners.iter().map(|listener| listener.port);
+    let ports: BTreeSet<_> = ports.chain([args.replication_port, args.control_port, args.metrics_port]).collect();
+    anyhow::ensure!(
+        ports.len() == listeners.len() + 3,
+        "the listeners and the other ports must all have different numbers"
+    );
     let advertise = args.advertise.unwrap_or_else(|| args.bind.to_string());
     let security = args.credentials.map(Security::from_folder).transpose()?.unwrap_or_default();
     Ok(paceline_broker::run(Options {
@@ -75,7 +91,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         bind: args.bind,
         peer_host: args.peer_host.unwrap_or_else(|| advertise.clone()),
         advertise,
-        port: args.port,
+        listeners,
         replication_port: args.replication_port,
         control_port: args.control_port,
         metrics_port: args.metrics_port,

@@ -120,9 +120,9 @@ fn manual() -> String {
 #[test]
 fn manual_lists_the_keys_as_they_are() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/configs.md");
-    if std::env::var_os("PACELINE_REGENERATE").is_some() {
+    if std::env::var_os("UPDATE").is_some() {
         std::fs::write(path, manual()).unwrap();
     }
     let fresh = std::fs::read_to_string(path).unwrap() == manual();
-    assert!(fresh, "docs/configs.md is stale; run PACELINE_REGENERATE=1 cargo test -p paceline-protocol --test config");
+    assert!(fresh, "docs/configs.md is stale; run UPDATE=1 cargo test -p paceline-protocol --test config");
 }

@@ -23,11 +23,13 @@ mod versions;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use paceline_wire::{ApiKey, DecodeError, Request, RequestHeader, decode_request};
+use paceline_wire::{ApiKey, DecodeError, RequestHeader, decode_request};
 
 use crate::broker::Broker;
+use crate::security::{self, Guarded, Screened};
 use crate::server::Client;
 pub use reply::{PendingReply, Reply};
+pub use versions::served_versions;
 
 /// One request's circumstances.
 pub struct Call {
@@ -47,12 +49,27 @@ impl Call {
 
 fn start<R, F>(call: Call, body: &Bytes, handle: fn(Call, R) -> F) -> Result<PendingReply, DecodeError>
 where
-    R: Request,
+    R: Guarded<Response: 'static>,
     F: Future<Output = R::Response> + Send + 'static,
 {
     let (correlation_id, version) = (call.correlation_id, call.version);
-    let response = handle(call, decode_request(body, version)?);
-    Ok(Box::pin(async move { Reply::of(correlation_id, version, &response.await) }))
+    let mut request: R = decode_request(body, version)?;
+    let amendment =
+        match call.client.rights(&call.broker.glance().metadata).map(|rights| request.screen(&rights, version)) {
+            Some(Screened::Refused(refusal)) => {
+                return Ok(Box::pin(std::future::ready(Reply::of(correlation_id, version, &refusal))));
+            }
+            Some(Screened::Passed(amendment)) => Some(amendment),
+            None => None,
+        };
+    let response = handle(call, request);
+    Ok(Box::pin(async move {
+        let mut response = response.await;
+        if let Some(amend) = amendment {
+            amend(&mut response);
+        }
+        Reply::of(correlation_id, version, &response)
+    }))
 }
 
 macro_rules! served {
@@ -76,6 +93,9 @@ macro_rules! served {
 }
 
 served! {
+    SaslHandshake => security::late_handshake,
+    SaslAuthenticate => security::late_authenticate,
+    DescribeAcls => security::describe_acls,
     ListOffsets => list_offsets::list,
     Metadata => metadata::handle,
     CreateTopics => topics::create,

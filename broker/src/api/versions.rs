@@ -16,6 +16,11 @@ pub fn start(call: Call, body: &Bytes) -> Result<PendingReply, DecodeError> {
 }
 
 async fn handle(call: Call, _: ApiVersionsRequest) -> ApiVersionsResponse {
+    served_versions(call.version)
+}
+
+/// Also the answer to a client that has not logged in yet.
+pub fn served_versions(version: i16) -> ApiVersionsResponse {
     let api_keys = ApiKey::ALL.iter().filter(|key| SERVED.contains(key)).copied().map(range).collect();
     // Level 2 has newer clients take a new producer epoch for every transaction (KIP-890).
     let name = || Str::from_static("transaction.version");
@@ -24,7 +29,7 @@ async fn handle(call: Call, _: ApiVersionsRequest) -> ApiVersionsResponse {
         // Before version 4, clients reject a range that starts at 0.
         supported_features: vec![SupportedFeatureKey {
             name: name(),
-            min_version: (call.version < 4).into(),
+            min_version: (version < 4).into(),
             max_version: 2,
         }],
         // Clients believe the broker with the highest epoch, so it must rise if the features ever change.

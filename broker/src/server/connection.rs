@@ -10,6 +10,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+use paceline_protocol::metadata::Metadata;
 use paceline_rpc::Stream;
 use paceline_wire::{ApiKey, DecodeError, RequestHeader};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -19,6 +20,7 @@ use crate::api::produce::{Intake, PendingProduce};
 use crate::api::{self, Call, PendingReply};
 use crate::broker::Broker;
 use crate::net::{self, Charge, Inbox, MemoryPool, Outbox};
+use crate::security::Direction;
 
 const REQUESTS_IN_FLIGHT: usize = 128;
 const GATHER_BYTES: usize = 256 << 10;
@@ -38,6 +40,8 @@ enum Closed {
     Decode(#[from] DecodeError),
     #[error("a write with acks=0 failed, and there is no other way to say so")]
     UnacknowledgedWriteFailed,
+    #[error("its user's password was changed or removed")]
+    Revoked,
     #[error("it was idle for connections.max.idle.ms")]
     Idle,
     #[error("it took more than {LONGEST_TRANSFER:?} to send a request or to read an answer")]
@@ -56,6 +60,14 @@ struct InFlight {
     work: Work,
 }
 
+/// A Produce request that waits for its user's quota. Nothing more is read meanwhile.
+struct Throttled {
+    frame: Bytes,
+    wait: Duration,
+    until: Instant,
+    _charge: Charge,
+}
+
 pub struct Connection {
     broker: Arc<Broker>,
     client: Arc<Client>,
@@ -64,6 +76,7 @@ pub struct Connection {
     outbox: Outbox,
     intake: Intake,
     in_flight: VecDeque<InFlight>,
+    throttled: Option<Throttled>,
     active_at: Instant,
     /// When the request that is being read began to arrive.
     receiving_since: Option<Instant>,
@@ -80,6 +93,7 @@ impl Connection {
             outbox,
             intake: Intake::default(),
             in_flight: VecDeque::new(),
+            throttled: None,
             active_at: Instant::now(),
             receiving_since: None,
         }
@@ -100,7 +114,7 @@ impl Connection {
     async fn serve(&mut self) -> Result<std::convert::Infallible, Closed> {
         let mut timer = pin!(sleep_until(self.active_at + HOUSEKEEPING));
         loop {
-            let Connection { broker, inbox, outbox, in_flight, pool, .. } = self;
+            let Connection { broker, inbox, outbox, in_flight, pool, throttled, .. } = self;
             if let Some(deadline) = head_deadline(in_flight).filter(|deadline| *deadline < timer.deadline()) {
                 timer.as_mut().reset(deadline);
             }
@@ -116,7 +130,7 @@ impl Connection {
                     timer.as_mut().reset(Instant::now() + HOUSEKEEPING);
                     self.keep_house()?;
                 }
-                read = async { if inbox.has_frame() { Ok(()) } else { inbox.fill().await } }, if has_room => {
+                read = next_request(inbox, throttled.as_ref()), if has_room => {
                     read?;
                     self.start_requests().await?;
                 }
@@ -161,13 +175,18 @@ impl Connection {
     fn admit_requests(&mut self) -> Result<(), Closed> {
         let view = self.broker.view();
         let max_bytes = view.config.socket_request_max_bytes as usize;
-        while let Some(mut body) = self.next_frame(max_bytes)? {
+        if self.client.is_revoked(&view.metadata) {
+            return Err(Closed::Revoked);
+        }
+        while let Some((mut body, throttled)) = self.next_frame(&view.metadata, max_bytes)? {
             self.receiving_since = None;
             let header = RequestHeader::decode(&mut body)?;
             let key = header.api_key;
             let work = if key == ApiKey::Produce {
                 let position = self.in_flight.len();
-                Work::Produce(self.intake.admit(&view, &self.client, &header, &body, position, self.active_at)?)
+                let mut produce = self.intake.admit(&view, &self.client, &header, &body, position, self.active_at)?;
+                produce.note_throttled(throttled);
+                Work::Produce(produce)
             } else {
                 // It may wait for long, so it must not keep the read buffer alive.
                 let body = Bytes::copy_from_slice(&body);
@@ -179,9 +198,34 @@ impl Connection {
         Ok(())
     }
 
-    fn next_frame(&mut self, max_bytes: usize) -> io::Result<Option<Bytes>> {
-        if self.in_flight.len() < REQUESTS_IN_FLIGHT { self.inbox.next(max_bytes) } else { Ok(None) }
+    /// The next request that may start, and how long a quota has held it.
+    fn next_frame(&mut self, metadata: &Metadata, max_bytes: usize) -> io::Result<Option<(Bytes, Duration)>> {
+        if let Some(throttled) = self.throttled.take() {
+            return Ok(Some((throttled.frame, throttled.wait)));
+        }
+        let frame = if self.in_flight.len() < REQUESTS_IN_FLIGHT { self.inbox.next(max_bytes)? } else { None };
+        let Some(frame) = frame else { return Ok(None) };
+        let is_produce = frame.starts_with(&(ApiKey::Produce as i16).to_be_bytes());
+        let wait =
+            if is_produce { self.client.charge(metadata, Direction::Produce, frame.len()) } else { Duration::ZERO };
+        if wait.is_zero() {
+            return Ok(Some((frame, wait)));
+        }
+        let (frame, _charge) = (Bytes::copy_from_slice(&frame), self.pool.charge(frame.len()));
+        self.throttled = Some(Throttled { frame, wait, until: Instant::now() + wait, _charge });
+        self.receiving_since = None;
+        Ok(None)
     }
+}
+
+/// Waits until a request may be ready to start.
+async fn next_request(inbox: &mut Inbox, throttled: Option<&Throttled>) -> io::Result<()> {
+    match throttled {
+        Some(throttled) => Box::pin(sleep_until(throttled.until)).await,
+        None if inbox.has_frame() => {}
+        None => inbox.fill().await?,
+    }
+    Ok(())
 }
 
 fn head_deadline(in_flight: &VecDeque<InFlight>) -> Option<Instant> {

@@ -1,25 +1,49 @@
-//! The Kafka listener.
+//! The Kafka listeners.
 
 mod connection;
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
-use paceline_rpc::Stream;
+use paceline_protocol::metadata::Metadata;
 use tokio::net::TcpListener;
 
+use crate::api;
 use crate::broker::Broker;
 use crate::net::{self, MemoryPool};
-use crate::options::PLAIN_LISTENER;
+use crate::security::{Direction, Listener, Meter, Principal, Rights, Strangers};
+use crate::trickle::Trickle;
 use connection::Connection;
 
 /// What is known of the far end of a connection.
-#[derive(Debug)]
 pub struct Client {
     /// The name of the listener that it came through.
     pub listener: Arc<str>,
     pub address: SocketAddr,
+    /// None on a listener where everyone may do everything.
+    user: Option<(Arc<Meter>, Principal)>,
+}
+
+impl Client {
+    /// None if it may do everything.
+    pub fn rights(&self, metadata: &Arc<Metadata>) -> Option<Rights> {
+        self.user.as_ref().map(|(_, principal)| principal.rights(metadata.clone()))
+    }
+
+    /// Whether the password that it logged in with has been changed or removed.
+    fn is_revoked(&self, metadata: &Metadata) -> bool {
+        self.user.as_ref().is_some_and(|(_, principal)| principal.is_revoked(metadata))
+    }
+
+    /// Counts `bytes` against its user's quota, and says how long it must now wait.
+    pub fn charge(&self, metadata: &Metadata, direction: Direction, bytes: usize) -> Duration {
+        let Some((meter, principal)) = &self.user else { return Duration::ZERO };
+        let quotas = metadata.users.get(&principal.name).map(|user| user.quotas).unwrap_or_default();
+        meter.charge(quotas, direction, bytes, Instant::now())
+    }
 }
 
 /// Counts a connection until it is dropped.
@@ -39,10 +63,11 @@ impl Drop for Seat {
     }
 }
 
-pub async fn serve(broker: Arc<Broker>, listener: TcpListener, pool: MemoryPool) {
-    let name: Arc<str> = PLAIN_LISTENER.into();
+pub async fn serve(broker: Arc<Broker>, listener: Listener, socket: TcpListener, pool: MemoryPool) {
+    broker.metrics.request_memory.get_or_init(|| pool.clone());
+    let strangers = Arc::new(Strangers::default());
     loop {
-        let tcp = net::accept(&listener).await;
+        let tcp = net::accept(&socket).await;
         let Ok(address) = tcp.peer_addr() else { continue };
         let Some(seat) = Seat::take(&broker) else {
             if broker.metrics.connections_refused.fetch_add(1, Ordering::Relaxed).saturating_add(1).is_power_of_two() {
@@ -50,11 +75,30 @@ pub async fn serve(broker: Arc<Broker>, listener: TcpListener, pool: MemoryPool)
             }
             continue;
         };
-        let client = Arc::new(Client { listener: name.clone(), address });
-        let connection = Connection::new(broker.clone(), client, Stream::Plain(tcp), pool.clone());
+        let (listener, strangers, pool) = (listener.clone(), strangers.clone(), pool.clone());
         tokio::spawn(async move {
-            connection.run().await;
-            drop(seat);
+            let broker = &seat.0;
+            let admission = listener.admit(tcp, &strangers, || broker.view().metadata.clone(), api::served_versions);
+            match admission.await {
+                Ok((stream, principal)) => {
+                    let user = principal.map(|principal| (broker.meters.of(&principal.name), principal));
+                    let client = Arc::new(Client { listener: listener.name, address, user });
+                    Connection::new(broker.clone(), client, stream, pool).run().await;
+                }
+                Err(cause) => note_failed_login(broker, &listener, address, &cause),
+            }
         });
+    }
+}
+
+fn note_failed_login(broker: &Broker, listener: &Listener, address: SocketAddr, cause: &io::Error) {
+    static LINES: Trickle = Trickle::new();
+    // Load balancers' health checks connect and hang up.
+    if matches!(cause.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) {
+        return;
+    }
+    broker.metrics.failed_logins.fetch_add(1, Ordering::Relaxed);
+    if let Some(unlogged) = LINES.admit() {
+        tracing::info!(%address, listener = &*listener.name, %cause, unlogged, "a client failed to log in");
     }
 }

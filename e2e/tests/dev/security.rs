@@ -1,1 +1,6 @@
-//! Authentication, access rights and limits.
+//! Authentication, rights, quotas and membership, on brokers that are started as the operator starts them.
+
+mod fixture;
+mod listeners;
+mod members;
+mod rights;

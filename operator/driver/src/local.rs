@@ -84,8 +84,10 @@ async fn listen(address: SocketAddr) -> Result<TcpListener, LocalError> {
 
 async fn configure(handle: &Handle, config: Configs) -> Result<(), Refusal> {
     let mut view = handle.view();
+    // There is no switch here to turn it off, so new brokers are filled only by a `Reassignment`.
+    let policy = Policy { rebalance_on_scale_up: false, ..Policy::default() };
     loop {
-        match handle.command(Command::Configure { config: config.clone(), policy: Policy::default() }).await {
+        match handle.command(Command::Configure { config: config.clone(), policy: policy.clone() }).await {
             Err(Refusal { reason: Reason::Unavailable, .. }) => drop(view.changed().await),
             answer => return answer.map(drop),
         }

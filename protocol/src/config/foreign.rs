@@ -6,7 +6,7 @@ const TOPIC_KEYS: &str = "
     compression.gzip.level compression.lz4.level compression.zstd.level file.delete.delay.ms local.retention.bytes
     local.retention.ms message.downconversion.enable message.format.version message.timestamp.difference.max.ms
     preallocate remote.log.copy.disable remote.log.delete.on.disable remote.storage.enable segment.index.bytes
-    segment.jitter.ms";
+    segment.jitter.ms index.interval.bytes";
 
 const BROKER_KEYS: &str = "
     add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms advertised.listeners
@@ -23,7 +23,8 @@ const BROKER_KEYS: &str = "
     log.cleaner.io.buffer.size log.cleaner.io.max.bytes.per.second log.cleaner.threads log.dir
     log.dir.failure.timeout.ms log.dirs log.flush.offset.checkpoint.interval.ms log.flush.scheduler.interval.ms
     log.flush.start.offset.checkpoint.interval.ms log.index.size.max.bytes log.initial.task.delay.ms
-    log.local.retention.bytes log.local.retention.ms log.message.downconversion.enable log.message.format.version
+    log.index.interval.bytes log.local.retention.bytes log.local.retention.ms log.message.downconversion.enable
+    log.message.format.version
     log.message.timestamp.difference.max.ms log.preallocate log.roll.jitter.hours log.roll.jitter.ms
     log.segment.delete.delay.ms max.connection.creation.rate max.connections.per.ip max.connections.per.ip.overrides
     max.request.partition.size.limit metric.reporters metrics.num.samples metrics.recording.level

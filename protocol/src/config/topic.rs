@@ -36,9 +36,6 @@ settings! {
         /// A new segment starts when the last is this old.
         segment_age: Duration = "segment.ms", Long(1), "604800000", Live,
             "log.roll.ms" * 1, "log.roll.hours" * 3_600_000;
-        /// The bytes of log between two index entries.
-        index_interval_bytes: u64 = "index.interval.bytes", Int(0, i32::MAX), "4096", Live,
-            "log.index.interval.bytes" * 1;
         /// How long compaction keeps a tombstone, so that slow consumers still see it.
         delete_retention: Duration = "delete.retention.ms", Long(0), "86400000", Live,
             "log.cleaner.delete.retention.ms" * 1;

@@ -14,6 +14,7 @@ use tokio::time::{Instant, timeout_at};
 use super::leader_hints::hint;
 use super::{Call, Reply};
 use crate::net::COPY_BELOW_BYTES;
+use crate::security::Direction;
 pub use read::DEBUGGING_REPLICA;
 use read::{Found, Reader};
 use sessions::Session;
@@ -26,12 +27,19 @@ const MAX_SLICES: usize = 64;
 const MAX_COPIED_BYTES: usize = 2 << 20;
 
 pub async fn handle(call: Call, mut request: FetchRequest) -> Reply {
+    let charge = |bytes| call.client.charge(&call.broker.glance().metadata, Direction::Fetch, bytes);
+    let over_quota = charge(0);
+    if !over_quota.is_zero() {
+        tokio::time::sleep(over_quota).await;
+    }
     let sessions = &call.broker.fetch_sessions;
     let slots = call.broker.view().config.fetch_session_slots;
     let (response, slices) = match sessions.open(&mut request, call.version >= FIRST_VERSION_WITH_IDS, slots) {
         Ok(mut session) => {
             let found = gather(&call, &request, &session).await;
-            let answer = respond(&call, &mut session, found);
+            let throttled = charge(found.iter().map(|found| found.data.records.len()).sum());
+            let mut answer = respond(&call, &mut session, found);
+            answer.0.throttle_time_ms = throttled.as_millis() as i32;
             sessions.keep(session);
             answer
         }
@@ -44,7 +52,9 @@ pub async fn handle(call: Call, mut request: FetchRequest) -> Reply {
 async fn gather(call: &Call, request: &FetchRequest, session: &Session) -> Vec<Found> {
     let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.max(0).unsigned_abs().into());
     loop {
-        let reader = Reader { view: call.broker.view(), request, version: call.version, by_id: session.by_id };
+        let view = call.broker.view();
+        let rights = call.client.rights(&view.metadata);
+        let reader = Reader { view, rights, request, version: call.version, by_id: session.by_id };
         let limit = usize::try_from(request.max_bytes).unwrap_or(0).min(reader.view.config.fetch_max_bytes as usize);
         let mut all = Vec::with_capacity(session.wanted.len());
         let (mut bytes, mut slices, mut copied) = (0, 0, 0);

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::task::Context;
 
 use paceline_log::{LogError, Lookup, Slice};
+use paceline_protocol::users::Operation;
 use paceline_protocol::{BrokerId, LeaderEpoch, Offset};
 use paceline_wire::{AbortedTransaction, ErrorCode, FetchPartitionData, FetchRequest};
 
 use super::sessions::Wanted;
 use crate::partition::{Locked, Partition};
+use crate::security::{Rights, permitted};
 use crate::view::{LocalTopic, View};
 
 const READ_COMMITTED: i8 = 1;
@@ -19,6 +21,7 @@ pub const DEBUGGING_REPLICA: i32 = -2;
 
 pub struct Reader<'a> {
     pub view: Arc<View>,
+    pub rights: Option<Rights>,
     pub request: &'a FetchRequest,
     pub version: i16,
     pub by_id: bool,
@@ -103,7 +106,8 @@ impl Reader<'_> {
         first: bool,
         found: &mut Found,
     ) -> Result<Result<(), LogError>, ErrorCode> {
-        let topic = self.view.topic(self.by_id, wanted.topic.id, &wanted.topic.name)?;
+        let topic = self.view.topic(self.by_id, wanted.topic.id, &wanted.topic.name);
+        let topic = permitted(self.rights.as_ref(), Operation::Read, topic, &wanted.topic.name)?;
         let partition = topic.replica(wanted.index, self.view.me)?;
         let (readable, lookup) = {
             let mut state = partition.lock()?;

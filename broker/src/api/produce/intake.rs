@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::join_all;
+use paceline_protocol::users::Operation;
 use paceline_records::{Codec, admit};
 use paceline_wire::{
     DecodeError, ErrorCode, PartitionProduceData, PartitionProduceResponse, ProduceRequest, RequestHeader, Str,
@@ -15,11 +16,13 @@ use tokio::time::Instant;
 use super::{PendingProduce, Slot};
 use crate::broker::Broker;
 use crate::partition::{Appended, Failure, Locked, Partition, Write};
+use crate::security::permitted;
 use crate::server::Client;
 use crate::view::{LocalTopic, View};
 use crate::{clock, transactions};
 
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
+const FIRST_VERSION_WITH_EPOCH_PER_TRANSACTION: i16 = 12;
 const FIRST_VERSION_WITH_IDS: i16 = 13;
 const KEPT_CAPACITY: usize = 32;
 
@@ -57,8 +60,13 @@ impl Intake {
         let ProduceRequest { transactional_id, acks, timeout_ms, topic_data } = decode_request(body, version)?;
         let deadline = now + Duration::from_millis(timeout_ms.max(0).unsigned_abs().into());
         let mut pending = PendingProduce::new(header, client.clone(), acks, deadline);
+        let rights = client.rights(&view.metadata);
+        let transaction = rights.as_ref().zip(transactional_id.as_ref());
+        let may_transact = transaction.is_none_or(|(rights, id)| rights.transaction(Operation::Write, id));
         for (topic_position, data) in topic_data.into_iter().enumerate() {
             let topic = view.topic(version >= FIRST_VERSION_WITH_IDS, data.topic_id, &data.name);
+            let topic = permitted(rights.as_ref(), Operation::Write, topic, &data.name);
+            let topic = if may_transact { topic } else { Err(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED) };
             let mut partition_responses = Vec::with_capacity(data.partition_data.len());
             for (partition_position, data) in data.partition_data.into_iter().enumerate() {
                 let mut response =
@@ -157,7 +165,10 @@ async fn verify(broker: &Arc<Broker>, admitted: &mut Admitted) {
     let verified = async {
         let open = partition.lock().and_then(|state| {
             state.check_leader()?;
-            write.verified_at = state.replica.leader_epoch().map(|epoch| (epoch, state.log.end()));
+            // Newer clients' markers carry a higher epoch, so the log itself fences a batch that comes late.
+            if *version < FIRST_VERSION_WITH_EPOCH_PER_TRANSACTION {
+                write.verified_at = state.replica.leader_epoch().map(|epoch| (epoch, state.log.end()));
+            }
             Ok(state.log.has_open_transaction(header.producer_id, header.producer_epoch))
         })?;
         if open { Ok(()) } else { transactions::verify(broker, id, *version, partition, &header).await }

@@ -46,6 +46,11 @@ impl PendingProduce {
         }
     }
 
+    /// Tells the client how long its user's quota held the request up.
+    pub fn note_throttled(&mut self, time: std::time::Duration) {
+        self.response.throttle_time_ms = time.as_millis() as i32;
+    }
+
     pub fn record(&mut self, slot: Slot, outcome: Outcome) {
         let response = entry(&mut self.response, slot);
         match outcome {

@@ -1,0 +1,23 @@
+//! Who a client is, and what it may do.
+//!
+//! A [`Listener`] admits a connection: TLS, then SASL or a client certificate, all before the first ordinary request.
+//! On an authenticated listener each request then passes its [`Guarded::screen`], so no handler knows of rights.
+//! Produce and Fetch, which have paths of their own, ask [`Rights`] themselves.
+//! Rights are looked up in the current metadata for each request, so a change holds for open connections.
+
+mod acls;
+mod guard;
+mod listener;
+mod login;
+mod quota;
+mod rights;
+mod sasl;
+mod strangers;
+
+pub use acls::describe_acls;
+pub use guard::{Guarded, Screened};
+pub use listener::{Listener, ListenerSpec};
+pub use login::{late_authenticate, late_handshake};
+pub use quota::{Direction, Meter, Meters};
+pub use rights::{Principal, Rights, permitted};
+pub use strangers::Strangers;

@@ -1,0 +1,56 @@
+//! Connections that have not logged in yet.
+
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+const MOST: usize = 1024;
+
+/// One listener's. When there are too many the oldest is dropped, so that those who connect and say nothing can
+/// neither use up `max.connections` nor keep out a client that logs in promptly.
+#[derive(Default)]
+pub struct Strangers(Mutex<BTreeMap<u64, oneshot::Sender<()>>>);
+
+struct Place<'a>(&'a Strangers, u64);
+
+impl Strangers {
+    /// Counts as a stranger until it is dropped, and returns if it must make room for a newer one.
+    pub(super) async fn displaced(&self) {
+        let (sender, dropped) = oneshot::channel();
+        let _place = {
+            let mut all = self.0.lock();
+            let number = all.last_key_value().map_or(0, |(last, _)| last + 1);
+            all.insert(number, sender);
+            if all.len() > MOST {
+                all.pop_first();
+            }
+            Place(self, number)
+        };
+        let _ = dropped.await;
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.0.0.lock().remove(&self.1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn only_the_oldest_makes_room() {
+        let strangers = Strangers::default();
+        let mut waiting = Vec::from_iter((0..=MOST).map(|_| strangers.displaced().boxed()));
+        assert!(waiting.iter_mut().all(|one| one.now_or_never().is_none()));
+        let displaced = Vec::from_iter((0..=MOST).filter(|&index| (&mut waiting[index]).now_or_never().is_some()));
+        assert_eq!(displaced, [0]);
+        drop(waiting);
+        assert!(strangers.0.lock().is_empty());
+    }
+}

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use paceline_protocol::report::{BrokerPhase, PartitionDetail, Report, TopicDetail, Verdict};
+use paceline_protocol::report::{BrokerPhase, PartitionDetail, ProblemKind, Report, TopicDetail, Verdict};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
@@ -261,10 +261,7 @@ impl Cluster {
     /// or this may see the state from before it.
     #[track_caller]
     pub fn wait_healthy(&self) -> Report {
-        self.wait_for_report("a healthy cluster", |report| {
-            let active = report.brokers.iter().filter(|broker| broker.state == BrokerPhase::Active);
-            report.health.verdict == Verdict::Healthy && active.count() == self.brokers().len()
-        })
+        self.wait_for_report("a healthy cluster", |report| is_whole(report, self.brokers().len()))
     }
 
     /// Waits until what `paceline topics NAME` says passes `accept`.
@@ -316,6 +313,14 @@ impl Cluster {
             });
         }
     }
+}
+
+/// Whether all of `brokers` are active and nothing is wrong now. Recent flapping, which a test's own faults cause
+/// and which takes minutes to be forgotten, does not count.
+pub fn is_whole(report: &Report, brokers: usize) -> bool {
+    let active = report.brokers.iter().filter(|broker| broker.state == BrokerPhase::Active);
+    let harmless = |kind: ProblemKind| kind == ProblemKind::Flapping || kind.verdict() == Verdict::Healthy;
+    active.count() == brokers && report.health.problems.iter().all(|problem| harmless(problem.kind))
 }
 
 impl Drop for Cluster {

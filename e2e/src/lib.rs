@@ -17,7 +17,7 @@ mod wait;
 mod workload;
 
 pub use client::{Client, PartitionView, Record};
-pub use cluster::{Cluster, ClusterBuilder};
+pub use cluster::{Cluster, ClusterBuilder, is_whole};
 pub use command::{Run, binary, http_get, metric, paceline, repository, run, run_with_input};
 pub use connection::Connection;
 pub use history::{History, Outcome, Violation, Write};

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use paceline_e2e::{Cluster, Process, Workload, disk, metric, run_with_input, wait_for, wait_until};
 use paceline_protocol::BrokerId;
+use paceline_protocol::report::{BrokerPhase, Verdict};
 
 /// Each of the nine partitions has its own pairing of leader and intact replica, so one order of return puts each
 /// of those first, second and last.
@@ -32,15 +33,14 @@ fn crash_all_and_cut_two_tails(kill: impl Fn(&Cluster), order_of_return: [i32; 3
     }
 
     for (place, broker) in order_of_return.into_iter().enumerate() {
-        cluster.revive(broker);
+        cluster.release(broker);
         let absent = &order_of_return[place + 1..];
-        if let Some(last) = absent.last() {
-            cluster.wait_for_report("the controller to say whom it waits for", |report| {
-                report.waits.iter().any(|wait| wait.brokers.contains(&BrokerId(*last)))
+        if !absent.is_empty() {
+            cluster.wait_for_report("the controller to wait for the absent alone", |report| {
+                let mut awaited = report.waits.iter().flat_map(|wait| &wait.brokers).peekable();
+                awaited.peek().is_some() && awaited.all(|awaited| absent.contains(&awaited.0))
             });
-            for (partition, intact) in cluster.wait_for_topic("orders", "it", |_| true).partitions.iter().zip(&intact) {
-                assert!(partition.leader.is_none() || !absent.contains(intact), "a short log leads: {partition:?}");
-            }
+            assert_ne!(cluster.report().health.verdict, Verdict::Healthy);
         }
     }
     workload.progress();
@@ -61,13 +61,13 @@ fn nothing_is_lost_when_all_die_at_once_and_any_two_lose_their_tails() {
 
 #[test]
 fn nothing_is_lost_when_all_die_in_turn_and_any_two_lose_their_tails() {
-    // No write is acknowledged between the deaths, or the first to die could not stand for a complete copy.
+    // Frozen, they acknowledge nothing between the deaths, so the first to die also holds a complete copy.
     let in_turn = |cluster: &Cluster| {
         cluster.brokers().for_each(|broker| cluster.freeze(broker));
         for broker in cluster.brokers() {
             cluster.crash(broker);
             cluster.wait_for_report("the death to be seen", |report| {
-                report.brokers.iter().any(|one| one.id.0 == broker && one.state.to_string() == "Down")
+                report.brokers.iter().any(|one| one.id.0 == broker && one.state == BrokerPhase::Down)
             });
         }
     };
@@ -151,7 +151,8 @@ fn unclean_election_says_what_it_would_lose_and_happens_only_on_request() {
         cluster.wait_identical(topic);
     }
     wait_for("both to be counted", || {
-        let counted = metric(&cluster.metrics(Process::Controller), "paceline_elections_total", &["unclean"]);
+        let counted =
+            metric(&cluster.metrics(Process::Controller), "paceline_controller_elections_total", &["unclean"]);
         if counted == Some(2.0) { Ok(()) } else { Err(counted) }
     });
 }

@@ -16,6 +16,8 @@ use crate::input::{Declaration, Manifest};
 use crate::target::{Cluster, is_unavailable, within};
 use crate::terminal::{count, progress_bar};
 
+const PLANNING: Duration = Duration::from_secs(20);
+
 pub async fn apply(cluster: &Cluster, manifests: &[Manifest], args: &Args, results: &mut Results) -> Result<()> {
     let before = cluster.metadata().await?;
     let topics = manifests.iter().filter_map(|manifest| match &manifest.declaration {
@@ -83,6 +85,10 @@ async fn reassign(cluster: &Cluster, declaration: &ReassignmentDeclaration, befo
         old if old == cluster.metadata().await?.reassignments.get(name) => "unchanged",
         Some(_) => "configured",
     };
+    if declaration.dry_run {
+        // The plan is what a dry run is for, and it comes once the brokers have told their replicas' sizes.
+        let _ = tokio::time::timeout(PLANNING, reassignments::follow(cluster, name)).await;
+    }
     let report = reassignments::find(cluster, name).await?;
     let message = match &report.plan {
         Some(plan) if report.phase == Phase::Planned => format!("Planned\n{}", reassignments::plan(plan)),

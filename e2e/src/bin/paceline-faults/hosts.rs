@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use futures::executor::block_on;
-use paceline_e2e::{Client, binary, http_get, paceline, run, wait_for};
+use paceline_e2e::{Client, binary, http_get, is_whole, paceline, run, wait_for};
 use paceline_protocol::admin::{self, Outcome, Refusal};
 use paceline_protocol::metadata::Endpoint;
-use paceline_protocol::report::{BrokerPhase, Report, TopicDetail, Verdict};
+use paceline_protocol::report::{Report, TopicDetail};
 use paceline_rpc::AdminClient;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::runtime::Runtime;
@@ -181,10 +181,7 @@ impl<'a> Hosts<'a> {
                 }
             });
         }
-        self.wait_for_report("a healthy cluster", |report| {
-            let active = report.brokers.iter().filter(|broker| broker.state == BrokerPhase::Active);
-            report.health.verdict == Verdict::Healthy && active.count() == self.brokers && report.waits.is_empty()
-        });
+        self.wait_for_report("a healthy cluster", |report| is_whole(report, self.brokers) && report.waits.is_empty());
     }
 
     /// The folders of a broker's replicas.

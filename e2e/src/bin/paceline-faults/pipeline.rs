@@ -45,6 +45,7 @@ impl Pipeline {
         let thread = std::thread::spawn(move || {
             while let Err(error) = own.run() {
                 println!("    the job starts again: {error}");
+                std::thread::sleep(GATHER);
             }
         });
         Self { job, thread }

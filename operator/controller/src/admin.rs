@@ -12,9 +12,9 @@ use paceline_protocol::{Moment, PartitionId};
 pub(crate) use self::elect::PendingElection;
 use crate::commit::Held;
 use crate::controller::Stage;
-use crate::event::list;
 use crate::partition::Roles;
 use crate::peer::SessionId;
+use crate::words::named;
 use crate::{Controller, Ticket};
 
 const PRODUCER_ID_BLOCK: i64 = 1000;
@@ -109,8 +109,8 @@ impl Controller {
         match command {
             Command::WaiveBroker(broker) if self.stage.may_write() => {
                 if !self.awaited().contains(&broker) && !self.is_split() && !self.startup.waived.contains(&broker) {
-                    let awaited = list(&self.awaited());
-                    let message = format!("the controller waits for brokers {awaited}, not for broker {broker}");
+                    let awaited = named(&self.awaited());
+                    let message = format!("the controller waits for {awaited}, not for broker {broker}");
                     return Err(Reason::InvalidRequest.because(message));
                 }
                 self.startup.waived.insert(broker);
@@ -127,17 +127,20 @@ impl Controller {
     }
 
     pub(crate) fn why_inactive(&self) -> String {
-        let awaited = list(&self.awaited());
+        let awaited = named(&self.awaited());
         match self.stage {
             Stage::Deposed => "another controller has taken over".to_owned(),
             Stage::TooNew => format!("the cluster has a newer format than {}; run a newer release", self.format),
             Stage::Rebuilding if self.is_split() => "the brokers' volumes belong to different clusters".to_owned(),
             Stage::Rebuilding if self.committed.is_none() && self.startup.found.is_empty() => {
-                format!("the controller has no state yet, and waits for brokers {awaited}")
+                format!("the controller has no state yet, and waits for {awaited}")
             }
-            Stage::Rebuilding => format!("the controller is rebuilding its state, and waits for brokers {awaited}"),
+            Stage::Rebuilding => format!("the controller is rebuilding its state, and waits for {awaited}"),
+            _ if self.awaited().is_empty() => "the controller is taking over".to_owned(),
             Stage::Verifying | Stage::Active => {
-                format!("the controller has just taken over, and needs to hear from more of brokers {awaited}")
+                format!(
+                    "the controller has just taken over, and waits for half of the brokers; it has not heard from {awaited}"
+                )
             }
         }
     }

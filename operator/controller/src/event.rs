@@ -8,6 +8,8 @@ use paceline_protocol::metadata::{Brokers, Version};
 use paceline_protocol::reassignment::Stage;
 use paceline_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, VolumeSlot};
 
+use crate::words::list;
+
 /// A partition as people know it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PartitionName {
@@ -118,6 +120,7 @@ pub enum Cause {
     VolumeOffline,
     VolumeStalled,
     VolumeFull,
+    Damaged,
     Unreachable,
     Returned,
     Stopping,
@@ -153,6 +156,7 @@ impl fmt::Display for Cause {
             Self::VolumeOffline => "a volume went offline",
             Self::VolumeStalled => "a volume hangs",
             Self::VolumeFull => "a volume is full",
+            Self::Damaged => "the leader's log is damaged",
             Self::Unreachable => "the followers cannot reach the leader",
             Self::Returned => "a replica is back",
             Self::Stopping => "a broker is stopping",
@@ -170,11 +174,6 @@ impl fmt::Display for PartitionName {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}-{}", self.topic, self.index)
     }
-}
-
-/// Brokers as in `[0, 1, 2]`.
-pub(crate) fn list(brokers: &[BrokerId]) -> String {
-    format!("{:?}", brokers.iter().map(|broker| broker.0).collect::<Vec<_>>())
 }
 
 impl Event {

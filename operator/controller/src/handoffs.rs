@@ -9,6 +9,7 @@ use paceline_protocol::{BrokerId, LeaderEpoch, Moment, PartitionId, VolumeSlot};
 use smallvec::SmallVec;
 
 use crate::elections::{Decision, Handicap};
+use crate::gray::REPAIR_WAIT;
 use crate::partition::Roles;
 use crate::{Cause, Controller, ElectionKind};
 
@@ -117,17 +118,22 @@ impl Controller {
             });
             return Some((cause, successors));
         }
+        let sound = |replica: &Replica| self.damage(id, replica.broker).is_none();
+        if self.damage(id, leader.broker) >= Some(REPAIR_WAIT) {
+            return ranked(Cause::Damaged, &sound);
+        }
         let handicap = self.handicap(leader);
         let cause = match handicap {
             Handicap::Demoted => Some(Cause::Demoted),
             Handicap::Full => Some(Cause::VolumeFull),
             Handicap::None | Handicap::Suspect => None,
         };
-        if let Some(wish) = cause.and_then(|cause| ranked(cause, &|replica| self.handicap(replica) < handicap)) {
+        if let Some(wish) = cause.and_then(|cause| ranked(cause, &|it| sound(it) && self.handicap(it) < handicap)) {
             return Some(wish);
         }
         let preferred = partition.replicas.first().filter(|first| first.broker != leader.broker)?;
-        if !partition.isr.contains(&preferred.broker) || self.handicap(preferred) > Handicap::None {
+        if !partition.isr.contains(&preferred.broker) || self.handicap(preferred) > Handicap::None || !sound(preferred)
+        {
             return None;
         }
         let is_preferred = |replica: &Replica| replica.broker == preferred.broker;

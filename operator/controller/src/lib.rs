@@ -35,6 +35,7 @@ mod stops;
 #[cfg(test)]
 mod tests;
 mod upkeep;
+mod words;
 
 pub use controller::Controller;
 pub use effect::{Commit, CommitResult, Effect, Phase, Ticket};

@@ -8,8 +8,8 @@ use paceline_protocol::config::TopicConfig;
 use paceline_protocol::metadata::{Brokers, Move, Partition};
 use paceline_protocol::{BrokerId, PartitionId, TopicId, VolumeSlot};
 
-use crate::event::list;
 use crate::partition::{Roles, min_isr};
+use crate::words::list;
 use crate::{Cause, Controller};
 
 impl Controller {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use paceline_protocol::control::{Heartbeat, Registration};
 use paceline_protocol::metadata::Version;
 use paceline_protocol::report::Recovery;
-use paceline_protocol::{BrokerId, ClusterId, Moment, VolumeSlot};
+use paceline_protocol::{BrokerId, ClusterId, Moment, PartitionId, VolumeSlot};
 
 /// Failures count as flapping for this long.
 const STRIKE_MEMORY: Duration = Duration::from_secs(120);
@@ -56,6 +56,8 @@ pub(crate) struct Peer {
     pub heartbeat: Heartbeat,
     /// Leaders that it could not hear, and when it last said so.
     pub cut_from: BTreeMap<BrokerId, Moment>,
+    /// Its replicas with damage that has not been repaired, and since when.
+    pub damaged: BTreeMap<PartitionId, Moment>,
     pub recovery: Option<Recovery>,
     /// Why its registration is refused.
     pub refusal: Option<String>,

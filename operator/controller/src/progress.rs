@@ -11,7 +11,7 @@ use paceline_protocol::report::{self, Phase, PlanPreview, ReassignmentReport};
 use paceline_protocol::{BrokerId, Moment, PartitionId};
 
 use crate::Controller;
-use crate::event::list;
+use crate::words::named;
 
 /// A plan waits this long for brokers to say how large their replicas are.
 const SIZES_WAIT: Duration = Duration::from_secs(3);
@@ -181,7 +181,7 @@ impl Controller {
         if tally.missing.is_empty() {
             message
         } else {
-            format!("{message}; waiting for brokers {} to come back", list(&Vec::from_iter(tally.missing)))
+            format!("{message}; waiting for {} to come back", named(&Vec::from_iter(tally.missing)))
         }
     }
 

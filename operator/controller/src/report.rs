@@ -9,7 +9,7 @@ use paceline_protocol::report::{LISTED, Report, Verdict, Wait, WaitKind};
 use paceline_protocol::{BrokerId, Moment, PartitionId};
 
 use crate::controller::Stage;
-use crate::event::list;
+use crate::words::named;
 use crate::{Controller, Phase};
 
 const FLAPPING_WINDOW: Duration = Duration::from_secs(300);
@@ -118,8 +118,7 @@ impl Controller {
             }
         }
         wait.brokers = brokers.into_iter().collect();
-        wait.message =
-            format!("elections wait for brokers {}, which may hold records that no other has", list(&wait.brokers));
+        wait.message = format!("elections wait for {}, which may hold records that no other has", named(&wait.brokers));
         wait.advice = "bring them back, or accept the loss with `paceline elect --unclean`".to_owned();
         (wait.partitions > 0).then_some(wait)
     }
@@ -129,7 +128,7 @@ impl Controller {
         let brokers = Vec::from_iter(self.leaving());
         Some(Wait {
             kind: WaitKind::ScaleDown,
-            message: format!("brokers {} cannot be emptied: {fault}", list(&brokers)),
+            message: format!("{} cannot be emptied: {fault}", named(&brokers)),
             advice: "lower that topic's replication factor, or keep more brokers".to_owned(),
             brokers,
             ..Wait::default()

@@ -110,6 +110,9 @@ impl Controller {
 
     /// The brokers that a controller which is not active yet would like to hear from.
     pub(crate) fn awaited(&self) -> Vec<BrokerId> {
+        if !matches!(self.stage, Stage::Verifying | Stage::Rebuilding) {
+            return Vec::new();
+        }
         let mut awaited: BTreeSet<_> = if self.stage == Stage::Verifying {
             self.draft.brokers.keys().copied().collect()
         } else {

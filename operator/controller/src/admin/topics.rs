@@ -9,8 +9,8 @@ use paceline_protocol::metadata::{
 use paceline_protocol::{PartitionId, TopicId};
 
 use super::configs::check_topic;
-use crate::event::list;
 use crate::partition::{Roles, min_isr};
+use crate::words::named;
 use crate::{Controller, Event};
 
 const MAX_NAME_BYTES: usize = 249;
@@ -224,7 +224,8 @@ impl Controller {
         let available = || replicas.iter().filter(|replica| self.draft.is_available(replica));
         let Some(leader) = available().min_by_key(|replica| self.handicap(replica)) else {
             let brokers = Brokers::from_iter(replicas.iter().map(|replica| replica.broker));
-            return Err(Reason::InvalidAssignment.because(format!("none of brokers {} is running", list(&brokers))));
+            return Err(Reason::InvalidAssignment
+                .because(format!("a new partition needs a running replica, and has only {}", named(&brokers))));
         };
         Ok(Partition {
             leader: Some(leader.broker),

@@ -100,3 +100,30 @@ fn follower_that_wakes_from_a_pause_does_not_blame_its_leader() {
     world.pass(2000);
     assert_eq!((world.leader(), world.elr()), (Some(0), vec![1]));
 }
+
+#[test]
+fn leader_with_lasting_damage_gives_way_to_a_sound_replica_even_if_it_cannot_hand_over() {
+    for (hands_over, wait, kind) in [(true, 500, ElectionKind::Handoff), (false, 5500, ElectionKind::Isr)] {
+        let mut world = World::with_topic(&[]);
+        world.brokers[0].hands_over = hands_over;
+        (0..2).for_each(|broker| world.brokers[broker].heartbeat.damaged = vec![world.id()]);
+        world.pass(4900);
+        assert_eq!(world.leader(), Some(0));
+        world.pass(wait);
+        assert_eq!((world.leader(), world.isr(), world.last_election()), (Some(2), vec![0, 1, 2], Some(kind)));
+        world.pass(3000);
+        assert_eq!(world.leader(), Some(2));
+        world.brokers[0].heartbeat.damaged.clear();
+        world.pass(100);
+        assert_eq!(world.leader(), Some(0));
+    }
+}
+
+#[test]
+fn unreachable_leader_leaves_the_isr_even_after_it_has_dropped_a_follower() {
+    let mut world = World::with_topic(&[]);
+    world.ask_isr(&[0, 2]);
+    (1..3).for_each(|follower| cannot_hear(&mut world, follower, &[0]));
+    world.pass(50);
+    assert_eq!((world.leader(), world.isr(), world.elr()), (Some(2), vec![2], vec![0]));
+}

@@ -155,7 +155,7 @@ fn move_to_a_dead_broker_waits_and_holds_up_no_other() {
     let entries = (0..12).map(|partition| entry(partition, if partition < 11 { &[0, 1, 3] } else { &[0, 1, 4] }));
     apply(&mut world, &declaration("r", Goal::Explicit(entries.collect())));
     world.run_moves();
-    assert_eq!(status(&world, "r").message, "1 of 12 partitions moved; waiting for brokers [3] to come back");
+    assert_eq!(status(&world, "r").message, "1 of 12 partitions moved; waiting for broker 3 to come back");
 }
 
 #[test]

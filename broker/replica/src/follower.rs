@@ -77,6 +77,11 @@ impl Follower {
             }
             News::Restart(start) => {
                 effects.push(Effect::Restart(start));
+                // It gives up only what is deleted or was never committed, so it keeps its rank.
+                if let Some(epoch) = context.epochs.rank(context.end).filter(|_| context.end >= start) {
+                    effects.push(Effect::ReachEpoch(EpochOffset { epoch, offset: start }));
+                    effects.push(Effect::SaveEpochs { sync: true });
+                }
                 self.start_over(context.now);
             }
             News::Refused => self.back_off(context.now),

@@ -95,6 +95,10 @@ impl Leader {
 /// Why a log that ends at `end`, in `last_epoch`, cannot simply be continued from this one.
 fn objection(context: Context<'_>, end: Offset, last_epoch: Option<LeaderEpoch>) -> Option<News> {
     if let Some(last_epoch) = last_epoch {
+        // A log that began again cannot vouch for records of an epoch older than any that it knows.
+        if context.start > Offset(0) && context.epochs.starts().first().is_none_or(|oldest| oldest.epoch > last_epoch) {
+            return Some(News::Restart(context.start));
+        }
         let ours = context.epochs.end_of(last_epoch, context.end);
         if ours.epoch < last_epoch || ours.offset < end {
             return Some(News::Diverged(ours));

@@ -103,3 +103,17 @@ fn follower_below_the_leaders_start_begins_again_there() {
     stage.replicate(&[2]);
     assert_eq!((stage.hosts[2].start, stage.hosts[2].end()), (3, 5));
 }
+
+#[test]
+fn leader_that_began_again_lets_no_follower_keep_records_that_it_cannot_check() {
+    let mut stage = Stage::new();
+    stage.write(3);
+    stage.elect(1, &[1, 2]);
+    stage.write(4);
+    (stage.hosts[1].start, stage.hosts[1].records) = (3, vec![2]);
+    stage.hosts[1].epochs = Default::default();
+    stage.hosts[1].epochs.assign(LeaderEpoch(2), paceline_protocol::Offset(3));
+    stage.report(0);
+    stage.send(0, 10);
+    assert_eq!((stage.hosts[0].start, stage.hosts[0].end()), (3, 3));
+}

@@ -1,1 +1,0 @@
-//! Producing and fetching, request by request.

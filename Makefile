@@ -1,0 +1,35 @@
+.PHONY: test setup lint generate bench soak
+
+export PACELINE_PYTHON ?= $(CURDIR)/target/venv/bin/python
+
+# Most tests wait for processes rather than compute, so more of them run at once than there are cores.
+TEST_THREADS ?= 3
+
+# The same selection of packages each time, so that dependencies are built once.
+test: setup
+	cargo build --locked --workspace --all-targets
+	cargo test --locked --workspace -- --test-threads=$(TEST_THREADS)
+
+setup:
+	e2e/setup
+
+lint: setup
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	shellcheck .ci/run e2e/setup e2e/testcluster manifests/generate
+	target/venv/bin/pip install -q --disable-pip-version-check 'ruff==0.14.*'
+	target/venv/bin/ruff check --no-cache e2e
+	target/venv/bin/ruff format --no-cache --check e2e
+
+generate:
+	UPDATE=1 cargo test -p paceline-resources -p paceline-protocol
+	e2e/testcluster tool manifests/generate > manifests/operator.yaml
+
+bench:
+	cargo build --locked --release -p paceline -p paceline-bench
+	target/release/paceline-bench speed
+
+soak: setup
+	cargo build --locked --workspace --all-targets
+	target/debug/paceline-faults chaos --minutes 30
+	cargo test --locked --workspace --test kubernetes -- --ignored

@@ -32,12 +32,14 @@ pub struct Inbox {
     pool: Option<MemoryPool>,
     buffer: BytesMut,
     roomy: bool,
+    /// The size of the frame that the buffer starts with has been found acceptable.
+    vetted: bool,
     charge: Option<Charge>,
 }
 
 impl Inbox {
     pub(super) fn new(reader: Box<dyn AsyncRead + Send + Unpin>, pool: Option<MemoryPool>) -> Self {
-        Inbox { reader, pool, buffer: BytesMut::new(), roomy: false, charge: None }
+        Inbox { reader, pool, buffer: BytesMut::new(), roomy: false, vetted: false, charge: None }
     }
 
     /// The size, with its prefix, of the frame that the buffer starts with.
@@ -45,7 +47,7 @@ impl Inbox {
         self.buffer.first_chunk().map(|prefix| PREFIX_BYTES + u32::from_be_bytes(*prefix) as usize)
     }
 
-    pub fn has_frame(&self) -> bool {
+    fn has_frame(&self) -> bool {
         self.announced().is_some_and(|bytes| bytes <= self.buffer.len())
     }
 
@@ -60,15 +62,19 @@ impl Inbox {
             let message = format!("a frame of {bytes} bytes was announced, but the limit is {max_bytes}");
             return Err(io::Error::new(io::ErrorKind::InvalidData, message));
         }
+        self.vetted = !self.has_frame();
         Ok(self.has_frame().then(|| {
             self.buffer.advance(PREFIX_BYTES);
             self.buffer.split_to(bytes).freeze()
         }))
     }
 
-    /// Reads at least one more byte. Call it only after [`Inbox::next`] gave None, which checks the frame's size.
-    /// The end of the stream is an error. It is safe to cancel.
+    /// Waits until [`Inbox::next`] has something new to look at. The end of the stream is an error. It is safe to cancel.
     pub async fn fill(&mut self) -> io::Result<()> {
+        // No memory is set aside for a frame whose size `next` has not checked.
+        if self.announced().is_some() && !self.vetted {
+            return Ok(());
+        }
         let needed = self.announced().unwrap_or(PREFIX_BYTES);
         if let Some(pool) = self.pool.as_ref().filter(|_| needed > self.buffer.capacity().max(FRUGAL_BYTES)) {
             pool.room().await;

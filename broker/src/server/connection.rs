@@ -222,7 +222,6 @@ impl Connection {
 async fn next_request(inbox: &mut Inbox, throttled: Option<&Throttled>) -> io::Result<()> {
     match throttled {
         Some(throttled) => Box::pin(sleep_until(throttled.until)).await,
-        None if inbox.has_frame() => {}
         None => inbox.fill().await?,
     }
     Ok(())

@@ -30,6 +30,16 @@ fn malformed_frames_close_only_their_own_connection() {
 }
 
 #[test]
+fn oversized_frame_behind_a_full_pipeline_is_refused_before_it_is_read() {
+    let (_cluster, _, mut connection) = with_topic(Cluster::start(), &[]);
+    let mut burst = Vec::new();
+    (0..128).for_each(|id| encode_request(&mut burst, id, "eager", 3, &ApiVersionsRequest::default()));
+    connection.stream.write_all(&[&burst[..], &[0xff; 4]].concat()).unwrap();
+    let end = std::iter::repeat_with(|| connection.receive_frame()).find_map(Result::err).unwrap();
+    assert_ne!(end.kind(), std::io::ErrorKind::WouldBlock, "the broker waits for the frame");
+}
+
+#[test]
 fn connections_beyond_the_limit_are_refused_until_one_ends() {
     let cluster = Cluster::builder().brokers(1).set("max.connections", 3).start();
     let served = || {

@@ -41,17 +41,19 @@ pub struct Appended {
 pub struct Failure {
     pub code: ErrorCode,
     pub message: Option<String>,
+    /// The positions in the batch of the records that are to blame.
+    pub records: Vec<i32>,
 }
 
 impl From<ErrorCode> for Failure {
     fn from(code: ErrorCode) -> Self {
-        Failure { code, message: None }
+        Failure { code, message: None, records: Vec::new() }
     }
 }
 
 impl Failure {
     pub fn new(code: ErrorCode, message: impl ToString) -> Self {
-        Failure { code, message: Some(message.to_string()) }
+        Failure { code, message: Some(message.to_string()), records: Vec::new() }
     }
 }
 

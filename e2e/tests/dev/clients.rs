@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use futures::executor::block_on;
 use paceline_e2e::{Cluster, DEADLINE, disk, repository, run, wait_until};
-use paceline_records::{Codec, batches};
+use paceline_records::{Builder, Codec, batches};
+use paceline_wire::{ErrorCode, PartitionProduceData, ProduceRequest, TopicProduceData};
 use rdkafka::admin::{AdminOptions, AlterConfig, NewPartitions, ResourceSpecifier};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
@@ -96,6 +97,20 @@ fn topic_settings_shape_what_is_stored() {
     assert!(cluster.kcat(&["-C", "-t", "shaped", "-e", "-J"], "").ok().contains(r#""tstype":"logappend""#));
     let too_large = cluster.client().produce("shaped", 0, [(0..5000).map(|_| fastrand::u8(..)).collect::<Vec<_>>()]);
     assert_eq!(too_large, Err(KafkaError::MessageProduction(RDKafkaErrorCode::MessageSizeTooLarge)));
+}
+
+#[test]
+fn refused_batch_names_the_records_that_are_to_blame() {
+    let cluster = Cluster::builder().brokers(1).start();
+    cluster.create_topic("prices", 1, 1, &[("cleanup.policy", "compact")]);
+    let mut batch = Builder::new();
+    [None, Some(&b"tea"[..]), None].into_iter().for_each(|key| batch.push(-1, key, Some(b"1")));
+    let partition_data = vec![PartitionProduceData { index: 0, records: Some(batch.finish().0) }];
+    let topic_data = vec![TopicProduceData { name: "prices".into(), partition_data, topic_id: 0 }];
+    let response = cluster.connect(0).call(9, &ProduceRequest { acks: 1, topic_data, ..Default::default() });
+    let refusal = &response.responses[0].partition_responses[0];
+    assert_eq!(refusal.error_code, ErrorCode::INVALID_RECORD);
+    assert_eq!(refusal.record_errors.iter().map(|record| record.batch_index).collect::<Vec<_>>(), [0, 2]);
 }
 
 #[test]

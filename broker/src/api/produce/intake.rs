@@ -13,7 +13,7 @@ use paceline_wire::{
 };
 use tokio::time::Instant;
 
-use super::{PendingProduce, Slot};
+use super::{PendingProduce, Slot, culprits};
 use crate::broker::Broker;
 use crate::partition::{Appended, Failure, Locked, Partition, Write};
 use crate::security::permitted;
@@ -150,8 +150,8 @@ fn check(
     let records = data.records.filter(|records| !records.is_empty());
     let records =
         records.ok_or_else(|| Failure::new(ErrorCode::INVALID_RECORD, "the request holds no record batch"))?;
-    let (batch, header) =
-        admit(records, &topic.rules, clock::wall_ms()).map_err(|error| Failure::new(ErrorCode(error.code()), error))?;
+    let (batch, header) = admit(records.clone(), &topic.rules, clock::wall_ms())
+        .map_err(|error| culprits::explain(&records, &topic.rules, error))?;
     if version < FIRST_VERSION_WITH_ZSTD && topic.rules.codec.is_none() && header.codec() == Ok(Codec::Zstd) {
         return Err(Failure::new(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, "zstd needs Produce version 7 or later"));
     }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use paceline_wire::{ErrorCode, PartitionProduceResponse, ProduceResponse, RequestHeader, encode_response};
+use paceline_wire::{
+    BatchIndexAndErrorMessage, ErrorCode, PartitionProduceResponse, ProduceResponse, RequestHeader, encode_response,
+};
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
@@ -25,6 +27,8 @@ pub struct PendingProduce {
 }
 
 pub(super) fn fail(response: &mut PartitionProduceResponse, failure: Failure) {
+    let culprit = |&batch_index| BatchIndexAndErrorMessage { batch_index, batch_index_error_message: None };
+    response.record_errors = failure.records.iter().map(culprit).collect();
     (response.error_code, response.error_message) = (failure.code, failure.message.map(Into::into));
     (response.base_offset, response.log_append_time_ms) = (-1, -1);
 }

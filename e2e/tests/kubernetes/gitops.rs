@@ -171,6 +171,5 @@ pub fn kustomize_installs_the_dockerfiles_image_and_the_namespace_goes(kube: &Ku
     assert_eq!(kube.kafka().read_values("first"), ["hello"]);
     assert_eq!(text(&kube.get("pods/main-0")["spec"]["containers"][0]["image"]), "localhost/paceline:built");
 
-    kube.kubectl(&["delete", "namespace", "paceline", "--wait=false"]).ok();
-    kube.wait("namespaces/paceline", "to go", Value::is_null);
+    kube.delete_namespace();
 }

@@ -4,7 +4,7 @@
 
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -28,6 +28,8 @@ pub struct Kube {
     kubeconfig: PathBuf,
     pub client: kube::Client,
     pub runtime: Arc<Runtime>,
+    /// Namespaces that must be gone by the end. Kubernetes takes half a minute over each, which nothing need wait for.
+    leaving: Arc<Mutex<Vec<String>>>,
 }
 
 /// The condition of this type, or null.
@@ -69,7 +71,15 @@ impl Kube {
             kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap().try_into().unwrap()
         });
         let namespace = format!("paceline-test-{:04x}", fastrand::u16(..));
-        Self { namespace, is_own: false, image: image.to_owned(), kubeconfig, client, runtime: runtime.into() }
+        Self {
+            namespace,
+            is_own: false,
+            image: image.to_owned(),
+            kubeconfig,
+            client,
+            runtime: runtime.into(),
+            leaving: Arc::default(),
+        }
     }
 
     pub fn in_namespace(&self, namespace: &str) -> Self {
@@ -219,6 +229,17 @@ impl Kube {
     pub fn create_namespace(&self) {
         let metadata = json!({"name": self.namespace, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}});
         self.apply(&[json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})]).ok();
+    }
+
+    pub fn delete_namespace(&self) {
+        self.kubectl(&["delete", "namespace", &self.namespace, "--wait=false"]).ok();
+        self.leaving.lock().unwrap().push(self.namespace.clone());
+    }
+
+    pub fn wait_for_deleted_namespaces(&self) {
+        for namespace in self.leaving.lock().unwrap().iter() {
+            self.wait(&format!("namespaces/{namespace}"), "to go", Value::is_null);
+        }
     }
 
     pub fn install(&self) {

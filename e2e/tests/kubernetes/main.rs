@@ -71,13 +71,14 @@ const SCENARIOS: &[Scenario] = scenarios![
     Destructive control_plane::frozen_operator_is_deposed_and_lost_state_is_rebuilt,
     Destructive spine::every_node_loses_power_in_turn,
     Anywhere security::outside_clients_use_tls_and_scram_within_their_rights,
-    Anywhere gitops::uninstall_keeps_topics_and_offsets,
     Destructive gitops::kustomize_installs_the_dockerfiles_image_and_the_namespace_goes,
+    Anywhere gitops::uninstall_keeps_topics_and_offsets,
     Destructive control_plane::traffic_flows_while_the_api_server_is_down,
     Long soak::thousand_topics_become_ready,
     Long soak::state_of_a_hundred_thousand_partitions_fits,
     Long soak::one_operator_serves_clusters_in_every_namespace,
     Long soak::rolls_and_power_cuts_take_turns,
+    Long soak::ten_thousand_partitions_fail_over,
 ];
 
 /// Takes the arguments of Rust's own test harness that matter here.
@@ -143,7 +144,8 @@ fn run(kube: &Kube, scenarios: &[&Scenario]) -> ExitCode {
                 return true;
             }
             step(name, *scenario)
-        });
+        })
+        && step("kubernetes::deleted_namespaces_go", Kube::wait_for_deleted_namespaces);
     if !passed {
         kube.print_diagnosis();
     }

@@ -8,10 +8,12 @@ use serde_json::{Value, json};
 use crate::harness::{Kube, condition, holds, resource, text};
 
 fn scale(kube: &Kube, brokers: i32) {
+    let started = std::time::Instant::now();
     kube.kubectl(&["scale", "brokercluster/main", &format!("--replicas={brokers}")]).ok();
     kube.wait("brokerclusters/main", "to be scaled", |cluster| {
         holds(cluster, "Ready") && cluster["status"]["replicas"] == brokers
     });
+    println!("    scaled to {brokers} in {:.0?}", started.elapsed());
     assert_eq!(kube.broker_uids().len(), brokers as usize);
     assert_eq!(kube.get(&format!("services/main-{brokers}")), Value::Null);
     let partitions = kube.kafka().partitions("spread").unwrap();

@@ -5,13 +5,14 @@ use std::time::Instant;
 
 use futures::{StreamExt, stream};
 use paceline_driver::CommitResult;
-use paceline_e2e::{Workload, wait_within};
+use paceline_e2e::{Workload, metric, wait_within};
 use paceline_protocol::delta::Change;
 use paceline_protocol::metadata::{Partition, Replica, Topic};
 use paceline_protocol::{BrokerId, PartitionId, TopicId};
 use serde_json::{Value, json};
 
 use crate::harness::{Kube, PATIENCE, holds, resource, text};
+use crate::nodes::signal;
 use crate::rolls::{Load, wait_rolled};
 use crate::spine::cut_power;
 use crate::store::Writer;
@@ -101,7 +102,8 @@ pub fn one_operator_serves_clusters_in_every_namespace(kube: &Kube) {
     kube.helm("upgrade", json!({"watch": {"allNamespaces": true}})).ok();
     other.wait_ready("brokerclusters/main");
     other.cli(&["status"]).ok();
-    kube.kubectl(&["delete", "namespaces", &named.namespace, &other.namespace, "--wait=false"]).ok();
+    named.delete_namespace();
+    other.delete_namespace();
     kube.wait_healthy();
 }
 
@@ -118,4 +120,30 @@ pub fn rolls_and_power_cuts_take_turns(kube: &Kube) {
         cut_power(kube, &workload, &(round % 3 + 1).to_string());
         workload.finish();
     }
+}
+
+pub fn ten_thousand_partitions_fail_over(kube: &Kube) {
+    kube.topic("wide", 10_000);
+    kube.wait_healthy();
+    let kafka = paceline_e2e::Client::new(&format!("main-0.{}.svc:9092", kube.namespace));
+    let wait_until_led_by = |brokers: &[i32]| {
+        wait_within(PATIENCE, "leaders", || {
+            let partitions = kafka.partitions("wide").unwrap_or_default();
+            let led = partitions.iter().filter(|one| one.leader.is_some_and(|id| brokers.contains(&id))).count();
+            if led == 10_000 { Ok(()) } else { Err(led) }
+        });
+    };
+    let writes = || {
+        let page = kube.kubectl(&["get", "--raw", "/metrics"]).ok();
+        let count = |verb| metric(&page, "apiserver_request_total", &["resource=\"secrets\"", verb]).unwrap_or(0.0);
+        count("verb=\"PUT\"") + count("verb=\"POST\"")
+    };
+    wait_until_led_by(&[0, 1, 2]);
+    let (pod, before) = (kube.get("pods/main-1"), writes());
+    signal(&pod, "SIGKILL");
+    let killed = Instant::now();
+    wait_until_led_by(&[0, 2]);
+    let took = killed.elapsed();
+    println!("    a client saw new leaders {took:.1?} after the kill; the store took {} writes", writes() - before);
+    kube.wait_healthy();
 }

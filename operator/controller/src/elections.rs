@@ -91,7 +91,7 @@ impl Controller {
         if isr.len() != to.len() || isr.iter().any(|member| !to.contains(member)) {
             self.note(Event::IsrChanged { partition: partition.clone(), from: isr, to, cause });
         }
-        if let Some(from) = moved {
+        if let Some(from) = moved.filter(|from| *from != destination) {
             self.note(Event::Moved { partition: partition.clone(), from, to: destination });
         }
         if let Some((leader, kind)) = leader.zip(elected) {

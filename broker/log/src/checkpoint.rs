@@ -98,7 +98,12 @@ impl Saved {
     pub fn load(folder: &Path) -> Result<(Saved, bool)> {
         let read = |slot| read_sealed::<Slot<Checkpoint>>(&slot_path(folder, slot), CHECKPOINT);
         let slots = [read(0)?, read(1)?];
-        let ever_durable = !matches!(slots[1], Stored::Missing);
+        // A crash between creating the file and its first write leaves it empty.
+        let ever_durable = match slots[1] {
+            Stored::Missing => false,
+            Stored::Damaged(_) => slot_path(folder, 1).metadata().is_ok_and(|file| file.len() > 0),
+            Stored::Sound(_) => true,
+        };
         let slots = slots.map(Stored::sound);
         let listed = slots.each_ref().map(|slot| slot.as_ref().is_some_and(|slot| slot.durable));
         let synced = read_sealed(&folder.join(SYNCED_FILE), SYNCED)?.sound();

@@ -249,7 +249,9 @@ impl Compaction {
             }
         }
         self.next = last.summary.end;
-        if group.len() == 1 && rewritten_to.is_none() {
+        // A horizon that a truncation has left in the summary would otherwise keep the log due for ever.
+        let same_horizon = draft.segment.summary.delete_horizon == first.summary.delete_horizon;
+        if group.len() == 1 && rewritten_to.is_none() && same_horizon {
             return Ok((None, Offset(0)));
         }
         draft.mark_if_same_size(first)?;

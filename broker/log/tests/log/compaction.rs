@@ -62,6 +62,18 @@ fn small_map_takes_several_passes_and_segments_merge() {
 }
 
 #[test]
+fn tombstone_that_was_truncated_away_leaves_the_log_due_only_once() {
+    let mut fixture = Fixture::new(1 << 20);
+    put(&mut fixture, "a", Some("1"));
+    put(&mut fixture, "b", None);
+    settle(&mut fixture);
+    fixture.compact(CONFIG, 0, 99);
+    fixture.log.truncate(paceline_protocol::Offset(1)).unwrap();
+    settle(&mut fixture);
+    assert_eq!([500, 501].map(|now_ms| fixture.compact(CONFIG, now_ms, 99)), [true, false]);
+}
+
+#[test]
 fn little_new_data_waits_for_the_maximum_lag() {
     let mut fixture = Fixture::new(1 << 20);
     fixture.fill(10);

@@ -139,6 +139,19 @@ fn digests_agree_whatever_the_segments_and_name_damage() {
     flip(&first, 2000, 1);
     assert_eq!(digest(&mut one, 0).damaged_at, Some(Offset(3)));
     assert_eq!(one.log.take_suspect(), Some(Offset(3)));
+    let mut sound = Vec::new();
+    let note = |part: Dumped<'_>| {
+        sound.push(matches!(part, Dumped::Batch { .. }));
+        std::ops::ControlFlow::Continue(())
+    };
+    dump(&first, note).unwrap();
+    assert_eq!(sound[..5], [true, true, true, false, true]);
+}
+
+#[test]
+fn crash_during_the_first_checkpoint_is_no_loss() {
+    let fixture = filled().crash(|folder| fs::write(folder.join("checkpoint.1"), "").unwrap());
+    assert_eq!((fixture.recovery.lost, fixture.log.end()), (false, Offset(132)));
 }
 
 #[test]

@@ -275,7 +275,7 @@ spec:
                 description: The ID that clients see.
                 type: string
               conditions:
-                description: '`Ready`, `Reconciling`, `Stalled`, `Healthy`, `RacksKnown` and `SurvivesRackLoss`.'
+                description: '`Ready`, `Reconciling`, `Stalled`, `Healthy`, `Balanced`, `RacksKnown` and `SurvivesRackLoss`.'
                 items:
                   description: One aspect of a resource's state.
                   properties:

@@ -91,7 +91,7 @@ spec:
                 maxLength: 63
                 type: string
               conditions:
-                description: '`Ready`, `Reconciling`, `Stalled` and `Healthy`.'
+                description: '`Ready`, `Reconciling`, `Stalled`, `Healthy` and `Balanced`.'
                 items:
                   description: One aspect of a resource's state.
                   properties:

@@ -153,7 +153,10 @@ impl UserReconciler {
             (_, None) if old.text("password").is_empty() => data.with("password", &draw_password()?),
             (_, None) => data.with("password", &old.text("password")),
         };
-        self.secrets.put(objects::metadata(&term.name, user, &secret), data.clone()).await.map_err(failed)?;
+        let mut stored = data.clone();
+        // A copy would let whoever can create a BrokerUser read any Secret in the namespace.
+        stored.0.retain(|key, _| key != "password" || user.spec.password_secret.is_none());
+        self.secrets.put(objects::metadata(&term.name, user, &secret), stored).await.map_err(failed)?;
         Ok(data)
     }
 }

@@ -10,6 +10,10 @@
 {{- if $secrets }}
 {{- $spec = merge $spec (dict "podTemplate" (dict "spec" (dict "imagePullSecrets" $secrets))) }}
 {{- end }}
+{{- if ne .Values.image.pullPolicy "IfNotPresent" }}
+{{- $container := dict "name" "broker" "imagePullPolicy" .Values.image.pullPolicy }}
+{{- $spec = merge $spec (dict "podTemplate" (dict "spec" (dict "containers" (list $container)))) }}
+{{- end }}
 apiVersion: paceline.dev/v1alpha1
 kind: BrokerCluster
 metadata:

@@ -74,6 +74,18 @@ pub fn upgrade_outlives_its_operator_and_loses_nothing(kube: &Kube) {
     kube.patch("brokerclusters/main", json!({"image": NEXT, "rollout": {"paused": true}})).ok();
     kube.wait("brokerclusters/main", "to pause", |cluster| roll_says(cluster, "paused"));
     assert_eq!(kube.broker_uids(), before);
+    kube.apply(&[resource(
+        "Topic",
+        "fragile",
+        json!({"partitions": 3, "replicationFactor": 1, "deletionPolicy": "Delete"}),
+    )])
+    .ok();
+    kube.wait_ready("topics/fragile");
+    kube.patch("brokerclusters/main", json!({"rollout": {"paused": false, "waitForFragileTopics": true}})).ok();
+    kube.wait("brokerclusters/main", "to wait for the fragile topic", |cluster| {
+        roll_says(cluster, "fragile") && cluster["status"]["evictionsBlocked"].is_string()
+    });
+    assert_eq!(kube.broker_uids(), before);
     kube.patch("brokerclusters/main", json!({"rollout": null})).ok();
     kube.wait("pods/main-1", "to stop", |pod| {
         pod["metadata"]["uid"] != before[1] || pod["metadata"]["deletionTimestamp"].is_string()
@@ -84,8 +96,10 @@ pub fn upgrade_outlives_its_operator_and_loses_nothing(kube: &Kube) {
         kube.list("pods", "paceline.dev/cluster=main").iter().all(|pod| pod["spec"]["containers"][0]["image"] == NEXT)
     );
     assert_eq!(load.finish("roll whose operator is killed"), [1, 1, 1]);
+    kube.kubectl(&["delete", "topic", "fragile"]).ok();
+    wait_within(PATIENCE, "the topic to go", || kube.kafka().partitions("fragile").err().ok_or("it is there"));
     let events = kube.list("events", "");
-    for reason in ["RollPaused", "RollHandingOff", "RollRestarting"] {
+    for reason in ["RollPaused", "RollHandingOff", "RollRestarting", "FragileTopic"] {
         assert!(events.iter().any(|event| event["reason"] == reason), "no event {reason}");
     }
 }

@@ -95,6 +95,7 @@ pub fn outside_clients_use_tls_and_scram_within_their_rights(kube: &Kube) {
             settings: [&["security.protocol=SASL_SSL".into(), authority.clone()], &login[..]].concat(),
         }
     };
+    assert_eq!(kube.get("secrets/blue-credentials")["data"]["password"], Value::Null);
     let password = secret(kube, "red-credentials", "password");
     let (red, blue) = (scram("red", &password, 512), scram("blue", "s3same-seed", 256));
     let identity = [

@@ -32,7 +32,10 @@ pub fn topic_is_ready_and_the_cli_reaches_the_operator(kube: &Kube) {
 pub fn pod_writes_and_reads_a_topic_that_spans_three_zones(kube: &Kube) {
     kube.topic("zoned", 6);
     let cluster = kube.wait_healthy();
-    assert!(holds(&cluster, "RacksKnown") && holds(&cluster, "SurvivesRackLoss"), "{cluster}");
+    assert!(
+        holds(&cluster, "Balanced") && holds(&cluster, "RacksKnown") && holds(&cluster, "SurvivesRackLoss"),
+        "{cluster}"
+    );
     let zone = |broker: &i32| {
         let node = kube.get(&format!("pods/main-{broker}"))["spec"]["nodeName"].clone();
         text(&kube.get(&format!("nodes/{}", text(&node)))["metadata"]["labels"]["topology.kubernetes.io/zone"])

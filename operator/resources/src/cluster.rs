@@ -136,7 +136,7 @@ pub struct BrokerClusterStatus {
     /// The generation of the spec that this status describes.
     #[serde(default = "unobserved")]
     pub observed_generation: i64,
-    /// `Ready`, `Reconciling`, `Stalled`, `Healthy`, `RacksKnown` and `SurvivesRackLoss`.
+    /// `Ready`, `Reconciling`, `Stalled`, `Healthy`, `Balanced`, `RacksKnown` and `SurvivesRackLoss`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The gist, in a few words.

@@ -65,7 +65,7 @@ pub struct TopicStatus {
     /// The generation of the spec that this status describes.
     #[serde(default = "unobserved")]
     pub observed_generation: i64,
-    /// `Ready`, `Reconciling`, `Stalled` and `Healthy`.
+    /// `Ready`, `Reconciling`, `Stalled`, `Healthy` and `Balanced`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The gist, in a few words.

@@ -16,7 +16,7 @@ use super::{Findings, brokers};
 use crate::kubernetes::{Progress, stamp};
 use crate::operator::Operator;
 use crate::term::Term;
-use crate::topics::healthy;
+use crate::topics::health_conditions;
 
 const RETAINED_MARK: &str = " was kept though its Topic had deletionPolicy Delete: ";
 const LISTED_WARNINGS: usize = 20;
@@ -180,15 +180,13 @@ pub(super) fn describe(term: &Term, cluster: &BrokerCluster, findings: &Findings
     let progress = obstacles.iter().min_by_key(gravity);
     let mut conditions = progress.map(Progress::conditions).unwrap_or_default();
     if metadata.is_some() && !report.brokers.is_empty() {
-        conditions.push(healthy(&report.health));
+        conditions.extend(health_conditions(&report.health));
         conditions.extend(rack_conditions(cluster, &brokers, &report));
     }
 
     let mut warnings = findings.warnings.clone();
     warnings.extend(findings.roll.iter().flat_map(|roll| roll.warnings.clone()));
     warnings.extend(term.retained.lock().iter().map(|(topic, reason)| format!("topic {topic}{RETAINED_MARK}{reason}")));
-    let mild = report.health.problems.iter().filter(|problem| problem.kind == ProblemKind::RacksViolated);
-    warnings.extend(mild.map(|problem| problem.message.clone()));
     warnings.truncate(LISTED_WARNINGS);
 
     let (generation, counts) = (cluster.metadata.generation.unwrap_or_default(), report.health.counts);

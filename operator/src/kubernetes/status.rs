@@ -99,6 +99,10 @@ impl StatusWriter {
                 cache.written(Some(object), written);
                 true
             }
+            Err(error) if error.is_lasting() => {
+                tracing::warn!("cannot write the status of {} {name}: {error}", K::kind(&()));
+                false
+            }
             Err(error) => {
                 tracing::debug!("cannot write the status of {} {name}: {error}", K::kind(&()));
                 false
@@ -118,7 +122,9 @@ impl StatusWriter {
                 _ => warning || old.is_some_and(|old| !old.holds()),
             };
             if news && !same {
-                self.events.record(object, warning, &condition.reason, &condition.message);
+                // Every restart takes leaders off their preferred replica for a while.
+                let grave = warning && condition.reason != "OffPreferredLeader";
+                self.events.record(object, grave, &condition.reason, &condition.message);
             }
         }
     }

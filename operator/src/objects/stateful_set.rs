@@ -161,6 +161,7 @@ fn container(cluster: &BrokerCluster, image: &str) -> Value {
     json!({
         "name": CONTAINER,
         "image": image,
+        "imagePullPolicy": "IfNotPresent",
         "args": arguments,
         "env": [field("POD_NAME", "metadata.name")],
         "ports": ports.map(|(name, port)| json!({"name": name, "containerPort": port})).collect::<Vec<_>>(),

@@ -11,7 +11,7 @@ use futures::{StreamExt, stream};
 use paceline_protocol::admin::Command;
 use paceline_resources::{BrokerCluster, Topic};
 
-pub use self::status::healthy;
+pub use self::status::health_conditions;
 use crate::binding;
 use crate::declarations::Declarations;
 use crate::kubernetes::uid;

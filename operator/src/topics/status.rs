@@ -20,8 +20,17 @@ pub(super) struct Facts<'a> {
     pub committed: Option<&'a Arc<metadata::Topic>>,
 }
 
-/// The `Healthy` condition of a cluster or a topic.
-pub fn healthy(health: &Health) -> Condition {
+/// The `Healthy` and `Balanced` conditions of a cluster or a topic.
+pub fn health_conditions(health: &Health) -> [Condition; 2] {
+    let misplaced = health.problem(ProblemKind::RacksViolated).or(health.problem(ProblemKind::OffPreferredLeader));
+    let balanced = match misplaced {
+        Some(problem) => Condition::new("Balanced", false, &problem.kind.to_string(), &problem.message),
+        None => Condition::new("Balanced", true, "InPlace", "replicas span the racks, and the preferred ones lead"),
+    };
+    [healthy(health), balanced]
+}
+
+fn healthy(health: &Health) -> Condition {
     match health.problems.first().filter(|_| health.verdict != Verdict::Healthy) {
         Some(worst) => Condition::new("Healthy", false, &worst.kind.to_string(), &worst.message),
         None => Condition::new("Healthy", true, "InSync", "every replica is in sync"),
@@ -60,7 +69,7 @@ pub(super) fn describe(topic: &Topic, cluster: &BrokerCluster, facts: &Facts) ->
         _ => Progress::working("WaitingForCluster", format!("BrokerCluster {} is not ready", cluster.name_any())),
     };
     let mut conditions = progress.conditions();
-    conditions.extend(live.map(|live| healthy(&live.health)));
+    conditions.extend(live.iter().flat_map(|live| health_conditions(&live.health)));
     let mut status = topic.status_with(conditions);
     status.summary = Some(progress.words().0.to_owned());
     if let Some(live) = live {
@@ -69,8 +78,7 @@ pub(super) fn describe(topic: &Topic, cluster: &BrokerCluster, facts: &Facts) ->
             let worst = live.health.problems.first().filter(|_| live.health.verdict != Verdict::Healthy);
             status.summary = Some(worst.map_or_else(|| "Healthy".to_owned(), |worst| worst.kind.to_string()));
         }
-        let placement = [ProblemKind::RacksViolated, ProblemKind::RackLossStopsWrites];
-        warnings.extend(placement.iter().filter_map(|kind| Some(live.health.problem(*kind)?.message.clone())));
+        warnings.extend(live.health.problem(ProblemKind::RackLossStopsWrites).map(|problem| problem.message.clone()));
         status.cluster = Some(cluster.name_any());
         status.topic_id = Some(live.id.to_string());
         status.partitions = live.partitions.try_into().ok();

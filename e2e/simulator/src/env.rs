@@ -75,6 +75,8 @@ pub struct Env {
     pub scenario: Scenario,
     /// False while the cluster forms, and again once it is healed.
     pub stormy: bool,
+    /// By broker: until when the batches that it is sent only trickle in.
+    pub slow_until: [Moment; 8],
     /// For the checkers, which take them after each step.
     pub notes: Vec<Note>,
     /// By record.
@@ -89,8 +91,8 @@ impl Env {
     pub fn new(seed: u64, tracing: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
         let scenario = Scenario::draw(&mut rng);
-        let (notes, fates, tally, queue) = Default::default();
-        Env { now: Moment(1), rng, scenario, stormy: false, notes, fates, tally, tracing, queue, issued: 0 }
+        let (slow_until, notes, fates, tally, queue) = Default::default();
+        Env { now: Moment(1), rng, scenario, stormy: false, slow_until, notes, fates, tally, tracing, queue, issued: 0 }
     }
 
     /// A number that is higher than all before it.
@@ -124,6 +126,10 @@ impl Env {
     /// True `times` out of `of`, and only during the storm.
     pub fn mishap(&mut self, times: u32, of: u32) -> bool {
         self.stormy && times > 0 && self.rng.u32(..of) < times
+    }
+
+    pub fn is_slow(&self, node: Node) -> bool {
+        self.stormy && matches!(node, Node::Broker(index) if self.now < self.slow_until[index])
     }
 
     pub fn invite_ambush(&mut self, partition: PartitionId) {

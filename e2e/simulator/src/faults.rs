@@ -1,6 +1,6 @@
 //! What goes wrong, and how it is put right.
 
-use paceline_protocol::admin::Command;
+use paceline_protocol::metadata::Policy;
 use paceline_protocol::{Moment, Offset, PartitionId};
 
 use crate::broker::Ending;
@@ -24,6 +24,13 @@ pub enum Fault {
     Isolate,
     CutFromBrokers,
     CutFromOperators,
+    /// Nothing that it sends to brokers, or to operators, arrives for a while. It still hears them.
+    MuteToBrokers,
+    MuteToOperators,
+    /// It goes on with old metadata.
+    DeafToOperators,
+    /// It copies records barely as fast as they are written, so moves and returns take a while.
+    SlowLinks,
     HangVolume,
     BreakVolume,
     Wipe,
@@ -39,6 +46,8 @@ pub enum Fault {
     Cancel,
     ChangeMinIsr,
     Demote,
+    /// Fewer brokers are declared, or all of them again.
+    Scale,
     ElectPreferred,
     CreateTopic,
 }
@@ -59,9 +68,10 @@ impl Fault {
         if mode != Mode::Routine {
             faults.extend([Kill, PowerLoss, CrashAll, Terminate, Freeze, CutOneWay, Isolate, CutFromBrokers]);
             faults.extend([CutFromOperators, HangVolume, FreezeOperator, SecondOperator, StoreOutage, ChangeMinIsr]);
+            faults.extend([MuteToBrokers, MuteToOperators, DeafToOperators, SlowLinks, SlowLinks]);
         }
         if mode == Mode::Faults {
-            faults.extend([BreakVolume, Wipe, LoseFolder]);
+            faults.extend([BreakVolume, Wipe, LoseFolder, Scale]);
         }
         faults
     }
@@ -74,7 +84,9 @@ impl World {
             let fault = pick(&mut self.env.rng, &self.env.scenario.faults);
             let broker = self.env.rng.usize(..self.machines.len());
             self.inflict(fault, broker);
-            self.command(Command::AllocateProducerIds);
+            if let Some(mut broker) = self.machines[broker].running(&mut self.env) {
+                broker.ask_for_producer_ids();
+            }
         }
     }
 
@@ -122,6 +134,10 @@ impl World {
             Fault::Isolate => self.separate(node, brokers.chain(operators), length),
             Fault::CutFromBrokers => self.separate(node, brokers, length),
             Fault::CutFromOperators => self.separate(node, operators, length),
+            Fault::MuteToBrokers => brokers.for_each(|other| self.cut(node, other, length)),
+            Fault::MuteToOperators => operators.for_each(|other| self.cut(node, other, length)),
+            Fault::DeafToOperators => operators.for_each(|other| self.cut(other, node, length)),
+            Fault::SlowLinks => env.slow_until[broker] = Moment(env.now.0 + 3 * length),
             Fault::HangVolume => {
                 machine.disk.volumes[slot].hung_since.get_or_insert(env.now);
                 env.after(length, Event::Repair(Repair::Volume { broker, slot }));
@@ -156,7 +172,14 @@ impl World {
             Fault::Move => self.start_move(),
             Fault::Cancel => self.cancel_moves(),
             Fault::ChangeMinIsr => self.change_min_isr(),
-            Fault::Demote => self.demote(length.is_multiple_of(2).then_some(broker_id(broker))),
+            Fault::Demote => {
+                self.policy.demoted = length.is_multiple_of(2).then_some(broker_id(broker)).into_iter().collect();
+                self.configure();
+            }
+            Fault::Scale => {
+                self.policy.brokers = Some(env.rng.u32(2..=env.scenario.brokers as u32));
+                self.configure();
+            }
             Fault::ElectPreferred => self.elect_preferred(),
             Fault::CreateTopic if self.checkers.history.ids.len() < 10 => self.create_topic(),
             Fault::CreateTopic => {}
@@ -251,7 +274,8 @@ impl World {
             self.repair(Repair::Thaw(Node::Broker(broker)));
             (0..self.env.scenario.volumes).for_each(|slot| self.repair(Repair::Volume { broker, slot }));
         }
-        self.demote(None);
+        self.policy = Policy::default();
+        self.configure();
     }
 
     fn flush_all(&mut self, broker: usize) {

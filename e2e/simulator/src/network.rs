@@ -67,6 +67,11 @@ impl Link {
         }
         let longest = if env.mishap(env.scenario.delays, 1000) { 50 << env.rng.u32(..7) } else { 4 };
         self.last_arrival = self.last_arrival.max(Moment(env.now.0 + env.rng.u64(1..=longest)));
+        if let Body::ToFollower(_, _, records) = &body
+            && env.is_slow(self.peer)
+        {
+            self.last_arrival.0 += records.len() as u64 * env.rng.u64(5..60);
+        }
         let packet = Packet { from: self.local, to: self.peer, link: self.id, body };
         env.at(self.last_arrival, Event::Packet(Box::new(packet)));
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use paceline_controller::{CommitResult, Controller, Effect, ElectionKind, Phase, Ticket};
 use paceline_planner::{Pod, RollAction, RollState, next_roll_step};
-use paceline_protocol::admin::{Command, Outcome};
+use paceline_protocol::admin::Command;
 use paceline_protocol::metadata::{Policy, Version};
 use paceline_protocol::{BrokerId, Moment};
 
@@ -201,7 +201,6 @@ impl Operator {
                     link.close(env);
                 }
             }
-            Effect::Answer(_, Ok(Outcome::ProducerIds(ids))) => env.notes.push(Note::ProducerIds(ids)),
             Effect::Answer(_, answer) => env.trace(format_args!("operator {} answers {answer:?}", self.index)),
             Effect::Event(event) => self.note(env, &event),
             Effect::Yield => drop(self.retire_at.get_or_insert(env.now)),

@@ -1,9 +1,9 @@
 //! What users do: topics, writes, moves and changes of config.
 
+use paceline_protocol::PartitionId;
 use paceline_protocol::admin::{Command, ConfigEdit, ConfigTarget, Election, NewTopic};
 use paceline_protocol::metadata::{Brokers, Configs, Resource, Topic};
 use paceline_protocol::reassignment::{Assignment, Goal, ReassignmentDeclaration, Rebalance};
-use paceline_protocol::{BrokerId, PartitionId};
 
 use crate::env::{Event, broker_id};
 use crate::scenario::{Mode, pick};
@@ -122,8 +122,7 @@ impl World {
         self.command(Command::AlterConfig { target, edits, replace: false, validate_only: false });
     }
 
-    pub fn demote(&mut self, broker: Option<BrokerId>) {
-        self.policy.demoted = broker.into_iter().collect();
+    pub fn configure(&mut self) {
         self.command(Command::Configure { config: self.env.scenario.config(), policy: self.policy.clone() });
     }
 

@@ -61,7 +61,7 @@ impl Broker<'_> {
             }
             taken
         });
-        if opens && !taken {
+        if !taken {
             let refusal = ToFollower { stamp: message.stamp, news: News::Refused };
             downstream.link.send(self.env, Body::ToFollower(id, refusal, Vec::new()));
         }
@@ -158,8 +158,8 @@ impl Broker<'_> {
         match effect {
             Effect::StartEpoch(epoch) => {
                 log.epochs.assign(epoch, log.end());
-                let (incarnation, start, end) = (self.process.incarnation, log.start, log.end());
-                env.notes.push(Note::Leads { broker: index, partition: id, epoch, incarnation, start, end });
+                let (incarnation, end) = (self.process.incarnation, log.end());
+                env.notes.push(Note::Leads { broker: index, partition: id, epoch, incarnation, end });
                 env.invite_ambush(id);
             }
             Effect::ReachEpoch(start) => log.epochs.reach(start),
@@ -246,7 +246,11 @@ impl Broker<'_> {
                 let (mut records, mut next) = (Vec::new(), log.end());
                 if let News::Progress(progress) = message.news {
                     let waiting = log.tail(progress.from);
-                    records.extend(waiting.iter().take(self.env.rng.usize(1..=waiting.len().max(1))));
+                    let longest = if self.env.is_slow(downstream.link.peer) { 3 } else { waiting.len().max(1) };
+                    records.extend(waiting.iter().take(self.env.rng.usize(1..=longest)));
+                    if progress.throttled {
+                        self.env.notes.push(Note::Throttled { leader: self.index, follower: *follower, partition: id });
+                    }
                     next = progress.from + records.len() as i64;
                 }
                 hosted.replica.sent(broker_id(*follower), message.news, next);

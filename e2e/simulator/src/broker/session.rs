@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use paceline_protocol::admin::{Command, Outcome};
 use paceline_protocol::control::{Heartbeat, LogEnd, Registration, ToBroker, ToController, VolumeReport};
 use paceline_protocol::metadata::{Brokers, CLUSTER_FORMAT, Metadata, Partition};
 use paceline_protocol::{ControllerEpoch, Moment, PartitionId};
@@ -42,6 +43,11 @@ impl Broker<'_> {
         if let Some(session) = &mut self.process.session {
             session.link.send(self.env, Body::ToController(message));
         }
+    }
+
+    pub fn ask_for_producer_ids(&mut self) {
+        let request = self.env.unique();
+        self.tell_controller(ToController::Command { request, command: Command::AllocateProducerIds });
     }
 
     pub(super) fn heartbeat(&mut self) {
@@ -132,6 +138,9 @@ impl Broker<'_> {
                 }
             }
             ToBroker::MayStop => self.process.stop_at = self.process.stop_at.min(Some(Moment(self.env.now.0 + 100))),
+            ToBroker::Answer { answer: Ok(Outcome::ProducerIds(ids)), .. } => {
+                self.env.notes.push(Note::ProducerIds(ids))
+            }
             ToBroker::Hello { .. } | ToBroker::Refused(_) | ToBroker::Answer { .. } => {}
         }
     }

@@ -27,11 +27,8 @@ fn check_partition(scene: Scene<'_>, id: PartitionId) -> Result<(), String> {
             held = true;
             continue;
         }
-        // Until the controller can know of a fault, the broker that it struck takes no part.
-        let restarting = decided.brokers.get(&broker).is_none_or(|known| known.incarnation < machine.trusted_from);
-        let offline = machine.process.as_ref().is_some_and(|process| !process.online[usize::from(replica.volume.0)]);
-        let role = if partition.isr.contains(&broker) { "ISR" } else { "ELR" };
-        if (partition.isr.contains(&broker) || partition.elr.contains(&broker)) && !restarting && !offline {
+        if scene.is_electable(partition, replica) {
+            let role = if partition.isr.contains(&broker) { "ISR" } else { "ELR" };
             return Err(format!(
                 "broker {broker} is in the {role} of {id}, but lacks what is committed below {}; its log ends at {:?}",
                 ledger.end(),

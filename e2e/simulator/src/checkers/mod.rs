@@ -10,18 +10,19 @@ mod matching;
 mod offsets;
 pub mod progress;
 mod routine;
+mod throttles;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use paceline_controller::ElectionKind;
-use paceline_protocol::metadata::{Metadata, Version};
+use paceline_protocol::metadata::{Metadata, Partition, Replica, Version};
 use paceline_protocol::{Incarnation, LeaderEpoch, Offset, PartitionId};
 
 use self::history::History;
 use crate::broker::Machine;
 use crate::disk::Record;
-use crate::env::Env;
+use crate::env::{Env, index_of};
 
 /// The checker's name, and what it saw.
 pub type Violation = (&'static str, String);
@@ -62,7 +63,6 @@ pub enum Note {
         partition: PartitionId,
         epoch: LeaderEpoch,
         incarnation: Incarnation,
-        start: Offset,
         end: Offset,
     },
     Copied {
@@ -93,6 +93,11 @@ pub enum Note {
         record: usize,
     },
     TooFewReplicas(PartitionId),
+    Throttled {
+        leader: usize,
+        follower: usize,
+        partition: PartitionId,
+    },
 }
 
 /// What a checker may look at.
@@ -101,6 +106,17 @@ pub struct Scene<'a> {
     pub history: &'a History,
     pub machines: &'a [Machine],
     pub env: &'a Env,
+}
+
+impl Scene<'_> {
+    /// Whether the controller counts on this replica, and no fault has struck it that the controller cannot know of
+    /// yet. A broker takes no part between such a fault and the news of it.
+    fn is_electable(&self, partition: &Partition, replica: &Replica) -> bool {
+        let (broker, machine) = (replica.broker, &self.machines[index_of(replica.broker)]);
+        (partition.isr.contains(&broker) || partition.elr.contains(&broker))
+            && self.history.decided.brokers.get(&broker).is_some_and(|known| known.incarnation >= machine.trusted_from)
+            && machine.process.as_ref().is_none_or(|process| process.online[usize::from(replica.volume.0)])
+    }
 }
 
 #[derive(Default)]
@@ -133,6 +149,7 @@ impl Checkers {
             complete::check(scene, &note).map_err(from("complete"))?;
             self.offsets.check(scene, &note).map_err(from("offsets"))?;
             self.handoffs.check(&note).map_err(from("handoffs"))?;
+            throttles::check(scene, &note).map_err(from("throttles"))?;
             self.routine.check(scene, &note).map_err(from("routine"))?;
         }
         env.notes = notes;

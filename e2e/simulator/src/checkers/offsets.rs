@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use paceline_protocol::{LeaderEpoch, Offset, PartitionId};
 
 use super::{Note, Scene};
+use crate::env::index_of;
 
 /// The highest offsets that leaders have shown, each with its epoch. Clients refuse a leader of an older one.
 #[derive(Default)]
@@ -37,16 +38,8 @@ impl Offsets {
                 let has_heir =
                     |id| scene.history.decided.partition(id).is_some_and(|it| it.isr.len() + it.elr.len() > 0);
                 self.deleted.retain(|id, _| has_heir(*id));
-                Ok(())
+                self.deleted.iter().try_for_each(|(id, (deleted, _))| check_deletion(scene, *id, *deleted))
             }
-            Note::Leads { broker, partition, epoch, start, .. } => match self.deleted.get(&partition) {
-                Some((deleted, at)) if start < *deleted && epoch > *at && scene.history.ledger(partition).is_some() => {
-                    Err(format!(
-                        "broker {broker} leads {partition} from {start}, though all below {deleted} was deleted"
-                    ))
-                }
-                _ => Ok(()),
-            },
             _ => Ok(()),
         }
     }
@@ -67,4 +60,19 @@ fn raise(
         *known = (offset, epoch);
     }
     *known
+}
+
+fn check_deletion(scene: Scene<'_>, id: PartitionId, deleted: Offset) -> Result<(), String> {
+    let Some(partition) = scene.history.ledger(id).and(scene.history.decided.partition(id)) else { return Ok(()) };
+    for replica in partition.replicas.iter().filter(|replica| scene.is_electable(partition, replica)) {
+        let start =
+            scene.machines[index_of(replica.broker)].disk.log(id).map(|log| log.saved_start).unwrap_or_default();
+        if start < deleted {
+            let broker = replica.broker;
+            return Err(format!(
+                "broker {broker} could lead {id} from {start}, though all below {deleted} was deleted"
+            ));
+        }
+    }
+    Ok(())
 }

@@ -1,11 +1,13 @@
 //! Rolls and moves go unnoticed where nothing else is wrong: one broker is down at a time, none is restarted twice,
-//! no write is refused for lack of replicas, and none is lost at any acks.
+//! none is fenced while it runs, no write is refused for lack of replicas, and none is lost at any acks.
 
 use std::collections::BTreeSet;
 
-use paceline_protocol::{Offset, PartitionId};
+use paceline_protocol::metadata::{Broker, BrokerState};
+use paceline_protocol::{BrokerId, Offset, PartitionId};
 
 use super::{Note, Scene};
+use crate::env::index_of;
 use crate::scenario::Mode;
 
 #[derive(Default)]
@@ -29,6 +31,16 @@ impl Routine {
                     }
                     _ => Ok(()),
                 }
+            }
+            Note::Stored(ref metadata) if calm => {
+                let mut fenced = metadata.brokers.iter().filter(|(_, broker)| broker.state == BrokerState::Fenced);
+                let alive = |(id, broker): &(&BrokerId, &Broker)| {
+                    scene.machines[index_of(**id)]
+                        .process
+                        .as_ref()
+                        .is_some_and(|it| it.incarnation == broker.incarnation)
+                };
+                fenced.find(alive).map_or(Ok(()), |(id, _)| Err(format!("healthy broker {id} is fenced")))
             }
             Note::TooFewReplicas(partition) if calm => Err(format!("{partition} refuses a write for lack of replicas")),
             Note::Accepted { partition, offset, record, .. } if calm => {

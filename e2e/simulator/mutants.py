@@ -1,0 +1,152 @@
+#!/usr/bin/env python3
+"""Breaks each rule of mutants.toml in turn, and shows what catches it.
+
+The pure crates are copied to a scratch folder, and every break is patched in behind a switch that is read at run
+time, so one build serves them all. A break is tried against the simulator, and then against the scenario tests.
+The output is a Markdown table, and the exit status is 1 if any break goes unnoticed.
+"""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import tomllib
+
+ROOT = Path(__file__).resolve().parents[2]
+CRATES = ["protocol", "broker/replica", "operator/planner", "operator/controller", "e2e/simulator"]
+TESTED = ["paceline-replica", "paceline-controller", "paceline-planner"]
+SWITCH = """
+pub fn mutant(number: usize) -> bool {
+    static CHOSEN: std::sync::OnceLock<Option<usize>> = std::sync::OnceLock::new();
+    *CHOSEN.get_or_init(|| std::env::var("MUTANT").ok()?.parse().ok()) == Some(number)
+}
+"""
+
+
+@dataclass
+class Mutant:
+    """One way to break one rule."""
+
+    number: int
+    name: str
+    rule: str
+    file: str
+    find: str
+    becomes: str
+    after: str = ""
+
+
+def loosely(code: str) -> str:
+    """A pattern for this code, however it is formatted."""
+    return r",?\s*".join(re.escape(token) for token in re.findall(r"\w+|\S", code))
+
+
+def patch(source: str, mutants: list[Mutant]) -> str:
+    """Wraps each mutant's expression in its switch. One expression may lie within another."""
+    insertions = []
+    for mutant in mutants:
+        found = list(re.finditer(rf"{loosely(mutant.after)}\s*({loosely(mutant.find)})", source))
+        if len(found) != 1:
+            sys.exit(f"{mutant.name}: its expression occurs {len(found)} times in {mutant.file}; update mutants.toml")
+        start, end = found[0].span(1)
+        crate = "crate" if mutant.file.startswith("protocol/") else "paceline_protocol"
+        insertions.append((start, -end, f"(if {crate}::mutant({mutant.number}) {{ {mutant.becomes} }} else {{ "))
+        insertions.append((end, 0, " })"))
+    for position, _, text in sorted(insertions, reverse=True):
+        source = source[:position] + text + source[position:]
+    return source
+
+
+def prepare(scratch: Path, mutants: list[Mutant]) -> None:
+    """Writes the patched copy, and leaves unchanged files alone so that a second run builds little."""
+    members = f"members = {json.dumps(CRATES)}"
+    manifest = re.sub(r"(?m)^default-members.*\n", "", (ROOT / "Cargo.toml").read_text())
+    manifest = re.sub(r"(?ms)^members = \[.*?\]", members, manifest).partition("[profile.")[0]
+    manifest += "[profile.dev]\ndebug = false\nopt-level = 1\n[profile.dev.package.'*']\nopt-level = 0\n"
+    files = {"Cargo.toml": manifest.replace("[workspace.lints.rust]", "[workspace.lints.rust]\nwarnings = 'allow'")}
+    for crate in CRATES:
+        sources = [path for folder in ("src", "tests") for path in (ROOT / crate / folder).rglob("*.rs")]
+        for path in [ROOT / crate / "Cargo.toml", *sources]:
+            name = str(path.relative_to(ROOT))
+            files[name] = patch(path.read_text(), [mutant for mutant in mutants if mutant.file == name])
+    for mutant in mutants:
+        if mutant.file not in files:
+            sys.exit(f"{mutant.name}: there is no {mutant.file}; update mutants.toml")
+    files["protocol/src/lib.rs"] += SWITCH
+    for stale in [path for crate in CRATES for path in (scratch / crate).rglob("*.rs")]:
+        if str(stale.relative_to(scratch)) not in files:
+            stale.unlink()
+    for name, text in files.items():
+        path = scratch / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.exists() or path.read_text() != text:
+            path.write_text(text)
+    (scratch / "Cargo.lock").write_text((ROOT / "Cargo.lock").read_text())
+
+
+def build(scratch: Path, arguments: list[str]) -> list[str]:
+    """Runs cargo, and returns the programs that it made."""
+    command = ["cargo", *arguments, "--quiet", "--target-dir=target", "--message-format=json-render-diagnostics"]
+    output = subprocess.run(command, cwd=scratch, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return [program for line in output.splitlines() if (program := json.loads(line).get("executable"))]
+
+
+def run(command: list[str], mutant: Mutant | None) -> str:
+    """Runs a program with one mutant switched on, or none, and returns its output."""
+    environment = os.environ | {"MUTANT": str(mutant.number) if mutant else ""}
+    return subprocess.run(command, env=environment, check=False, capture_output=True, text=True).stdout
+
+
+def by_simulator(simulator: str, seeds: str, mutant: Mutant | None) -> str | None:
+    """The first seed that fails, if any does."""
+    found = re.search(r"seed (\d+) (?:fails (`\w+`)|panics)", run([simulator, seeds], mutant))
+    return found and f"{found[2] or 'an assertion'}, seed {found[1]}"
+
+
+def by_scenario(programs: list[str], mutant: Mutant | None) -> str | None:
+    """The first test that fails, if any does."""
+    for program in programs:
+        if failed := re.findall(r"(?m)^test (?:\S+::)?(\w+) \.\.\. FAILED", run([program], mutant)):
+            return f"scenario `{min(failed)}`"
+    return None
+
+
+def main() -> int:
+    """Builds, and tries each mutant that was asked for."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="the mutants to try; by default all")
+    parser.add_argument("--seeds", default="0..2000")
+    parser.add_argument("--scratch", type=Path, default=ROOT / "target" / "mutants")
+    parser.add_argument("--build-only", action="store_true")
+    options = parser.parse_args()
+    table = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+    mutants = [Mutant(number, name, **fields) for number, (name, fields) in enumerate(table.items())]
+    if unknown := set(options.names) - set(table):
+        parser.error(f"no such mutant: {', '.join(sorted(unknown))}")
+
+    prepare(options.scratch, mutants)
+    (simulator,) = build(options.scratch, ["build", "--package=paceline-simulator"])
+    unoptimized = [f"--config=profile.dev.package.{package}.opt-level=0" for package in TESTED]
+    scenarios = build(options.scratch, ["test", "--no-run", *unoptimized, *(f"--package={name}" for name in TESTED)])
+    if options.build_only:
+        return 0
+    if failure := by_scenario(scenarios, None) or by_simulator(simulator, options.seeds, None):
+        sys.exit(f"the unbroken code fails already: {failure}")
+
+    print("| Rule | Mutant | Caught by |\n|---|---|---|")
+    missed = 0
+    for mutant in mutants:
+        if not options.names or mutant.name in options.names:
+            catcher = by_simulator(simulator, options.seeds, mutant) or by_scenario(scenarios, mutant)
+            missed += catcher is None
+            print(f"| {mutant.rule} | `{mutant.name}` | {catcher or '**nothing**'} |", flush=True)
+    return int(missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,176 @@
+use std::collections::BTreeMap;
+
+use paceline_planner::{Pod, RollAction, RollState, RollStep, next_roll_step};
+use paceline_protocol::BrokerId;
+use paceline_protocol::metadata::{BrokerState, Metadata};
+use paceline_protocol::report::{BrokerPhase, BrokerReport, RollPhase};
+
+use crate::cluster::*;
+
+#[derive(Default)]
+struct Roll {
+    metadata: Metadata,
+    pods: BTreeMap<BrokerId, Pod>,
+    brokers: Vec<BrokerReport>,
+    paused: bool,
+    strict: bool,
+    budget_closed: bool,
+    may_stop: bool,
+}
+
+impl Roll {
+    /// Three healthy brokers, all outdated.
+    fn new() -> Self {
+        let mut metadata = cluster("abc");
+        placed_topic(&mut metadata, "t", 3, 3);
+        let pods = (0..3).map(|id| (BrokerId(id), Pod { outdated: true, ready: true, ..Pod::default() })).collect();
+        Roll { metadata, pods, budget_closed: true, ..Roll::default() }
+    }
+
+    fn step(&self) -> RollStep {
+        let Roll { ref metadata, ref pods, ref brokers, paused, strict, budget_closed, may_stop } = *self;
+        next_roll_step(&RollState { metadata, brokers, pods, revision: "2", paused, strict, budget_closed, may_stop })
+    }
+
+    fn pod(&mut self, broker: i32) -> &mut Pod {
+        self.pods.get_mut(&BrokerId(broker)).unwrap()
+    }
+
+    #[track_caller]
+    fn waits(&self, phase: RollPhase, words: &str) {
+        let RollStep { action, report, .. } = self.step();
+        let report = report.unwrap();
+        assert_eq!((action, report.phase), (None, phase), "{}", report.message);
+        assert!(report.message.contains(words), "{}", report.message);
+    }
+
+    #[track_caller]
+    fn begins(&mut self, broker: i32) {
+        let Some(RollAction::BeginStop(stop)) = self.step().action else { panic!("{:?}", self.step()) };
+        assert_eq!(stop.broker, BrokerId(broker));
+        self.metadata.cluster.planned_stop = Some(stop);
+        set_state(&mut self.metadata, broker, BrokerState::Stopping);
+        self.may_stop = false;
+    }
+
+    #[track_caller]
+    fn replaces(&mut self, broker: i32) {
+        leave_isrs(&mut self.metadata, broker);
+        self.may_stop = true;
+        assert_eq!(self.step().action, Some(RollAction::DeletePod(BrokerId(broker))));
+        fence(&mut self.metadata, broker);
+        *self.pod(broker) = Pod::default();
+    }
+
+    fn registers(&mut self, id: i32) {
+        let broker = self.metadata.brokers.get_mut(&BrokerId(id)).unwrap();
+        (broker.state, broker.epoch) = (BrokerState::Active, broker.epoch.next());
+    }
+}
+
+#[test]
+fn each_broker_goes_through_every_step_once() {
+    let mut roll = Roll { budget_closed: false, ..Roll::new() };
+    roll.waits(RollPhase::Waiting, "closing the disruption budget");
+    roll.budget_closed = true;
+    for broker in [2, 1, 0] {
+        assert!(!roll.step().budget_open);
+        roll.begins(broker);
+        roll.waits(RollPhase::HandingOff, "handing off");
+        roll.replaces(broker);
+        roll.waits(RollPhase::Restarting, "has not registered");
+        roll.registers(broker);
+        roll.waits(RollPhase::CatchingUp, "catching up on 3 partitions");
+        edit_all(&mut roll.metadata, |partition| partition.isr.push(BrokerId(broker)));
+        roll.waits(RollPhase::CatchingUp, "advertised address");
+        roll.pod(broker).ready = true;
+        roll.waits(RollPhase::CatchingUp, "taking back 1 leadership");
+        edit_all(&mut roll.metadata, |partition| partition.leader = Some(partition.replicas[0].broker));
+        assert_eq!(roll.step().action, Some(RollAction::EndStop(BrokerId(broker))));
+        roll.metadata.cluster.planned_stop = None;
+    }
+    assert_eq!(roll.step(), RollStep { action: None, budget_open: true, report: None });
+}
+
+#[test]
+fn broken_image_stops_at_one_broker_and_a_revert_heals_it() {
+    let mut roll = Roll::new();
+    roll.begins(2);
+    roll.replaces(2);
+    roll.pod(2).failure = Some("ImagePullBackOff".into());
+    roll.waits(RollPhase::Stalled, "broker 2 does not start: ImagePullBackOff");
+    fence(&mut roll.metadata, 1);
+    roll.waits(RollPhase::Stalled, "broker 2");
+    roll.registers(1);
+    roll.pods.values_mut().for_each(|pod| pod.outdated = !pod.outdated);
+    assert_eq!(roll.step().action, Some(RollAction::DeletePod(BrokerId(2))));
+}
+
+#[test]
+fn cluster_that_never_started_has_every_pod_replaced() {
+    let mut roll = Roll { metadata: Metadata::default(), ..Roll::new() };
+    roll.pods.values_mut().for_each(|pod| (pod.ready, pod.failure) = (false, Some("ErrImagePull".into())));
+    for broker in [2, 1, 0] {
+        assert_eq!(roll.step().action, Some(RollAction::DeletePod(BrokerId(broker))));
+        *roll.pod(broker) = Pod::default();
+    }
+}
+
+#[test]
+fn broker_that_is_down_goes_first_unless_it_is_recovering() {
+    let mut roll = Roll::new();
+    fence(&mut roll.metadata, 0);
+    assert_eq!(roll.step().action, Some(RollAction::DeletePod(BrokerId(0))));
+    roll.brokers.push(BrokerReport { id: BrokerId(0), state: BrokerPhase::Recovering, ..BrokerReport::default() });
+    roll.waits(RollPhase::Waiting, "broker 0 is out of sync");
+}
+
+#[test]
+fn lagging_follower_is_left_alone_and_named() {
+    let mut roll = Roll::new();
+    leave_isrs(&mut roll.metadata, 1);
+    roll.waits(RollPhase::Waiting, "t-0, t-1 and t-2 would go below min ISR while broker 1 is out of sync");
+    assert!(!roll.step().budget_open);
+}
+
+#[test]
+fn stop_is_abandoned_if_another_broker_fails_or_the_spec_is_reverted() {
+    let mut roll = Roll::new();
+    roll.begins(2);
+    roll.pod(2).outdated = false;
+    assert_eq!(roll.step().action, Some(RollAction::EndStop(BrokerId(2))));
+    roll.pod(2).outdated = true;
+    leave_isrs(&mut roll.metadata, 0);
+    roll.may_stop = true;
+    assert_eq!(roll.step().action, Some(RollAction::EndStop(BrokerId(2))));
+}
+
+#[test]
+fn no_broker_stops_while_another_pod_is_being_evicted() {
+    let mut roll = Roll::new();
+    roll.pod(0).terminating = true;
+    roll.waits(RollPhase::Waiting, "broker 0 is down");
+}
+
+#[test]
+fn pause_holds_between_brokers_and_leaves_drains_free() {
+    let mut roll = Roll { paused: true, ..Roll::new() };
+    roll.waits(RollPhase::Paused, "before broker 2");
+    assert!(roll.step().budget_open);
+    roll.paused = false;
+    roll.begins(2);
+    roll.paused = true;
+    roll.replaces(2);
+}
+
+#[test]
+fn topic_with_no_replica_to_spare_warns_or_waits() {
+    let mut roll = Roll::new();
+    topic_on(&mut roll.metadata, "lone", &[&[0], &[1], &[2]]);
+    assert!(roll.step().report.unwrap().warnings[0].starts_with("topic lone can spare no replica"));
+    roll.strict = true;
+    roll.waits(RollPhase::Waiting, "topic lone can spare no replica");
+    assert!(roll.step().budget_open);
+    roll.strict = false;
+    roll.begins(2);
+}

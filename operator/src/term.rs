@@ -30,6 +30,9 @@ use crate::users::UserReconciler;
 use crate::{objects, reconciler};
 
 const COMMAND_DEADLINE: Duration = Duration::from_secs(10);
+/// These come by the hundred in any restart, and would bury the events that matter.
+const ROUTINE_NOTICES: [&str; 6] =
+    ["LeaderElected", "IsrChanged", "PartitionMoved", "PartitionOffline", "TopicCreated", "TopicDeleted"];
 
 /// What the reconcilers of one cluster share.
 pub struct Term {
@@ -205,7 +208,7 @@ async fn relay(term: &Term) {
                 term.election.offer();
             }
             notice = notices.recv() => match (notice, term.cluster()) {
-                (Ok(notice), Some(cluster)) if !notice.per_partition => {
+                (Ok(notice), Some(cluster)) if !ROUTINE_NOTICES.contains(&notice.reason) => {
                     term.operator.events.record(&*cluster, notice.warning, notice.reason, &notice.message);
                 }
                 (Err(RecvError::Closed), _) => std::future::pending().await,

@@ -39,7 +39,8 @@ pub fn cluster_grows_to_six_and_shrinks_to_four_where_a_move_is_throttled_and_ca
 
     kube.topic("bulky", 1);
     let noise = |_| std::iter::repeat_with(|| fastrand::u8(..)).take(50_000).collect::<Vec<_>>();
-    kube.kafka().produce("bulky", 0, (0..120).map(noise)).unwrap();
+    // Small batches, so that a slow move shows progress at once.
+    kube.kafka().with("batch.num.messages", 1).produce("bulky", 0, (0..120).map(noise)).unwrap();
     let original = kube.kafka().partitions("bulky").unwrap().remove(0).replicas;
     let target = [(0..4).find(|broker| !original.contains(broker)).unwrap(), original[1], original[2]];
     let plan = |replicas: &[i32]| json!([{"topic": "bulky", "partition": 0, "replicas": replicas}]);

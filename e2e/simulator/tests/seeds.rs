@@ -1,0 +1,47 @@
+//! The seeds that every build must pass.
+
+use std::thread;
+
+use paceline_simulator::{Tally, run};
+
+const SEEDS: u64 = 2000;
+
+#[test]
+fn no_seed_breaks_a_promise() {
+    let threads = thread::available_parallelism().map_or(1, usize::from);
+    let share = |first: usize| (first as u64..SEEDS).step_by(threads).map(|seed| run(seed, false)).collect::<Vec<_>>();
+    let results: Vec<_> = thread::scope(|scope| {
+        let workers: Vec<_> = (0..threads).map(|first| scope.spawn(move || share(first))).collect();
+        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+    });
+    let failures: Vec<_> = results.iter().filter_map(|result| result.as_ref().err()).map(ToString::to_string).collect();
+    assert!(failures.is_empty(), "{} seeds fail:\n{}", failures.len(), failures[..failures.len().min(10)].join("\n"));
+
+    // Runs that no longer reach these would pass without showing anything.
+    let mut total = Tally::default();
+    results.iter().flatten().for_each(|tally| total.merge(tally));
+    let count = |name| total.0.get(name).copied().unwrap_or(0);
+    for name in [
+        "elections from the ISR",
+        "elections from the ELR",
+        "elections by comparing logs",
+        "handoffs",
+        "moves completed",
+        "rebuilds",
+        "truncations",
+        "logs begun again",
+        "store writes with unknown outcome",
+        "writes by a deposed operator refused",
+    ] {
+        assert!(count(name) >= SEEDS / 10, "only {} {name}", count(name));
+    }
+    assert!(count("partitions checked to the end") > 3 * count("partitions excused"), "{total:?}");
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for seed in 0..10 {
+        assert_eq!(run(seed, false), run(seed, false));
+    }
+    assert_ne!(run(0, false), run(1, false));
+}

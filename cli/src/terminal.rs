@@ -129,7 +129,7 @@ pub fn count(number: impl Display, noun: &str) -> String {
 
 /// A bar on standard error, drawn only on a terminal, and gone when dropped.
 pub fn progress_bar(length: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("{prefix} [{bar:20}] {percent:>3}% {wide_msg}");
+    let style = ProgressStyle::with_template("{prefix} [{bar:15}] {percent:>3}% {wide_msg}");
     let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> ");
     let bar = ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_millis(200));

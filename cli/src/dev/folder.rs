@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use paceline_protocol::encoding::Kind;
+use paceline_protocol::encoding::{EncodingError, Kind};
 use paceline_protocol::metadata::Endpoint;
 
 use super::layout::Layout;
@@ -96,7 +96,11 @@ fn read_layout(folder: &Path) -> Result<Option<Layout>> {
     let path = folder.join(LAYOUT_FILE);
     let context = || format!("cannot read {}", path.display());
     match fs::read(&path) {
-        Ok(bytes) => Ok(Some(LAYOUT.unseal(&bytes).with_context(context)?)),
+        Ok(bytes) => match LAYOUT.unseal(&bytes) {
+            Ok(layout) => Ok(Some(layout)),
+            Err(error @ EncodingError::NewerFormat { .. }) => Err(error).with_context(context),
+            Err(error) => bail!("{}: {error}; remove it, and give the same --brokers and --volumes as before", context()),
+        },
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error).with_context(context),
     }

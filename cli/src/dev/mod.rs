@@ -6,7 +6,7 @@ mod layout;
 mod output;
 mod readiness;
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
@@ -84,7 +84,7 @@ pub fn run(args: Args, format: Format) -> Result<()> {
     // Children are tied to the thread that starts them, so that must be the one that lives longest.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(supervise(layout, &folder, &controller, &brokers, &output));
-    output.finish();
+    output.flush();
     result
 }
 
@@ -109,7 +109,7 @@ async fn supervise(
 
     let start = async {
         tokio::select! {
-            () = readiness::wait(layout) => announce(layout, folder),
+            () = readiness::wait(layout) => announce(layout, folder, output),
             () = controller.has_ended(FAILED_STARTS) => return anyhow!("the controller cannot start; its log is above"),
         }
         output.release();
@@ -134,7 +134,11 @@ async fn supervise(
     }
 }
 
-fn announce(layout: Layout, folder: &Folder) {
+fn announce(layout: Layout, folder: &Folder, output: &Output) {
+    // A script wants this line first, and a person last, where the start-up logs do not scroll it away.
+    if std::io::stderr().is_terminal() {
+        output.flush();
+    }
     let brokers = if layout.brokers == 1 { "1 broker".to_owned() } else { format!("{} brokers", layout.brokers) };
     // The cluster goes on if nobody reads this.
     let _ = writeln!(
@@ -148,17 +152,21 @@ fn announce(layout: Layout, folder: &Folder) {
 struct Signals {
     interrupt: Signal,
     terminate: Signal,
+    /// Only on a terminal, since listening would undo `nohup`.
+    hangup: Option<Signal>,
 }
 
 impl Signals {
     fn listen() -> Result<Self> {
-        Ok(Self { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? })
+        let hangup = std::io::stderr().is_terminal().then(|| signal(SignalKind::hangup())).transpose()?;
+        Ok(Self { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())?, hangup })
     }
 
     async fn next(&mut self) {
         tokio::select! {
             _ = self.interrupt.recv() => {}
             _ = self.terminate.recv() => {}
+            Some(()) = async { self.hangup.as_mut()?.recv().await } => {}
         }
     }
 

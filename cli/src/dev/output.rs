@@ -65,7 +65,7 @@ impl Output {
     }
 
     /// Waits briefly for the queued lines to be written.
-    pub fn finish(&self) {
+    pub fn flush(&self) {
         self.release();
         let (done, flushed) = mpsc::sync_channel(1);
         if self.items.try_send(Item::Flush(done)).is_ok() {

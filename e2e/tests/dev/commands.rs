@@ -3,8 +3,9 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use paceline_e2e::{Cluster, disk, paceline, run, wait_for};
-use paceline_protocol::report::{Phase, ReassignmentReport, ReplicaState, TopicDetail};
+use paceline_e2e::{Cluster, Process, disk, paceline, run, wait_for};
+use paceline_protocol::report::{Phase, ReassignmentReport, ReplicaState, TopicDetail, WaitKind};
+use paceline_protocol::BrokerId;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 use serde_json::{Value, json};
@@ -101,6 +102,27 @@ fn status_topics_and_map_show_a_dead_broker_and_elect_gives_its_leadership_back(
     assert!(cluster.cli(&["elect"]).ok().contains("broker 1 now leads"));
     assert_eq!(cluster.report().health.counts.off_preferred_leader, 0);
     assert!(cluster.cli(&["elect", "orders"]).ok().contains("already"));
+}
+
+#[test]
+fn rebuild_goes_on_without_a_broker_only_once_a_person_waives_it() {
+    let cluster = Cluster::start();
+    cluster.create_topic("orders", 3, 3, &[]);
+    cluster.client().produce("orders", 0, ["before"]).unwrap();
+    cluster.crash(Process::Controller);
+    cluster.crash(2);
+    disk::wipe(&cluster.dir().join("controller"));
+    cluster.release(Process::Controller);
+    cluster.wait_for_report("a rebuild that waits for broker 2", |report| {
+        report.waits.iter().any(|wait| wait.kind == WaitKind::Rebuild && wait.brokers == [BrokerId(2)])
+    });
+    cluster.cli(&["status"]).fails_with(&["Waiting", "waive"]);
+
+    cluster.cli(&["waive", "2"]).fails_with(&["nothing was changed"]);
+    assert!(!cluster.report().waits.is_empty());
+    cluster.cli(&["waive", "2", "--yes"]).ok();
+    cluster.client().produce("orders", 0, ["after"]).unwrap();
+    assert_eq!(cluster.client().read_values("orders"), ["before", "after"]);
 }
 
 #[test]

@@ -4,15 +4,18 @@ use std::collections::BTreeMap;
 use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use paceline_e2e::{Client, Record, wait_for, wait_until};
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
 use rdkafka::{Offset, TopicPartitionList};
 
 const CALL_DEADLINE: Duration = Duration::from_secs(10);
+const HUNG_AFTER: Duration = Duration::from_secs(15);
 const GATHER: Duration = Duration::from_millis(150);
 const MAX_RECORDS: usize = 5000;
 const ABORT_EVERY: usize = 5;
@@ -41,13 +44,7 @@ impl Pipeline {
     pub fn start(client: &Client, from: &'static str, to: &'static str) -> Self {
         let job = Job { client: client.clone(), from, to, shared: Arc::default() };
         let own = job.clone();
-        // After any error it starts afresh, as an application would that crashed.
-        let thread = std::thread::spawn(move || {
-            while let Err(error) = own.run() {
-                println!("    the job starts again: {error}");
-                std::thread::sleep(GATHER);
-            }
-        });
+        let thread = std::thread::spawn(move || own.supervise());
         Self { job, thread }
     }
 
@@ -80,7 +77,20 @@ impl Pipeline {
 }
 
 impl Job {
-    fn run(&self) -> Result<(), Box<dyn Error>> {
+    /// Starts a new instance after any error, and also beside one that hangs, which the new one then fences.
+    /// librdkafka's `send_offsets_to_transaction` can miss that the coordinator is back, and ignores its timeout.
+    fn supervise(&self) {
+        while !self.shared.stopping.load(Ordering::Relaxed) {
+            let (job, (alive, signs)) = (self.clone(), mpsc::sync_channel(1));
+            std::thread::spawn(move || job.run(&alive).unwrap_or_else(|error| println!("    the job failed: {error}")));
+            if std::iter::repeat_with(|| signs.recv_timeout(HUNG_AFTER)).find_map(Result::err) == Some(RecvTimeoutError::Timeout) {
+                println!("    the job hangs, and is replaced");
+            }
+            std::thread::sleep(GATHER);
+        }
+    }
+
+    fn run(&self, alive: &SyncSender<()>) -> Result<(), Box<dyn Error>> {
         let client =
             self.client.clone().with("socket.timeout.ms", 4000).with("topic.metadata.refresh.interval.ms", 1000);
         let producer: ThreadedProducer<DefaultProducerContext> = client
@@ -102,6 +112,7 @@ impl Job {
 
         let mut positions = BTreeMap::new();
         while !self.shared.stopping.load(Ordering::Relaxed) {
+            alive.send(()).map_err(|_| "it has been replaced")?;
             let records = gather(&consumer, &mut positions)?;
             if records.is_empty() {
                 continue;
@@ -139,7 +150,11 @@ impl Job {
 fn gather(consumer: &BaseConsumer, positions: &mut BTreeMap<i32, i64>) -> Result<Vec<Record>, &'static str> {
     let (start, mut records) = (Instant::now(), Vec::new());
     while start.elapsed() < GATHER && records.len() < MAX_RECORDS {
-        if let Some(Ok(message)) = consumer.poll(Duration::from_millis(20)) {
+        let polled = consumer.poll(Duration::from_millis(20));
+        if let Some(Err(KafkaError::MessageConsumptionFatal(_))) = polled {
+            return Err("its consumer was fenced");
+        }
+        if let Some(Ok(message)) = polled {
             let record = Record::of(&message);
             if positions.insert(record.partition, record.offset + 1).is_some_and(|next| record.offset < next) {
                 return Err("a rebalance took it back to the committed offsets");

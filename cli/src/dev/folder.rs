@@ -99,7 +99,9 @@ fn read_layout(folder: &Path) -> Result<Option<Layout>> {
         Ok(bytes) => match LAYOUT.unseal(&bytes) {
             Ok(layout) => Ok(Some(layout)),
             Err(error @ EncodingError::NewerFormat { .. }) => Err(error).with_context(context),
-            Err(error) => bail!("{}: {error}; remove it, and give the same --brokers and --volumes as before", context()),
+            Err(error) => {
+                bail!("{}: {error}; remove it, and give the same --brokers and --volumes as before", context())
+            }
         },
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error).with_context(context),

@@ -4,8 +4,8 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use paceline_e2e::{Cluster, Process, disk, paceline, run, wait_for};
-use paceline_protocol::report::{Phase, ReassignmentReport, ReplicaState, TopicDetail, WaitKind};
 use paceline_protocol::BrokerId;
+use paceline_protocol::report::{Phase, ReassignmentReport, ReplicaState, TopicDetail, WaitKind};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 use serde_json::{Value, json};

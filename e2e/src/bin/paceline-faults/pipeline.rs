@@ -83,7 +83,9 @@ impl Job {
         while !self.shared.stopping.load(Ordering::Relaxed) {
             let (job, (alive, signs)) = (self.clone(), mpsc::sync_channel(1));
             std::thread::spawn(move || job.run(&alive).unwrap_or_else(|error| println!("    the job failed: {error}")));
-            if std::iter::repeat_with(|| signs.recv_timeout(HUNG_AFTER)).find_map(Result::err) == Some(RecvTimeoutError::Timeout) {
+            if std::iter::repeat_with(|| signs.recv_timeout(HUNG_AFTER)).find_map(Result::err)
+                == Some(RecvTimeoutError::Timeout)
+            {
                 println!("    the job hangs, and is replaced");
             }
             std::thread::sleep(GATHER);

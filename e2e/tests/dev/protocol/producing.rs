@@ -74,7 +74,7 @@ fn bad_writes_are_refused_by_cause_and_leave_the_log_untouched() {
         assert_eq!(response.error_code, expected);
         assert!(response.error_message.is_some());
     }
-    assert_eq!(paceline_e2e::disk::log_bytes(&cluster.replica_dir(leader, TOPIC, 0).unwrap()), []);
+    assert_eq!(paceline_e2e::disk::log_bytes(&cluster.replica_dir(leader, TOPIC, 0).unwrap()), b"");
 
     connection.send(7, &produce_request(0, altered(70, false))).unwrap();
     assert!(connection.is_closed(), "a failed write with acks=0 must close the connection");

@@ -1,6 +1,7 @@
 //! What all of a broker's threads share.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
@@ -40,6 +41,8 @@ pub struct Broker {
     pub stored: ArcSwapOption<Metadata>,
     pub events: mpsc::Sender<Event>,
     pub controller: ControllerLink,
+    /// It has no controller, and reason to think that its metadata is stale.
+    pub out_of_touch: AtomicBool,
     pub notices: Notices,
     queries: Queries,
     /// Made at registration, since the config that sizes it comes in metadata.
@@ -79,6 +82,7 @@ impl Broker {
             stored: ArcSwapOption::empty(),
             events,
             controller: ControllerLink::default(),
+            out_of_touch: AtomicBool::new(false),
             notices: Notices::default(),
             queries: Queries::new(options.security.clone()),
             network: OnceLock::new(),

@@ -192,6 +192,7 @@ fn serve(broker: &Arc<Broker>, network: &Runtime, ports: Ports) -> Result<(), Br
     for (listener, port) in ports.clients {
         network.spawn(server::serve(broker.clone(), listener, port.listen(network)?, pool.clone()));
     }
+    network.spawn(control::watch_isolation(broker.clone()));
     network.spawn(groups::run(broker.clone()));
     network.spawn(transactions::run(broker.clone()));
     network.spawn(upkeep::run(broker.clone()));

@@ -2,11 +2,13 @@
 //! a heartbeat.
 
 mod health;
+mod isolation;
 mod link;
 mod queries;
 mod session;
 mod stop;
 
+pub use isolation::watch_isolation;
 pub use link::ControllerLink;
 pub use queries::answer;
 pub use session::{Identity, serve_sessions};

@@ -6,6 +6,7 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -25,6 +26,9 @@ use crate::security::Direction;
 const REQUESTS_IN_FLIGHT: usize = 128;
 const GATHER_BYTES: usize = 256 << 10;
 
+/// A broker that is out of touch still answers a new connection, since it may be the only one left to read from.
+const STALE_METADATA_FOR: Duration = Duration::from_millis(500);
+
 /// How long a client may take over one request or one answer, since it holds memory meanwhile.
 const LONGEST_TRANSFER: Duration = Duration::from_secs(30);
 
@@ -42,6 +46,8 @@ enum Closed {
     UnacknowledgedWriteFailed,
     #[error("its user's password was changed or removed")]
     Revoked,
+    #[error("this broker may be cut off from the cluster, so the client should ask another for metadata")]
+    OutOfTouch,
     #[error("it was idle for connections.max.idle.ms")]
     Idle,
     #[error("it took more than {LONGEST_TRANSFER:?} to send a request or to read an answer")]
@@ -77,6 +83,7 @@ pub struct Connection {
     intake: Intake,
     in_flight: VecDeque<InFlight>,
     throttled: Option<Throttled>,
+    opened_at: Instant,
     active_at: Instant,
     /// When the request that is being read began to arrive.
     receiving_since: Option<Instant>,
@@ -94,6 +101,7 @@ impl Connection {
             intake: Intake::default(),
             in_flight: VecDeque::new(),
             throttled: None,
+            opened_at: Instant::now(),
             active_at: Instant::now(),
             receiving_since: None,
         }
@@ -106,7 +114,7 @@ impl Connection {
             Closed::Io(error) if error.kind() != io::ErrorKind::InvalidData => {
                 tracing::debug!(%address, %cause, "a connection ended");
             }
-            Closed::Idle => tracing::debug!(%address, %cause, "closing a connection"),
+            Closed::Idle | Closed::OutOfTouch => tracing::debug!(%address, %cause, "closing a connection"),
             _ => tracing::info!(%address, %cause, "closing a connection"),
         }
     }
@@ -182,6 +190,12 @@ impl Connection {
             self.receiving_since = None;
             let header = RequestHeader::decode(&mut body)?;
             let key = header.api_key;
+            if key == ApiKey::Metadata
+                && self.broker.out_of_touch.load(Ordering::Relaxed)
+                && self.opened_at.elapsed() > STALE_METADATA_FOR
+            {
+                return Err(Closed::OutOfTouch);
+            }
             let work = if key == ApiKey::Produce {
                 let position = self.in_flight.len();
                 let mut produce = self.intake.admit(&view, &self.client, &header, &body, position, self.active_at)?;

@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 use fastrand::Rng;
-use paceline_e2e::{Workload, disk, wait_for};
+use paceline_e2e::{Client, Workload, disk, is_whole, wait_for};
+use paceline_protocol::BrokerId;
+use paceline_protocol::admin::{Command, NewTopic};
 use rustix::process::Signal;
 
 use crate::hosts::{CONTROL_PORT, Hosts};
@@ -132,6 +134,15 @@ fn some_leader(hosts: &Hosts, random: &mut Rng) -> usize {
     random.choice(leaders).map_or(0, |leader| leader.0.try_into().unwrap())
 }
 
+/// A client that is connected to `broker` alone, and so hears of the cluster only from it.
+fn loyal_workload(hosts: &Hosts, broker: usize, round: usize) -> Workload {
+    let name = format!("loyal-{round}");
+    let replicas = (0..BROKERS).map(|step| BrokerId(((broker + step) % BROKERS) as i32)).collect();
+    let topic = NewTopic { name: name.clone(), assignments: vec![replicas], ..NewTopic::default() };
+    hosts.command_controller(Command::CreateTopic { topic, validate_only: false });
+    Workload::builder(&Client::new(&format!("{}:9092", Network::address(broker))), &name).rate(20).start()
+}
+
 pub fn run(args: &Args, network: &Network) {
     let seed = args.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     println!("seed {seed}");
@@ -150,20 +161,28 @@ pub fn run(args: &Args, network: &Network) {
     let (start, mut rounds) = (Instant::now(), 0);
     while !unseen.is_empty() || start.elapsed().as_secs() < args.minutes * 60 {
         let (first, second) = unseen.pop().map_or_else(|| random_pair(kinds, &mut random), |fault| (fault, None));
-        let mut faults = vec![(first, some_leader(&hosts, &mut random))];
+        let leader = some_leader(&hosts, &mut random);
+        let mut faults = vec![(first, leader)];
+        let loyal = (second.is_none() && matches!(first, Fault::Isolate | Fault::CutFromController))
+            .then(|| loyal_workload(&hosts, leader, rounds));
         faults.extend(second.map(|fault| (fault, random.usize(..BROKERS))));
         for (fault, broker) in faults {
             hosts.note(&format!("{:>5} s: {fault:?}, broker {broker}", start.elapsed().as_secs()));
             fault.inflict(&mut hosts, broker, &mut random);
             std::thread::sleep(Duration::from_millis(random.u64(..if second.is_some() { 5000 } else { 200 })));
         }
+        if second.is_none() && first == Fault::CutFromController {
+            // Writes go on at first. The test is what happens once the broker has been replaced without knowing it.
+            hosts.wait_for_report("the broker to be fenced", |report| !is_whole(report, BROKERS));
+        }
         if second.is_none() && first.is_survivable() {
-            workloads.iter().for_each(Workload::progress);
+            workloads.iter().chain(&loyal).for_each(Workload::progress);
         }
         heal(&mut hosts, &mut random);
         workloads.iter().for_each(Workload::progress);
         pipeline.iter().for_each(Pipeline::progress);
         hosts.wait_healthy();
+        drop(loyal.map(Workload::finish));
         let waited = workloads.iter().map(Workload::take_longest_wait).max().unwrap_or_default();
         hosts.note(&format!("         healed; the longest wait of a write was {} ms", waited.as_millis()));
         rounds += 1;

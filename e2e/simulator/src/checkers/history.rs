@@ -45,7 +45,7 @@ impl Ledger {
     /// Each record names the one before it, so the last stands for all.
     pub fn is_held_by(&self, log: Option<&Log>) -> bool {
         let Some(last) = self.records.last() else { return true };
-        log.is_some_and(|log| log.start >= self.end() || log.get(self.end() + -1) == Some(*last))
+        log.is_some_and(|log| log.saved_start >= self.end() || log.get(self.end() + -1) == Some(*last))
     }
 }
 

@@ -139,16 +139,20 @@ fn rebalance_fills_new_brokers_as_its_dry_run_showed() {
     cluster.wait_healthy();
     let before = placement(&cluster);
 
-    cluster.apply(&reassignment("spread", &["rebalance: {}", "dryRun: true"])).ok();
+    cluster.apply(&reassignment("spread", &["rebalance: {topics: [orders]}", "dryRun: true"])).ok();
     let plan = wait_for_phase(&cluster, "spread", Phase::Planned).plan.unwrap();
     assert!(plan.brokers.iter().all(|broker| (broker.after.replicas, broker.after.leaders) == (3, 1)), "{plan:?}");
     assert_eq!((plan.replicas, placement(&cluster)), (9, before));
 
     let workload = Workload::start(&cluster.client(), "orders");
-    cluster.apply(&reassignment("spread", &["rebalance: {}"])).ok();
+    cluster.apply(&reassignment("spread", &["rebalance: {topics: [orders]}"])).ok();
     wait_for_phase(&cluster, "spread", Phase::Completed);
-    cluster
-        .wait_for_report("even brokers", |report| report.brokers.iter().all(|it| (it.replicas, it.leaders) == (3, 1)));
+    // The workload's consumer has brought an internal topic, so the brokers' totals are not those of the plan.
+    let replicas = placement(&cluster).concat();
+    assert!((0..6).all(|broker| replicas.iter().filter(|holder| **holder == broker).count() == 3), "{replicas:?}");
+    cluster.wait_for_topic("orders", "one leadership to each broker", |detail| {
+        (0..6).all(|broker| detail.partitions.iter().any(|one| one.leader.is_some_and(|leader| leader.0 == broker)))
+    });
     workload.progress();
     workload.finish();
     assert_eq!(cluster.client().read_values("orders")[0], "before");

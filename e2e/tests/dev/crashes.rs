@@ -94,7 +94,8 @@ fn synced_topic_recovers_from_two_replicas_while_others_wait_for_the_third() {
     assert_eq!(cluster.wait_for_partition("cached", 0, "it", |_| true).leader, None);
 
     cluster.revive(2);
-    assert_eq!(cluster.client().read_values("cached"), ["one"]);
+    // A leader that recovers shows its records only once its followers have confirmed them again.
+    wait_until("the record to be readable", || cluster.client().read_values("cached") == ["one"]);
     cluster.wait_identical("synced");
 }
 

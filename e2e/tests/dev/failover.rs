@@ -82,7 +82,7 @@ fn wiped_broker_refills_and_never_leads_while_empty() {
     disk::wipe(&cluster.broker_dir(0));
     cluster.revive(0);
     let waiting = cluster.wait_for_report("the controller to wait for the others", |report| !report.waits.is_empty());
-    assert_eq!(waiting.health.counts.offline, 3);
+    assert_eq!(waiting.topics.iter().find(|topic| topic.name == "orders").unwrap().health.counts.offline, 3);
 
     cluster.release(1);
     cluster.revive(2);

@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 use fastrand::Rng;
-use paceline_e2e::{Client, Workload, disk, is_whole, wait_for};
+use paceline_e2e::{Client, Connection, Workload, disk, is_whole, wait_for, wait_until};
 use paceline_protocol::BrokerId;
 use paceline_protocol::admin::{Command, NewTopic};
+use paceline_wire::MetadataRequest;
 use rustix::process::Signal;
 
 use crate::hosts::{CONTROL_PORT, Hosts};
@@ -134,13 +135,19 @@ fn some_leader(hosts: &Hosts, random: &mut Rng) -> usize {
     random.choice(leaders).map_or(0, |leader| leader.0.try_into().unwrap())
 }
 
-/// A client that is connected to `broker` alone, and so hears of the cluster only from it.
+/// A client that has no need of any broker but this one, and so may hear of the cluster only from it.
 fn loyal_workload(hosts: &Hosts, broker: usize, round: usize) -> Workload {
     let name = format!("loyal-{round}");
     let replicas = (0..BROKERS).map(|step| BrokerId(((broker + step) % BROKERS) as i32)).collect();
     let topic = NewTopic { name: name.clone(), assignments: vec![replicas], ..NewTopic::default() };
     hosts.command_controller(Command::CreateTopic { topic, validate_only: false });
     Workload::builder(&Client::new(&format!("{}:9092", Network::address(broker))), &name).rate(20).start()
+}
+
+/// A broker that is cut off must not feed one connection stale metadata for ever.
+fn wait_to_be_sent_away(broker: usize) {
+    let mut connection = Connection::open(&format!("{}:9092", Network::address(broker))).unwrap();
+    wait_until("the broker to hang up", || connection.try_call(9, &MetadataRequest::default()).is_err());
 }
 
 pub fn run(args: &Args, network: &Network) {
@@ -174,6 +181,9 @@ pub fn run(args: &Args, network: &Network) {
         if second.is_none() && first == Fault::CutFromController {
             // Writes go on at first. The test is what happens once the broker has been replaced without knowing it.
             hosts.wait_for_report("the broker to be fenced", |report| !is_whole(report, BROKERS));
+        }
+        if loyal.is_some() {
+            wait_to_be_sent_away(leader);
         }
         if second.is_none() && first.is_survivable() {
             workloads.iter().chain(&loyal).for_each(Workload::progress);

@@ -66,7 +66,8 @@ pub fn run(args: &Args, network: &Network) {
     });
     let rate = args.mebibytes as f64 / start.elapsed().as_secs_f64();
 
-    for (partition, wanted) in hosts.topics()[0].partitions.iter().zip(FAR) {
+    let orders = hosts.topics().into_iter().find(|detail| detail.topic.name == "orders").unwrap();
+    for (partition, wanted) in orders.partitions.iter().zip(FAR) {
         assert_eq!(partition.replicas.iter().map(|replica| replica.broker.0).collect::<Vec<_>>(), wanted);
     }
     workload.progress();

@@ -15,9 +15,13 @@ use crate::view::View;
 
 const HIGH_WATERMARK: i64 = -1;
 
+/// The answer waits for a sync. Clients send a timeout of 0 and still expect success, as Kafka gives for one replica.
+const SHORTEST_TIMEOUT_MS: i32 = 5000;
+
 pub async fn handle(call: Call, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
     let view = call.broker.view();
-    let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0).unsigned_abs().into());
+    let deadline =
+        Instant::now() + Duration::from_millis(request.timeout_ms.max(SHORTEST_TIMEOUT_MS).unsigned_abs().into());
     let topics: Vec<_> = request.topics.iter().map(|topic| in_topic(&view, topic, deadline)).collect();
     DeleteRecordsResponse { topics: join_all(topics).await, throttle_time_ms: 0 }
 }

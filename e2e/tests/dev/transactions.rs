@@ -1,5 +1,6 @@
 //! Transactions.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -205,75 +206,95 @@ fn abandoned_transaction_is_visible_to_operators_and_times_out_after_a_failover(
     assert_eq!(abandoned.end(true).err(), Some(ErrorCode::INVALID_TXN_STATE));
 }
 
-/// One life of a job that copies `in` to `out`. Like a real one, it starts over after any error.
-fn copy(client: &Client, commits: &AtomicUsize, stop: &AtomicBool) -> KafkaResult<()> {
-    let producer = producer(client)?;
-    let mut config = client.config();
-    config.set("group.id", "job").set("group.instance.id", "only").set("enable.auto.commit", "false");
-    config.set("auto.offset.reset", "earliest").set("fetch.wait.max.ms", "50").set("fetch.error.backoff.ms", "50");
-    let consumer: BaseConsumer = config.set("heartbeat.interval.ms", "200").create()?;
-    consumer.subscribe(&["in"])?;
-    while !stop.load(Relaxed) {
-        let polled = std::iter::from_fn(|| consumer.poll(Duration::from_millis(20)));
-        let records: Vec<_> = polled.take(5).flatten().map(|message| Record::of(&message)).collect();
-        if records.is_empty() {
-            continue;
+/// A job that copies `in` to `out`.
+#[derive(Default)]
+struct Job {
+    commits: AtomicUsize,
+    /// Rises whenever the job goes round its loop.
+    rounds: AtomicUsize,
+    stop: AtomicBool,
+}
+
+impl Job {
+    /// Like a real job, it starts over after any error. librdkafka can also hang while it sends offsets to a
+    /// coordinator that has restarted, so an instance that stalls is replaced, and fenced by its successor.
+    fn supervise(self: Arc<Self>, client: Client) {
+        while !self.stop.load(Relaxed) {
+            let (job, client) = (self.clone(), client.clone());
+            let instance = std::thread::spawn(move || job.copy(&client));
+            let mut seen = (self.rounds.load(Relaxed), Instant::now());
+            while !instance.is_finished() && seen.1.elapsed() < DEADLINE / 3 {
+                std::thread::sleep(Duration::from_millis(50));
+                if self.rounds.load(Relaxed) != seen.0 {
+                    seen = (self.rounds.load(Relaxed), Instant::now());
+                }
+            }
         }
-        producer.begin_transaction()?;
-        for record in &records {
-            let (text, partition) = (record.text(), record.offset as i32 % 3);
-            producer
-                .send(BaseRecord::<(), _>::to("out").partition(partition).payload(&text))
-                .map_err(|(error, _)| error)?;
-        }
-        producer.send_offsets_to_transaction(
-            &consumer.position()?,
-            &consumer.group_metadata().unwrap(),
-            DEADLINE / 4,
-        )?;
-        producer.commit_transaction(DEADLINE / 4)?;
-        commits.fetch_add(1, Relaxed);
     }
-    Ok(())
+
+    fn copy(&self, client: &Client) -> KafkaResult<()> {
+        let producer = producer(client)?;
+        let mut config = client.config();
+        config.set("group.id", "job").set("group.instance.id", "only").set("enable.auto.commit", "false");
+        config.set("auto.offset.reset", "earliest").set("fetch.wait.max.ms", "50").set("fetch.error.backoff.ms", "50");
+        let consumer: BaseConsumer = config.set("heartbeat.interval.ms", "200").create()?;
+        consumer.subscribe(&["in"])?;
+        while !self.stop.load(Relaxed) {
+            self.rounds.fetch_add(1, Relaxed);
+            let polled = std::iter::from_fn(|| consumer.poll(Duration::from_millis(20)));
+            let records: Vec<_> = polled.take(10).flatten().map(|message| Record::of(&message)).collect();
+            if records.is_empty() {
+                continue;
+            }
+            producer.begin_transaction()?;
+            for record in &records {
+                let text = record.text();
+                let copy = BaseRecord::<(), _>::to("out").partition(record.offset as i32 % 3).payload(&text);
+                producer.send(copy).map_err(|(error, _)| error)?;
+            }
+            let group = consumer.group_metadata().unwrap();
+            producer.send_offsets_to_transaction(&consumer.position()?, &group, DEADLINE / 4)?;
+            producer.commit_transaction(DEADLINE / 4)?;
+            self.commits.fetch_add(1, Relaxed);
+        }
+        Ok(())
+    }
 }
 
 #[test]
 fn consume_transform_produce_is_exactly_once_while_leaders_and_coordinators_are_killed() {
     let cluster = quick_groups().start();
     ["in", "out"].iter().for_each(|topic| cluster.create_topic(topic, 3, 3, &[]));
-    let (client, commits, stop) = (cluster.client(), AtomicUsize::new(0), AtomicBool::new(false));
+    let (client, job) = (cluster.client(), Arc::new(Job::default()));
+    let _stop = StopOnDrop(&job.stop);
+    let (supervised, its_client) = (job.clone(), client.clone());
+    std::thread::spawn(move || supervised.supervise(its_client));
+
+    let victims: [&dyn Fn() -> i32; 4] = [
+        &|| coordinator(&cluster, TRANSACTION, "job"),
+        &|| coordinator(&cluster, GROUP, "job"),
+        &|| cluster.leader("out", 0),
+        &|| cluster.leader("in", 1),
+    ];
     let mut written = Vec::new();
-    let mut feed = || {
+    for victim in victims {
+        let victim = victim();
         for partition in 0..3 {
-            let values: Vec<_> = (written.len()..written.len() + 60).map(|number| format!("{number:05}")).collect();
+            let before = job.commits.load(Relaxed);
+            let values: Vec<_> = (written.len()..written.len() + 30).map(|number| format!("{number:05}")).collect();
             client.produce("in", partition, &values).unwrap();
             written.extend(values);
+            // The kill comes when the job is at work and has more to do.
+            if partition == 2 {
+                wait_until("the job to make progress", || job.commits.load(Relaxed) > before);
+            }
         }
-    };
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            // The deadline ends this thread if the other one fails.
-            let started = Instant::now();
-            while started.elapsed() < 3 * DEADLINE && copy(&client, &commits, &stop).is_err() {}
-        });
-        let _stop = StopOnDrop(&stop);
-        let victims: [&dyn Fn() -> i32; 4] = [
-            &|| coordinator(&cluster, TRANSACTION, "job"),
-            &|| coordinator(&cluster, GROUP, "job"),
-            &|| cluster.leader("out", 0),
-            &|| cluster.leader("in", 1),
-        ];
-        for victim in victims {
-            let before = commits.load(Relaxed);
-            feed();
-            wait_until("the job to make progress", || commits.load(Relaxed) > before + 2);
-            let victim = victim();
-            cluster.crash(victim);
-            cluster.revive(victim);
-            cluster.wait_healthy();
-        }
-        wait_until("the job to finish", || offsets(&cluster, "job") == [240; 3]);
-    });
+        cluster.crash(victim);
+        cluster.revive(victim);
+        cluster.wait_healthy();
+        let end = written.len() as i64 / 3;
+        wait_until("the job to catch up", || offsets(&cluster, "job") == [end; 3]);
+    }
     wait_until("the last markers", || client.read_all("out").len() >= written.len());
     let mut copied = client.read_values("out");
     copied.sort();

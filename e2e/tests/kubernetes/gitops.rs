@@ -62,8 +62,8 @@ pub fn examples_become_healthy_for_argo_cd_and_then_nothing_is_written(kube: &Ku
 
     let children = ["statefulsets", "services", "secrets", "poddisruptionbudgets", "persistentvolumeclaims", "pods"];
     assert!(children.iter().all(|kind| kube.list(kind, "argocd.argoproj.io/instance").is_empty()));
-    kube.kubectl(&["delete", "service", "main-bootstrap"]).ok();
-    kube.wait("services/main-bootstrap", "to be put back", |service| !service.is_null());
+    kube.kubectl(&["delete", "service", "main-brokers"]).ok();
+    kube.wait("services/main-brokers", "to be put back", |service| !service.is_null());
 
     let versions = || {
         let kinds = children.iter().chain(&["brokerclusters", "topics", "reassignments", "brokerusers", "events"]);

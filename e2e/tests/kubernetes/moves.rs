@@ -1,14 +1,16 @@
 //! Scaling and reassignments under load.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use paceline_e2e::{Workload, wait_for};
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use serde_json::{Value, json};
 
 use crate::harness::{Kube, condition, holds, resource, text};
 
 fn scale(kube: &Kube, brokers: i32) {
-    let started = std::time::Instant::now();
+    let started = Instant::now();
     kube.kubectl(&["scale", "brokercluster/main", &format!("--replicas={brokers}")]).ok();
     kube.wait("brokerclusters/main", "to be scaled", |cluster| {
         holds(cluster, "Ready") && cluster["status"]["replicas"] == brokers
@@ -16,9 +18,19 @@ fn scale(kube: &Kube, brokers: i32) {
     println!("    scaled to {brokers} in {:.0?}", started.elapsed());
     assert_eq!(kube.broker_uids().len(), brokers as usize);
     assert_eq!(kube.get(&format!("services/main-{brokers}")), Value::Null);
-    let partitions = kube.kafka().partitions("spread").unwrap();
-    let used: BTreeSet<_> = partitions.iter().flat_map(|partition| partition.replicas.clone()).collect();
-    assert_eq!(used, (0..brokers).collect(), "{partitions:?}");
+    // A rebalance evens out the whole cluster, not each topic.
+    let consumer: BaseConsumer = kube.kafka().config().create().unwrap();
+    let metadata = wait_for("metadata", || consumer.fetch_metadata(None, Duration::from_secs(5)));
+    let mut held = BTreeMap::<i32, i32>::new();
+    for partition in metadata.topics().iter().flat_map(|topic| topic.partitions()) {
+        for broker in partition.replicas() {
+            *held.entry(*broker).or_default() += 1;
+        }
+    }
+    assert!(held.keys().copied().eq(0..brokers), "{held:?}");
+    // Of four brokers in three racks, two share one rack's replicas.
+    let fair_share = held.values().sum::<i32>() / brokers;
+    assert!(held.values().all(|count| *count * 2 >= fair_share), "{held:?}");
 }
 
 fn wait_replicas(kube: &Kube, wanted: &[i32]) {

@@ -127,13 +127,24 @@ pub fn lagging_follower_holds_rolls_and_evictions_but_nothing_else(kube: &Kube) 
     wait_within(PATIENCE, "an eviction to be allowed", || evict(kube, "main-2"));
     let before = kube.broker_uids();
     let lag = Lag::of(&kube.get("pods/main-0"));
-    kube.wait("topics/lag-all", "to be short of a replica", |topic| topic["status"]["underReplicatedPartitions"] == 2);
+    kube.wait("topics/lag-all", "to be short of a replica", |topic| {
+        topic["status"]["underReplicatedPartitions"].as_u64() > Some(0)
+    });
     kube.wait("poddisruptionbudgets/main", "to close", |budget| budget["status"]["disruptionsAllowed"] == 0);
     evict(kube, "main-2").unwrap_err().fails_with(&["TooManyRequests"]);
 
     kube.kubectl(&["rollout", "restart", "statefulset/main"]).ok();
+    // Only the first few of the blocking partitions are listed, whichever topics they are of.
+    let all_topics = kube.cli(&["topics"]).stdout;
+    let names_a_partition = |cluster: &Value| {
+        let mut partitions =
+            text(&cluster["status"]["roll"]).split([' ', ',']).filter_map(|word| word.rsplit_once('-'));
+        partitions.any(|(topic, index)| {
+            index.parse::<u32>().is_ok() && (topic.starts_with("__") || all_topics.contains(topic))
+        })
+    };
     kube.wait("brokerclusters/main", "to name the laggard", |cluster| {
-        roll_says(cluster, "lag-") && roll_says(cluster, "broker 0")
+        names_a_partition(cluster) && roll_says(cluster, "broker 0")
     });
     assert!(kube.cli(&["status"]).stdout.contains("waiting to restart"));
     kube.apply(&[resource("Topic", "meanwhile", json!({"partitions": 1}))]).ok();

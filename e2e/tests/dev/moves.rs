@@ -84,16 +84,16 @@ fn throttled_move_outlives_the_controller_and_both_brokers_and_ends_once_the_thr
     let cluster = four_brokers();
     let workload = fill(&cluster);
     let plan = partitions(&[&[3, 1, 2]]);
-    cluster.apply(&reassignment("slow", &[&plan, "throttle: 1Mi"])).ok();
+    cluster.apply(&reassignment("slow", &[&plan, "throttle: 256Ki"])).ok();
     let running = wait_for_status(&cluster, "slow", |status| status.bytes_done > 0);
-    assert_eq!((running.phase, running.partitions_moving, running.throttle), (Phase::Running, 1, Some(1 << 20)));
+    assert_eq!((running.phase, running.partitions_moving, running.throttle), (Phase::Running, 1, Some(256 << 10)));
 
     for process in [Process::Controller, Process::Broker(3), Process::Broker(0)] {
         cluster.crash(process);
         cluster.revive(process);
         workload.progress();
     }
-    // Writes arrive at twice the throttle, so the new replica cannot have caught up, while the restarted one must.
+    // Writes arrive at eight times the throttle, so the new replica cannot have caught up, while the restarted one must.
     cluster.wait_for_partition("orders", 0, "the old ISR", |one| one.isr.iter().map(|it| it.0).eq([0, 1, 2]));
     wait_for_phase(&cluster, "slow", Phase::Running);
 

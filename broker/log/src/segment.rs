@@ -8,7 +8,7 @@ use paceline_protocol::Offset;
 use paceline_records::Header;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{During, Result};
+use crate::error::{During, LogError, Result};
 use crate::files::{Handle, open_or_create};
 use crate::folder::{ABORTS, Folder, INDEX, LOG};
 use crate::scan::{Scanner, Step};
@@ -213,8 +213,17 @@ impl Segment {
 
     /// The start of the batch that holds `offset`, or of the first one above it.
     pub fn locate(&self, offset: Offset) -> Result<Spot> {
-        let mut spot = self.floor(|spot| spot.offset <= offset)?;
-        let mut scanner = self.scan_from(spot)?;
+        let floor = self.floor(|spot| spot.offset <= offset)?;
+        let mut scanner = self.scan_from(floor)?;
+        match Self::walk(&mut scanner, floor, offset) {
+            Ok(spot) if !matches!(scanner.peek()?, Step::Bad(_)) => Ok(spot),
+            // A damaged length on the way leads astray, and only its batch's checksum shows that.
+            Ok(_) | Err(LogError::Damaged { .. }) => Self::walk(&mut self.scan_from(floor)?.verifying(), floor, offset),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn walk(scanner: &mut Scanner<'_>, mut spot: Spot, offset: Offset) -> Result<Spot> {
         while scanner.offset < offset
             && let Some(header) = scanner.header(offset)?
             && header.next_offset() <= offset

@@ -92,6 +92,14 @@ fn damage_below_the_synced_point_is_kept_and_never_served() {
 }
 
 #[test]
+fn reads_behind_a_damaged_length_start_at_a_batch() {
+    let mut fixture = filled();
+    let sound = [1, 2, 3].map(|from| fixture.read(Offset(from), END, 1 << 20).unwrap().position);
+    flip(&files(fixture.log.path(), "log")[0], 11, 0x80);
+    assert_eq!([1, 2, 3].map(|from| fixture.read(Offset(from), END, 1 << 20).unwrap().position), sound);
+}
+
+#[test]
 fn repair_changes_nothing_when_the_peer_is_damaged_too() {
     let [mut fixture, peer] = [filled(), filled()].map(|fixture| {
         flip(&files(fixture.log.path(), "log")[1], 2000, 1);

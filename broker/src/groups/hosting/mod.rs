@@ -67,8 +67,8 @@ impl<H: Hosted> Coordinators<H> {
     pub async fn run(&self, broker: &Arc<Broker>) {
         loop {
             for shard in self.all(broker) {
-                // One that is loading or has resigned has no deadlines.
-                let _ = shard.act(broker, |hosted| hosted.machine().handle_tick(now()));
+                // Any input gives it the time. One that is loading or has resigned has no deadlines.
+                let _ = shard.act(broker, |_| ());
             }
             sleep(TICK).await;
         }

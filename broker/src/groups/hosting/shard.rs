@@ -84,6 +84,8 @@ impl<H: Hosted> Shard<H> {
         let shards = partitions.filter(|partition| partition.leader == Some(view.me)).count();
         self.with_active(|active| {
             active.hosted.refresh(broker, &view, shards.max(1));
+            // So that no request sees a session or a transaction that should have ended since the last tick.
+            active.hosted.machine().handle_tick(super::now());
             let output = input(&mut active.hosted);
             while let Some(write) = active.hosted.machine().poll_write() {
                 let sizes = write.records.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, Vec::len));

@@ -21,11 +21,18 @@ pub(super) enum Unit {
 pub(super) fn level(layout: &mut Layout, unit: Unit) {
     let width = layout.hosts.len();
     let mut held = vec![Vec::new(); width];
+    let runs = layout.ids.chunk_by(|one, next| one.topic == next.topic).enumerate();
+    let topics: Vec<_> = runs.flat_map(|(topic, partitions)| partitions.iter().map(move |_| topic)).collect();
+    let mut shares = vec![0; topics.last().map_or(0, |last| last + 1) * width];
     for (index, entry) in layout.entries.iter().enumerate() {
         entry.hosts().take(if unit == Unit::Leadership { 1 } else { usize::MAX }).for_each(|at| held[at].push(index));
     }
+    for (host, entries) in held.iter().enumerate() {
+        entries.iter().for_each(|entry| shares[topics[*entry] * width + host] += 1);
+    }
     let allowed = layout.allowed();
-    let mut leveller = Leveller { layout, unit, allowed, held, cursors: vec![0; width], blocked: Vec::new() };
+    let mut leveller =
+        Leveller { layout, unit, allowed, held, topics, shares, cursors: vec![0; width], blocked: Vec::new() };
     loop {
         let before = leveller.unevenness();
         leveller.blocked = vec![false; width * width];
@@ -46,6 +53,10 @@ struct Leveller<'a> {
     allowed: Vec<HostIndex>,
     /// By host: the entries that it has a unit of.
     held: Vec<Vec<usize>>,
+    /// By entry: its topic's number.
+    topics: Vec<usize>,
+    /// By topic, then host: the units held.
+    shares: Vec<u32>,
     /// By host: where the last search of `held` ended.
     cursors: Vec<usize>,
     /// By giver, then taker: a search has found nothing in this round.
@@ -116,6 +127,9 @@ impl Leveller<'_> {
         let Some(position) = self.pick(from, to) else { return false };
         let entry = self.held[from].swap_remove(position);
         self.held[to].push(entry);
+        let topic = self.topics[entry] * self.held.len();
+        self.shares[topic + from] -= 1;
+        self.shares[topic + to] += 1;
         match self.unit {
             Unit::Replica => self.layout.shift(entry, from, to),
             Unit::Leadership => self.layout.prefer(entry, to),
@@ -139,7 +153,7 @@ impl Leveller<'_> {
             let index = self.held[from][position];
             let entry = &self.layout.entries[index];
             // Undoing or redirecting a move that is planned already costs nothing more.
-            let cost = match self.unit {
+            let (novelty, misfit) = match self.unit {
                 Unit::Replica if self.layout.may_shift(index, from, to) => {
                     (u8::from(entry.began_on(from)) + u8::from(!entry.began_on(to)), entry.bytes.abs_diff(ideal))
                 }
@@ -149,6 +163,10 @@ impl Leveller<'_> {
                 ),
                 _ => continue,
             };
+            // A topic that moved whole would gain nothing from the brokers that it left.
+            let topic = self.topics[index] * self.held.len();
+            let crowding = (self.shares[topic + to] + 2).saturating_sub(self.shares[topic + from]);
+            let cost = (novelty, crowding, misfit);
             if best.is_none_or(|(lowest, _)| cost < lowest) {
                 best = Some((cost, position));
             }

@@ -123,6 +123,22 @@ fn large_partitions_are_traded_for_small_ones() {
 }
 
 #[test]
+fn each_topic_spreads_onto_new_brokers() {
+    let mut metadata = cluster("abc");
+    let busy = placed_topic(&mut metadata, "busy", 12, 3);
+    for number in 0..20 {
+        placed_topic(&mut metadata, &format!("small-{number}"), 1, 3);
+    }
+    add_brokers(&mut metadata, "abc");
+    let sizes = metadata.partitions().map(|(id, _)| (id, if id.topic == busy { 1000 } else { 0 })).collect();
+    let after = apply(&metadata, &Planner::new(&metadata, &sizes).rebalance(&everything(), false).unwrap());
+    for broker in after.brokers.keys() {
+        let held = after.topic(busy).unwrap().partitions.iter().filter(|it| it.replica(*broker).is_some()).count();
+        assert!((5..=7).contains(&held), "broker {broker} holds {held} of 12");
+    }
+}
+
+#[test]
 fn rebalance_keeps_to_its_topics_and_brokers() {
     let mut metadata = cluster("abcabc");
     let orders = placed_topic(&mut metadata, "orders", 6, 3);

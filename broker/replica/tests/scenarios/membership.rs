@@ -143,3 +143,20 @@ fn follower_that_restarts_empty_is_not_admitted_by_what_it_said_before() {
     stage.replicate(&[2]);
     assert_eq!(stage.requests[0].isr[2], (id(2), Some(BrokerEpoch(1))));
 }
+
+#[test]
+fn member_that_comes_back_empty_does_not_join_at_a_new_leaders_stale_high_watermark() {
+    let mut stage = Stage::new();
+    stage.write(100);
+    stage.replicate(&[1, 2]);
+    stage.elect(1, &[0, 1, 2]);
+    stage.restart(2);
+    stage.hosts[2].records.clear();
+    stage.commit(&[0, 1]);
+    stage.report(2);
+    stage.send(2, 50);
+    stage.report(2);
+    assert_eq!((stage.high_watermark(), stage.requests.len()), (0, 0));
+    stage.replicate(&[2]);
+    assert_eq!(members(&stage.requests[0]), [0, 1, 2]);
+}

@@ -1,5 +1,6 @@
 .PHONY: test setup lint generate bench soak
 
+export PATH := $(PATH):$(CURDIR)/target/tools/bin
 export PACELINE_PYTHON ?= $(CURDIR)/target/venv/bin/python
 
 # Most tests wait for processes rather than compute, so more of them run at once than there are cores.
@@ -8,7 +9,7 @@ TEST_THREADS ?= 3
 # The same selection of packages each time, so that dependencies are built once.
 test: setup
 	cargo build --locked --workspace --all-targets
-	cargo test --locked --workspace -- --test-threads=$(TEST_THREADS)
+	cargo test --locked --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
 
 setup:
 	e2e/setup
@@ -16,10 +17,14 @@ setup:
 lint: setup
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	shellcheck .ci/run e2e/setup e2e/testcluster manifests/generate
-	target/venv/bin/pip install -q --disable-pip-version-check 'ruff==0.14.*'
+	rustfmt --check --edition 2024 e2e/fuzz/fuzz_targets/*.rs
+	shellcheck .ci/run e2e/setup e2e/testcluster e2e/fuzz/run manifests/generate
+	target/venv/bin/pip install -q --disable-pip-version-check 'ruff==0.14.*' 'mypy==1.18.*'
 	target/venv/bin/ruff check --no-cache e2e
-	target/venv/bin/ruff format --no-cache --check e2e
+	target/venv/bin/ruff format --no-cache --line-length 120 --check e2e
+	target/venv/bin/mypy --cache-dir target/mypy --strict e2e/simulator/mutants.py
+	hash cargo-deny 2>/dev/null || micromamba create -q -y -p $(CURDIR)/target/tools -c conda-forge cargo-deny
+	cargo deny --locked check licenses
 
 generate:
 	UPDATE=1 cargo test -p paceline-resources -p paceline-protocol

@@ -10,7 +10,7 @@ use paceline_wire::{
     ErrorCode, MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseBroker,
     MetadataResponsePartition, MetadataResponseTopic, Str,
 };
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::cluster::{CLUSTER_OPERATIONS, TOPIC_OPERATIONS};
 use super::{Call, refusal};
@@ -18,6 +18,7 @@ use crate::view::{LocalTopic, View};
 
 const CREATIONS_PER_REQUEST: usize = 100;
 const LONGEST_CREATION: Duration = Duration::from_secs(2);
+const LONGEST_ELECTION: Duration = Duration::from_millis(250);
 
 pub async fn handle(call: Call, request: MetadataRequest) -> MetadataResponse {
     // Version 0 has no null, so there an empty list means all.
@@ -26,6 +27,7 @@ pub async fn handle(call: Call, request: MetadataRequest) -> MetadataResponse {
         Some(wanted) if request.allow_auto_topic_creation => create_missing(&call, wanted).await,
         _ => BTreeMap::new(),
     };
+    await_election(&call).await;
     let view = call.broker.view();
     let mut topics: Vec<_> = match wanted {
         None => view.metadata.topics().filter_map(|topic| Some(describe(&view, view.topics.get(&topic.id)?))).collect(),
@@ -64,6 +66,18 @@ pub async fn handle(call: Call, request: MetadataRequest) -> MetadataResponse {
         topics,
         ..Default::default()
     }
+}
+
+/// A client asks the moment that its leader dies, just before the election is committed. Told of the dead leader, it
+/// would not ask again for up to a second.
+async fn await_election(call: &Call) {
+    let mut applied = call.broker.applied.subscribe();
+    let latest = Instant::now() + LONGEST_ELECTION;
+    while let Some(deadline) =
+        call.broker.upstreams.last_break().map(|broke_at| latest.min(broke_at + LONGEST_ELECTION))
+        && Instant::now() < deadline
+        && matches!(timeout_at(deadline, applied.changed()).await, Ok(Ok(())))
+    {}
 }
 
 /// Returns why those that are still missing could not be created.

@@ -43,6 +43,8 @@ struct Upstream {
     /// Counted in steps while this process runs, so that its own pauses are not held against the leader.
     silent_ms: AtomicU64,
     damaged: Mutex<Vec<(PartitionId, Offset)>>,
+    /// When it last broke after it had worked.
+    broke_at: Mutex<Option<Instant>>,
 }
 
 /// One partition's share in a link. A link without members is not dialled.
@@ -73,8 +75,14 @@ impl Upstreams {
         let mut links = self.0.lock();
         let link = links.entry((leader, stream)).or_insert_with(|| {
             let (members, silent_ms) = (AtomicUsize::new(0), AtomicU64::new(0));
-            let link =
-                Arc::new(Upstream { leader, queue: Queue::default(), members, silent_ms, damaged: Mutex::default() });
+            let link = Arc::new(Upstream {
+                leader,
+                queue: Queue::default(),
+                members,
+                silent_ms,
+                damaged: Mutex::default(),
+                broke_at: Mutex::default(),
+            });
             tokio::spawn(maintain(broker.clone(), link.clone()));
             link
         });
@@ -82,6 +90,12 @@ impl Upstreams {
             link.silent_ms.store(0, Relaxed);
         }
         Membership(link.clone())
+    }
+
+    /// When a link that partitions still depend on last broke. If its leader has died, an election is under way.
+    pub fn last_break(&self) -> Option<Instant> {
+        let links = self.0.lock();
+        links.values().filter(|link| link.members.load(Relaxed) > 0).filter_map(|link| *link.broke_at.lock()).max()
     }
 
     pub fn silent_leaders(&self) -> Vec<(BrokerId, u64)> {
@@ -166,7 +180,10 @@ async fn follow(
         }
     };
     tokio::select! {
-        Some(ended) = halves.join_next() => ended?,
+        Some(ended) = halves.join_next() => {
+            *link.broke_at.lock() = Some(Instant::now());
+            ended?
+        }
         () = silence => Err(io::Error::new(io::ErrorKind::TimedOut, "the leader has fallen silent")),
     }
 }

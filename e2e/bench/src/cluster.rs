@@ -1,7 +1,7 @@
 //! A `paceline dev` cluster to measure, and what its processes use.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -61,6 +61,13 @@ impl Drop for Cluster {
             let _ = self.supervisor.wait();
         }
     }
+}
+
+/// Fills more page cache than a bulk run will, and frees it. In a virtual machine the first use of a page costs several
+/// times as much as the next, which would favour whichever side runs second.
+pub fn recycle_pages(dir: &Path) -> Result<()> {
+    let (mut file, mebibyte) = (tempfile::tempfile_in(dir)?, vec![1; 1 << 20]);
+    Ok((0..2560).try_for_each(|_| file.write_all(&mebibyte))?)
 }
 
 /// The resident memory of the largest of these processes.

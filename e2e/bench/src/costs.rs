@@ -12,7 +12,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rustix::fs::{Advice, fadvise};
 
 use crate::client::{Topic, leaders, patiently};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, recycle_pages};
 use crate::load::{BULK, LATENCY, SMALL, Workload, consume};
 use crate::table;
 
@@ -34,6 +34,7 @@ pub fn run(dir: &Path) -> Result<()> {
     let synced = Topic::create(&bootstrap, "synced", 6, &[("flush.messages", "1")])?;
     let (few, some) =
         (Workload { requests_per_connection: 2000, ..LATENCY }, Workload { requests_per_connection: 1000, ..SMALL });
+    recycle_pages(dir)?;
     let bulk = BULK.run(&history)?.megabytes_per_second;
     rustix::fs::sync();
     let mut rows = vec![

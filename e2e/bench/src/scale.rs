@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 use crate::client::{Topic, leaders, patiently};
-use crate::cluster::{Cluster, busiest_core_share, largest_rss_mib};
+use crate::cluster::{Cluster, busiest_core_share, largest_rss_mib, recycle_pages};
 use crate::load::{BULK, SMALL, Workload};
 use crate::table;
 
@@ -23,6 +23,7 @@ pub fn run(dir: &Path) -> Result<()> {
         let bulk = |partitions: i32| -> Result<f64> {
             let topic = Topic::create(&bootstrap, &format!("spread-{partitions}-{round}"), partitions, &[])?;
             Workload { connections: 6, requests_per_connection: 400, ..SMALL }.run(&topic)?;
+            recycle_pages(dir)?;
             let rate = BULK.run(&topic)?.megabytes_per_second;
             topic.delete(&bootstrap)?;
             thread::sleep(Duration::from_secs(3));
@@ -34,9 +35,9 @@ pub fn run(dir: &Path) -> Result<()> {
     let topic = Topic::create(&bootstrap, "wide", 10_000, &[])?;
     Workload { requests_per_connection: 2000, ..SMALL }.run(&topic)?;
     // Long enough for the new data to be synced and checkpointed.
-    thread::sleep(Duration::from_secs(75));
+    thread::sleep(Duration::from_secs(40));
     let pids = cluster.pids()?;
-    let idle_share = busiest_core_share(&pids, Duration::from_secs(60))?;
+    let idle_share = busiest_core_share(&pids, Duration::from_secs(30))?;
     let memory = largest_rss_mib(&pids)?;
 
     let (victim, killed_at) = (cluster.address(2), Instant::now());

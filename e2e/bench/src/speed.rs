@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::client::Topic;
-use crate::cluster::{Cluster, largest_rss_mib};
+use crate::cluster::{Cluster, largest_rss_mib, recycle_pages};
 use crate::load::{BULK, Figures, LATENCY, SMALL, read_back};
 use crate::{relay, table};
 
@@ -36,9 +36,14 @@ struct Round {
 
 fn round(dir: &Path, bootstrap: &str) -> Result<Round> {
     let topic = Topic::create(bootstrap, &format!("bench-{:08x}", fastrand::u32(..)), 6, &[])?;
+    let bulk = || {
+        recycle_pages(dir)?;
+        let relay = relay::measure(dir, BULK)?;
+        recycle_pages(dir)?;
+        Ok::<_, anyhow::Error>([relay, BULK.run(&topic)?])
+    };
     let pair = |workload| Ok::<_, anyhow::Error>([relay::measure(dir, workload)?, workload.run(&topic)?]);
-    let round =
-        Round { latency: pair(LATENCY)?, small: pair(SMALL)?, bulk: pair(BULK)?, read_back: read_back(&topic)? };
+    let round = Round { latency: pair(LATENCY)?, small: pair(SMALL)?, bulk: bulk()?, read_back: read_back(&topic)? };
     topic.delete(bootstrap)?;
     // Deleting the files would otherwise be charged to the next round's relay.
     thread::sleep(Duration::from_secs(3));

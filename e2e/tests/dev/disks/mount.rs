@@ -26,8 +26,8 @@ impl Mount {
         }
         let reason = "this test needs root, loop devices and mkfs.ext4";
         assert!(std::env::var_os("CI").is_none(), "{reason}");
-        // The test harness would swallow eprintln.
-        writeln!(std::io::stderr(), "SKIPPED {}: {reason}", std::thread::current().name().unwrap()).unwrap();
+        #[expect(clippy::explicit_write, reason = "the test harness would swallow eprintln")]
+        let () = writeln!(std::io::stderr(), "SKIPPED {}: {reason}", std::thread::current().name().unwrap()).unwrap();
         None
     }
 

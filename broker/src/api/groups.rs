@@ -71,6 +71,15 @@ pub async fn sync(call: Call, request: SyncGroupRequest) -> SyncGroupResponse {
     SyncGroupResponse { error_code, ..Default::default() }
 }
 
+/// Answers as Kafka does with that protocol switched off. Were the API not listed, librdkafka would wait in silence.
+pub async fn refuse_new_protocol(_: Call, _: ConsumerGroupHeartbeatRequest) -> ConsumerGroupHeartbeatResponse {
+    ConsumerGroupHeartbeatResponse {
+        error_code: ErrorCode::UNSUPPORTED_VERSION,
+        error_message: Some("this cluster has only the classic group protocol; set group.protocol=classic".into()),
+        ..Default::default()
+    }
+}
+
 pub async fn heartbeat(call: Call, request: HeartbeatRequest) -> HeartbeatResponse {
     let identity = Identity {
         member_id: &request.member_id,

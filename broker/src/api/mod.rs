@@ -108,6 +108,7 @@ served! {
     JoinGroup => groups::join,
     SyncGroup => groups::sync,
     Heartbeat => groups::heartbeat,
+    ConsumerGroupHeartbeat => groups::refuse_new_protocol,
     LeaveGroup => groups::leave,
     DescribeGroups => groups::describe,
     ListGroups => groups::list,

@@ -123,6 +123,7 @@ apis! {
     DescribeProducers = 61, 0..=0, flexible from 0, DescribeProducersRequest => DescribeProducersResponse;
     DescribeTransactions = 65, 0..=0, flexible from 0, DescribeTransactionsRequest => DescribeTransactionsResponse;
     ListTransactions = 66, 0..=1, flexible from 0, ListTransactionsRequest => ListTransactionsResponse;
+    ConsumerGroupHeartbeat = 68, 0..=1, flexible from 0, ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse;
     DescribeTopicPartitions = 75, 0..=0, flexible from 0, DescribeTopicPartitionsRequest => DescribeTopicPartitionsResponse;
 }
 

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::{Cursor, ErrorCode, Str};
+use crate::{Cursor, ErrorCode, MemberAssignment, Str};
 
 const MAX_STRING_BYTES: usize = i16::MAX as usize;
 
@@ -368,19 +368,25 @@ impl<T: Wire> Wire for Vec<T> {
     }
 }
 
-/// The protocol's only nullable structure. A leading byte says whether it is there.
-impl Wire for Option<Cursor> {
-    fn read(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
-        (i8::read(reader)? >= 0).then(|| Cursor::read(reader)).transpose()
-    }
-
-    fn write(&self, writer: &mut Writer<'_>) {
-        match self {
-            Some(cursor) => {
-                1i8.write(writer);
-                cursor.write(writer);
+/// A structure that may be null. A leading byte says whether it is there.
+macro_rules! nullable {
+    ($($type:ty),*) => {$(
+        impl Wire for Option<$type> {
+            fn read(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
+                (i8::read(reader)? >= 0).then(|| Wire::read(reader)).transpose()
             }
-            None => (-1i8).write(writer),
+
+            fn write(&self, writer: &mut Writer<'_>) {
+                match self {
+                    Some(value) => {
+                        1i8.write(writer);
+                        value.write(writer);
+                    }
+                    None => (-1i8).write(writer),
+                }
+            }
         }
-    }
+    )*};
 }
+
+nullable!(Cursor, MemberAssignment);

@@ -146,13 +146,10 @@ fn consumer_with_a_rack_reads_from_the_follower_there() {
     assert!(read.contains("first") && read.contains(&format!(r#""broker":{follower}"#)), "{read}");
 }
 
-/// Java tells its user that the protocol is unsupported, and franz-go falls back, when this API is not listed.
 #[test]
-fn new_group_protocol_is_not_advertised_and_all_else_is() {
-    const CONSUMER_GROUP_HEARTBEAT: i16 = 68;
+fn every_api_of_the_codec_is_advertised() {
     let cluster = Cluster::builder().brokers(1).start();
     let advertised = cluster.connect(0).call(4, &ApiVersionsRequest::default()).api_keys;
     let advertised: Vec<_> = advertised.iter().map(|api| api.api_key).collect();
-    assert!(!advertised.contains(&CONSUMER_GROUP_HEARTBEAT));
     assert_eq!(advertised, ApiKey::ALL.iter().map(|key| *key as i16).collect::<Vec<_>>());
 }

@@ -221,3 +221,18 @@ fn groups_are_listed_reset_and_deleted_and_offsets_go_with_their_topic() {
     let forged = cluster.client().with("acks", "all").produce("__consumer_offsets", 0, ["forged"]);
     assert_eq!(forged, Err(KafkaError::MessageProduction(RDKafkaErrorCode::InvalidTopic)));
 }
+
+#[test]
+fn consumer_that_asks_for_the_new_protocol_is_told_that_it_is_unsupported() {
+    let cluster = quick_groups().brokers(1).start();
+    cluster.create_topic("orders", 1, 1, &[]);
+    let mut config = rdkafka::ClientConfig::new();
+    config.set("bootstrap.servers", cluster.bootstrap()).set("group.id", "modern").set("group.protocol", "consumer");
+    let consumer: BaseConsumer = config.create().unwrap();
+    consumer.subscribe(&["orders"]).unwrap();
+    let (code, _) = wait_for("a fatal error", || {
+        let _ = consumer.poll(Duration::from_millis(100));
+        consumer.client().fatal_error().ok_or("none yet")
+    });
+    assert_eq!(code, RDKafkaErrorCode::UnsupportedVersion);
+}

@@ -84,6 +84,11 @@ guards! {
         whole(rights.group(Read, &request.group_id), || with!(HeartbeatResponse { error_code: GROUP_DENIED }))
     };
 
+    ConsumerGroupHeartbeatRequest => |request, rights, _| {
+        let refusal = || with!(ConsumerGroupHeartbeatResponse { error_code: GROUP_DENIED });
+        whole(rights.group(Read, &request.group_id), refusal)
+    };
+
     LeaveGroupRequest => |request, rights, _| {
         whole(rights.group(Read, &request.group_id), || with!(LeaveGroupResponse { error_code: GROUP_DENIED }))
     };

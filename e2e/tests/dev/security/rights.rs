@@ -152,6 +152,7 @@ fn coordinator_cases() -> Vec<Case> {
         case(&[(Group, Read)], with!(JoinGroupRequest { group_id: NAME })),
         case(&[(Group, Read)], with!(SyncGroupRequest { group_id: NAME })),
         case(&[(Group, Read)], with!(HeartbeatRequest { group_id: NAME })),
+        case(&[(Group, Read)], with!(ConsumerGroupHeartbeatRequest { group_id: NAME })),
         case(&[(Group, Read)], with!(LeaveGroupRequest { group_id: NAME })),
         case(&[(Group, Describe)], with!(DescribeGroupsRequest { groups: names() })),
         case(&[(Group, Read), (Topic, Read)], commit()),

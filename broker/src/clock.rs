@@ -1,8 +1,9 @@
 //! The two clocks.
 
 use std::sync::LazyLock;
-use std::time::{Instant, SystemTime, UNIX_EPOCH};
+use std::time::Instant;
 
+pub use paceline_log::wall_clock_ms as wall_ms;
 use paceline_protocol::Moment;
 
 static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -10,9 +11,4 @@ static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
 /// The time for state machines.
 pub fn now() -> Moment {
     Moment(ORIGIN.elapsed().as_millis() as u64)
-}
-
-/// The time for records, in milliseconds since 1970.
-pub fn wall_ms() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
 }

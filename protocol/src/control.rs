@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use crate::admin::{Answer, Command};
 use crate::delta::Delta;
+use crate::epochs::EpochOffset;
 use crate::metadata::{Addresses, Metadata, Version};
 use crate::report::Recovery;
 use crate::{
@@ -105,7 +106,7 @@ pub struct Heartbeat {
     pub volumes: Vec<VolumeReport>,
     /// Brokers that it should be replicating from but has not heard, and for how many milliseconds.
     pub silent_leaders: Vec<(BrokerId, u64)>,
-    /// Replicas that have arrived on their `next_volume`. Repeated until metadata shows it.
+    /// Replicas that are on their `next_volume`, or elsewhere than on their `volume`. Repeated until metadata shows it.
     pub swapped: Vec<(PartitionId, VolumeSlot)>,
     /// Replicas with damage that no peer has repaired yet.
     pub damaged: Vec<PartitionId>,
@@ -145,4 +146,6 @@ pub struct LogEnd {
     /// See [`crate::epochs::EpochTable::rank`]. The best log has the highest `(rank, end)`.
     pub rank: Option<LeaderEpoch>,
     pub end: Offset,
+    /// See [`crate::epochs::EpochTable::deletion`].
+    pub deletion: Option<EpochOffset>,
 }

@@ -20,6 +20,8 @@ pub struct EpochTable {
     /// records of older epochs without writing any of its own. Ranked by its last record alone, a log that
     /// holds them would lose to a stale one with an uncommitted record of some epoch in between.
     reached: Option<EpochOffset>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    deletion: Option<EpochOffset>,
 }
 
 impl EpochTable {
@@ -69,6 +71,26 @@ impl EpochTable {
     /// The epoch by which this log ranks against others: it holds all that earlier epochs committed.
     pub fn rank(&self, log_end: Offset) -> Option<LeaderEpoch> {
         self.epoch_below(log_end).max(self.reached.filter(|start| start.offset <= log_end).map(|start| start.epoch))
+    }
+
+    /// The latest DeleteRecords that this log knows of: it covers what lies below the offset and was written up to the
+    /// epoch. So it spares what an unclean election has put at those offsets since.
+    pub fn deletion(&self) -> Option<EpochOffset> {
+        self.deletion
+    }
+
+    pub fn note_deletion(&mut self, deletion: EpochOffset) {
+        self.deletion = self.deletion.max(Some(deletion));
+    }
+
+    /// The log was emptied, and begins again.
+    pub fn restart(&mut self) {
+        *self = EpochTable { deletion: self.deletion, ..EpochTable::default() };
+    }
+
+    /// Where this log starts at the least, given any replica's [`EpochTable::deletion`].
+    pub fn start_after(&self, deletion: EpochOffset, log_end: Offset) -> Offset {
+        deletion.offset.min(self.end_of(deletion.epoch, log_end).offset)
     }
 
     /// The log was cut from `old_end` to `new_end` on a leader's word. That removes nothing committed, so the

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use crate::epochs::EpochOffset;
 use crate::reassignment::Reassignment;
 use crate::users::User;
 use crate::{
@@ -252,6 +253,9 @@ pub struct Partition {
     /// replicas were dropped, while the ISR was short.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fewest_copies: Option<u16>,
+    /// A deletion that a replica elected by comparing logs had missed. Every new leader applies it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missed_deletion: Option<Box<EpochOffset>>,
 }
 
 /// Where one copy of a partition lives.

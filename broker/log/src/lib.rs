@@ -50,7 +50,7 @@ pub use files::Files;
 
 pub use inspect::{Dumped, dump};
 pub use job::{Done, Job, Lookup};
-pub use log::{Log, LogConfig};
+pub use log::{Log, LogConfig, wall_clock_ms};
 pub use producers::ActiveProducer;
 pub use read::Slice;
 pub use recovery::Recovery;

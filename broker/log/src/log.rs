@@ -77,7 +77,8 @@ pub(crate) struct Progress {
     pub listed: Option<Offset>,
 }
 
-pub(crate) fn wall_clock_ms() -> i64 {
+/// The time for records, in milliseconds since 1970.
+pub fn wall_clock_ms() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_millis() as i64)
 }
 
@@ -167,6 +168,18 @@ impl Log {
     /// Notes, in memory, that the log matches its leader's up to the start of that leader's epoch.
     pub fn reach_epoch(&mut self, start: EpochOffset) {
         self.epochs.reach(start);
+        self.note_role();
+    }
+
+    /// Notes, in memory, the epoch of the record just below the start of a log that has begun again.
+    pub fn inherit_epoch(&mut self, epoch: LeaderEpoch) {
+        self.epochs.assign(epoch, self.start + -1);
+        self.note_role();
+    }
+
+    /// Notes a DeleteRecords, in memory. It does not move the log's start.
+    pub fn note_deletion(&mut self, deletion: EpochOffset) {
+        self.epochs.note_deletion(deletion);
         self.note_role();
     }
 

@@ -6,7 +6,6 @@
 use std::sync::Arc;
 
 use paceline_protocol::Offset;
-use paceline_protocol::epochs::EpochTable;
 
 use crate::Log;
 use crate::checkpoint::{Checkpoint, Saved, Snapshot, Synced};
@@ -54,7 +53,7 @@ impl Log {
         })
     }
 
-    /// Deletes everything and continues at `offset`, durably. The epoch table starts empty.
+    /// Deletes everything and continues at `offset`, durably. Its epochs are forgotten.
     pub fn restart_at(&mut self, offset: Offset) -> Result<()> {
         let folder = self.folder.clone();
         let mut saved = folder.cut();
@@ -77,7 +76,8 @@ impl Log {
         let folder = self.folder.clone();
         self.segments = vec![Segment::empty(&folder, offset, Vec::new())];
         (self.start, self.high_watermark) = (offset, offset);
-        (self.epochs, self.producers) = (EpochTable::default(), Producers::default());
+        self.epochs.restart();
+        self.producers = Producers::default();
         self.damage.clear();
         self.doomed.clear();
         self.note_shorter();

@@ -75,11 +75,14 @@ impl Follower {
                 effects.push(if to < context.start { Effect::Restart(to) } else { Effect::Truncate(to) });
                 self.start_over(context.now);
             }
-            News::Restart(start) => {
+            News::Restart(start, last_epoch) => {
                 effects.push(Effect::Restart(start));
+                // With no last epoch to name, it could not be told that a later leader has written below its start.
+                effects.extend(last_epoch.map(Effect::InheritEpoch));
                 // It gives up only what is deleted or was never committed, so it keeps its rank.
-                if let Some(epoch) = context.epochs.rank(context.end).filter(|_| context.end >= start) {
-                    effects.push(Effect::ReachEpoch(EpochOffset { epoch, offset: start }));
+                let rank = context.epochs.rank(context.end).filter(|_| context.end >= start);
+                effects.extend(rank.map(|epoch| Effect::ReachEpoch(EpochOffset { epoch, offset: start })));
+                if rank.or(last_epoch).is_some() {
                     effects.push(Effect::SaveEpochs { sync: true });
                 }
                 self.start_over(context.now);
@@ -121,13 +124,20 @@ impl Follower {
         effects: &mut Vec<Effect>,
     ) {
         let Phase::Streaming(stream) = &mut self.phase else { return };
-        let Progress { epoch_start, log_start, .. } = stream.latest;
+        let Progress { epoch_start, log_start, deletion, .. } = stream.latest;
         *high_watermark = stream.latest.high_watermark.min(context.end).max(*high_watermark);
         if !stream.reached_epoch && context.end >= epoch_start {
             stream.reached_epoch = true;
             effects.push(Effect::ReachEpoch(EpochOffset { epoch: self.stamp.leader_epoch, offset: epoch_start }));
             if *high_watermark < epoch_start {
                 effects.push(Effect::SaveEpochs { sync: settings.sync_before_ack });
+            }
+        }
+        if let Some(deletion) = deletion.filter(|_| deletion > context.epochs.deletion()) {
+            effects.push(Effect::NoteDeletion(deletion));
+            // Otherwise it is saved with the new start.
+            if context.start >= deletion.offset {
+                effects.push(Effect::SaveEpochs { sync: true });
             }
         }
         let start = log_start.min(*high_watermark);

@@ -91,8 +91,12 @@ pub enum Effect {
     Append,
     /// Cut the log at the batch boundary at or below this offset.
     Truncate(Offset),
-    /// Empty the log and its epoch table, and go on from this offset.
+    /// Empty the log, call [`EpochTable::restart`], and go on from this offset.
     Restart(Offset),
+    /// Note in the epoch table that the record just below the emptied log's start had this epoch.
+    InheritEpoch(LeaderEpoch),
+    /// Call [`EpochTable::note_deletion`].
+    NoteDeletion(EpochOffset),
     /// Raise the log start, and save it soon.
     RaiseStart(Offset),
     /// Send this to the controller, if there is a session. It is repeated until metadata settles it.

@@ -64,8 +64,8 @@ pub enum News {
     Progress(Progress),
     /// The leader's largest epoch not above the follower's last, and where that ends.
     Diverged(EpochOffset),
-    /// The follower's log ends outside the leader's, which starts here.
-    Restart(Offset),
+    /// The follower's log ends outside the leader's, which starts here, after a record of this epoch.
+    Restart(Offset, Option<LeaderEpoch>),
     /// This broker does not lead that epoch, or not yet.
     Refused,
 }
@@ -77,6 +77,7 @@ pub struct Progress {
     pub high_watermark: Offset,
     pub log_start: Offset,
     pub epoch_start: Offset,
+    pub deletion: Option<EpochOffset>,
     /// The batches count against a throttle on both sides.
     pub throttled: bool,
 }

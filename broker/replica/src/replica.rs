@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use paceline_protocol::control::Handoff;
+use paceline_protocol::control::{Handoff, LogEnd};
 use paceline_protocol::epochs::EpochOffset;
 use paceline_protocol::{BrokerId, LeaderEpoch, Moment, Offset, PartitionEpoch, PartitionId};
 
@@ -88,7 +88,26 @@ impl Replica {
         if self.high_watermark < context.end {
             effects.push(Effect::SaveEpochs { sync: self.settings.sync_before_ack });
         }
+        if let Some(deletion) = assignment.partition.missed_deletion.as_deref().copied().max(context.epochs.deletion())
+        {
+            self.apply_deletion(context, deletion, effects);
+        }
         self.role = Role::Leader(Box::new(Leader::new(self.partition, self.me, context, assignment)));
+    }
+
+    /// A client deletes the records below `offset`, as far as they are committed. See [`Replica::low_watermark`].
+    pub fn handle_deletion(&mut self, context: Context<'_>, offset: Offset, effects: &mut Vec<Effect>) {
+        if let Some(epoch) = self.leader().map(|leader| leader.epoch) {
+            self.apply_deletion(context, EpochOffset { epoch, offset: offset.min(self.high_watermark) }, effects);
+        }
+    }
+
+    fn apply_deletion(&mut self, context: Context<'_>, deletion: EpochOffset, effects: &mut Vec<Effect>) {
+        let start = context.epochs.start_after(deletion, context.end);
+        if start > context.start {
+            self.high_watermark = self.high_watermark.max(start);
+            effects.extend([Effect::NoteDeletion(deletion), Effect::RaiseStart(start)]);
+        }
     }
 
     /// The log has grown, been cut, been synced or has a new start.
@@ -259,6 +278,17 @@ impl Replica {
     /// On a leader, the log start that every possible successor has saved.
     pub fn low_watermark(&self, context: Context<'_>) -> Option<Offset> {
         self.leader()?.least(context.saved_start, |peer| peer.ack.map(|ack| ack.saved_start))
+    }
+
+    /// This replica's answer to the controller's comparison of logs. None until the first metadata.
+    pub fn log_end(&self, context: Context<'_>) -> Option<LogEnd> {
+        Some(LogEnd {
+            partition: self.partition,
+            leader_epoch: self.leader_epoch()?,
+            rank: context.epochs.rank(context.end),
+            end: context.end,
+            deletion: context.epochs.deletion(),
+        })
     }
 
     /// The newest leader epoch that metadata has shown.

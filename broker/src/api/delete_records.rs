@@ -61,8 +61,7 @@ async fn delete(view: &View, topic: &str, asked: &DeleteRecordsPartition) -> Res
                     if wanted.0 < 0 || wanted > latest {
                         return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
                     }
-                    state.log.raise_start(wanted);
-                    state.log_changed();
+                    state.input(|replica, context, effects| replica.handle_deletion(context, wanted, effects));
                     *start.insert(wanted)
                 }
             };

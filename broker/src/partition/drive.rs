@@ -79,6 +79,8 @@ impl Locked<'_> {
         match effect {
             Effect::StartEpoch(epoch) => log.start_epoch(epoch),
             Effect::ReachEpoch(start) => log.reach_epoch(start),
+            Effect::InheritEpoch(epoch) => log.inherit_epoch(epoch),
+            Effect::NoteDeletion(deletion) => log.note_deletion(deletion),
             Effect::SaveEpochs { sync } => disk.check(block_in_place(|| log.save_epochs(sync)))?,
             Effect::Append => disk.write(|| log.append(batches, replica.leader_epoch().unwrap_or_default()))?,
             Effect::Truncate(to) | Effect::Restart(to) => {

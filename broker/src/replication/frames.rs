@@ -121,6 +121,14 @@ fn get_offset(frame: &mut Bytes) -> Result<Offset, TryGetError> {
     frame.try_get_i64().map(Offset)
 }
 
+fn put_epoch(out: &mut Vec<u8>, epoch: Option<LeaderEpoch>) {
+    out.put_i32(epoch.map_or(-1, |epoch| epoch.0));
+}
+
+fn get_epoch(frame: &mut Bytes) -> Result<Option<LeaderEpoch>, TryGetError> {
+    Ok(Some(LeaderEpoch(frame.try_get_i32()?)).filter(|epoch| epoch.0 >= 0))
+}
+
 fn get_flag(frame: &mut Bytes) -> Result<bool, TryGetError> {
     Ok(frame.try_get_u8()? != 0)
 }
@@ -130,7 +138,7 @@ pub fn put_report(out: &mut Vec<u8>, partition: PartitionId, message: ToLeader) 
         Report::Open { end, last_epoch } => {
             put_stream(out, OPEN, partition, message.stamp);
             out.put_i64(end.0);
-            out.put_i32(last_epoch.map_or(-1, |epoch| epoch.0));
+            put_epoch(out, last_epoch);
         }
         Report::Ack(ack) => {
             put_stream(out, ACK, partition, message.stamp);
@@ -156,6 +164,8 @@ pub fn put_news(out: &mut Vec<u8>, partition: PartitionId, message: ToFollower, 
             for offset in [progress.from, progress.high_watermark, progress.log_start, progress.epoch_start] {
                 out.put_i64(offset.0);
             }
+            put_epoch(out, progress.deletion.map(|deletion| deletion.epoch));
+            progress.deletion.inspect(|deletion| out.put_i64(deletion.offset.0));
             out.put_u8(progress.throttled.into());
         }
         News::Diverged(end) => {
@@ -163,9 +173,10 @@ pub fn put_news(out: &mut Vec<u8>, partition: PartitionId, message: ToFollower, 
             out.put_i32(end.epoch.0);
             out.put_i64(end.offset.0);
         }
-        News::Restart(start) => {
+        News::Restart(start, last_epoch) => {
             put_stream(out, RESTART, partition, message.stamp);
             out.put_i64(start.0);
+            put_epoch(out, last_epoch);
         }
         News::Refused => put_stream(out, REFUSED, partition, message.stamp),
     });
@@ -181,9 +192,7 @@ impl Up {
         };
         let (stamp, end) = (get_stamp(frame)?, get_offset(frame)?);
         let report = match kind {
-            OPEN => {
-                Report::Open { end, last_epoch: Some(LeaderEpoch(frame.try_get_i32()?)).filter(|epoch| epoch.0 >= 0) }
-            }
+            OPEN => Report::Open { end, last_epoch: get_epoch(frame)? },
             ACK => Report::Ack(Ack {
                 end,
                 saved_start: get_offset(frame)?,
@@ -210,12 +219,16 @@ impl Down {
                 high_watermark: get_offset(frame)?,
                 log_start: get_offset(frame)?,
                 epoch_start: get_offset(frame)?,
+                deletion: match get_epoch(frame)? {
+                    Some(epoch) => Some(EpochOffset { epoch, offset: get_offset(frame)? }),
+                    None => None,
+                },
                 throttled: get_flag(frame)?,
             }),
             DIVERGED => {
                 News::Diverged(EpochOffset { epoch: LeaderEpoch(frame.try_get_i32()?), offset: get_offset(frame)? })
             }
-            RESTART => News::Restart(get_offset(frame)?),
+            RESTART => News::Restart(get_offset(frame)?, get_epoch(frame)?),
             REFUSED => News::Refused,
             other => return Err(FrameError::Type(other)),
         };
@@ -253,9 +266,12 @@ mod tests {
     #[test]
     fn news_round_trips_with_its_batches() {
         let [from, high_watermark, log_start, epoch_start] = [4, 3, 1, 2].map(Offset);
-        let progress = Progress { from, high_watermark, log_start, epoch_start, throttled: true };
         let diverged = EpochOffset { epoch: LeaderEpoch(2), offset: from };
-        for news in [News::Progress(progress), News::Diverged(diverged), News::Restart(from), News::Refused] {
+        let progress = |deletion| {
+            News::Progress(Progress { from, high_watermark, log_start, epoch_start, deletion, throttled: true })
+        };
+        let restart = News::Restart(from, Some(diverged.epoch));
+        for news in [progress(None), progress(Some(diverged)), News::Diverged(diverged), restart, News::Refused] {
             let message = ToFollower { stamp: STAMP, news };
             let frame = body(|out| {
                 put_news(out, PARTITION, message, 5);

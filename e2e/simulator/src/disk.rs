@@ -107,7 +107,10 @@ impl Log {
 
     pub fn restart(&mut self, at: Offset) {
         let (base, start, saved_start, synced_end, saved_high_watermark) = (at, at, at, at, at);
-        *self = Log { base, start, saved_start, synced_end, saved_high_watermark, ..Log::default() };
+        let epochs = std::mem::take(&mut self.epochs);
+        *self = Log { base, start, saved_start, synced_end, saved_high_watermark, epochs, ..Log::default() };
+        self.epochs.restart();
+        self.save_epochs(true);
     }
 
     /// Loses some or all of what was not synced.

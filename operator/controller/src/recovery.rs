@@ -10,6 +10,7 @@ use std::time::Duration;
 use paceline_protocol::admin::UncleanPreview;
 use paceline_protocol::config::TopicConfig;
 use paceline_protocol::control::{LogEnd, ToBroker};
+use paceline_protocol::epochs::EpochOffset;
 use paceline_protocol::metadata::{Brokers, Partition, Replica};
 use paceline_protocol::{BrokerEpoch, BrokerId, Moment, PartitionId, TopicId};
 
@@ -120,6 +121,9 @@ impl Controller {
                 (best.broker, ElectionKind::Unclean)
             }
         };
+        if let Some(deletion) = self.deletion_missed_by(leader, id, partition) {
+            decision.next.missed_deletion = Some(Box::new(deletion));
+        }
         // The others follow the new leader's log from here on, whatever they held.
         decision.next.elr.clear();
         if kind == ElectionKind::Unclean {
@@ -128,6 +132,13 @@ impl Controller {
         decision.elect(leader, kind);
         self.decide(decision);
         true
+    }
+
+    /// The best log need not be the one that starts latest.
+    fn deletion_missed_by(&self, leader: BrokerId, id: PartitionId, partition: &Partition) -> Option<EpochOffset> {
+        let known_to = |broker: BrokerId| self.log_end(id, partition, broker)?.deletion;
+        let applied = known_to(leader).max(partition.missed_deletion.as_deref().copied());
+        partition.brokers().filter_map(known_to).max().filter(|latest| Some(*latest) > applied)
     }
 
     /// Even an unclean election waits a little for the replicas that are within reach.

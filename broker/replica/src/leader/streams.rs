@@ -51,7 +51,7 @@ impl Leader {
         let news = match &stream.state {
             StreamState::Ending(news) => *news,
             StreamState::Ended => return None,
-            StreamState::Sending(cursor) if cursor.next < context.start => News::Restart(context.start),
+            StreamState::Sending(cursor) if cursor.next < context.start => restart(context),
             StreamState::Sending(cursor) => News::Progress(self.progress(context, high_watermark, peer, cursor)?),
         };
         Some(ToFollower { stamp: Stamp { leader_epoch: self.epoch, attempt: stream.attempt }, news })
@@ -72,6 +72,7 @@ impl Leader {
             high_watermark,
             log_start: context.start,
             epoch_start: self.epoch_start,
+            deletion: context.epochs.deletion(),
             throttled,
         })
     }
@@ -92,17 +93,21 @@ impl Leader {
     }
 }
 
+fn restart(context: Context<'_>) -> News {
+    News::Restart(context.start, context.epochs.epoch_below(context.start))
+}
+
 /// Why a log that ends at `end`, in `last_epoch`, cannot simply be continued from this one.
 fn objection(context: Context<'_>, end: Offset, last_epoch: Option<LeaderEpoch>) -> Option<News> {
     if let Some(last_epoch) = last_epoch {
         // A log that began again cannot vouch for records of an epoch older than any that it knows.
         if context.start > Offset(0) && context.epochs.starts().first().is_none_or(|oldest| oldest.epoch > last_epoch) {
-            return Some(News::Restart(context.start));
+            return Some(restart(context));
         }
         let ours = context.epochs.end_of(last_epoch, context.end);
         if ours.epoch < last_epoch || ours.offset < end {
             return Some(News::Diverged(ours));
         }
     }
-    (end < context.start || end > context.end).then_some(News::Restart(context.start))
+    (end < context.start || end > context.end).then_some(restart(context))
 }

@@ -139,6 +139,35 @@ fn deletion_is_done_only_when_every_possible_leader_has_saved_it() {
 }
 
 #[test]
+fn replicas_tell_the_controller_of_deletions_but_not_of_their_own_retention() {
+    let mut stage = Stage::new();
+    stage.write(5);
+    stage.replicate(&[1, 2]);
+    stage.input(0, &[], |replica, context, effects| replica.handle_deletion(context, Offset(2), effects));
+    stage.replicate(&[1]);
+    stage.hosts[2].records.drain(..4);
+    stage.hosts[2].start = 4;
+    let told = [0, 1, 2].map(|host| stage.input(host, &[], |replica, context, _| replica.log_end(context)?.deletion));
+    assert_eq!(told.map(|deletion| deletion.map(|deletion| deletion.offset.0)), [Some(2), Some(2), None]);
+}
+
+#[test]
+fn new_leader_applies_a_missed_deletion_but_not_to_records_of_a_later_epoch() {
+    for (below, start) in [(3, 3), (8, 5)] {
+        let mut stage = Stage::new();
+        stage.write(5);
+        stage.replicate(&[1, 2]);
+        stage.elect(1, &[0, 1, 2]);
+        stage.write(5);
+        stage.replicate(&[0, 2]);
+        let deletion = paceline_protocol::epochs::EpochOffset { epoch: LeaderEpoch(1), offset: Offset(below) };
+        stage.partition.missed_deletion = Some(Box::new(deletion));
+        stage.elect(2, &[2]);
+        assert_eq!(stage.hosts[2].start, start);
+    }
+}
+
+#[test]
 fn write_that_committed_just_before_a_handoff_is_still_reported_as_committed() {
     let mut stage = Stage::new();
     stage.write(1);

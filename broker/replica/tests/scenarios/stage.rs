@@ -112,7 +112,12 @@ impl Stage {
                     host.epochs.truncate(end, to);
                     host.records.truncate((to.0 - host.start) as usize);
                 }
-                Effect::Restart(at) => (host.start, host.records, host.epochs) = (at.0, vec![], EpochTable::default()),
+                Effect::Restart(at) => {
+                    (host.start, host.records) = (at.0, vec![]);
+                    host.epochs.restart();
+                }
+                Effect::InheritEpoch(epoch) => drop(host.epochs.assign(epoch, Offset(host.start - 1))),
+                Effect::NoteDeletion(deletion) => host.epochs.note_deletion(deletion),
                 Effect::RaiseStart(to) => {
                     host.records.drain(..(to.0 - host.start) as usize);
                     host.start = to.0;

@@ -1,6 +1,6 @@
 //! How a follower reconciles its log with a new leader's.
 
-use paceline_protocol::LeaderEpoch;
+use paceline_protocol::{LeaderEpoch, Offset};
 
 use crate::stage::Stage;
 
@@ -112,8 +112,27 @@ fn leader_that_began_again_lets_no_follower_keep_records_that_it_cannot_check() 
     stage.write(4);
     (stage.hosts[1].start, stage.hosts[1].records) = (3, vec![2]);
     stage.hosts[1].epochs = Default::default();
-    stage.hosts[1].epochs.assign(LeaderEpoch(2), paceline_protocol::Offset(3));
+    stage.hosts[1].epochs.assign(LeaderEpoch(2), Offset(3));
     stage.report(0);
     stage.send(0, 10);
     assert_eq!((stage.hosts[0].start, stage.hosts[0].end()), (3, 3));
+}
+
+#[test]
+fn follower_that_began_again_copies_what_an_unclean_leader_wrote_below_its_start() {
+    let mut stage = Stage::new();
+    stage.write(2);
+    stage.replicate(&[1, 2]);
+    stage.partition.min_isr = 1;
+    stage.elect(0, &[0]);
+    stage.write(8);
+    stage.input(0, &[], |replica, context, effects| replica.handle_deletion(context, Offset(10), effects));
+    stage.report(2);
+    stage.send(2, 10);
+    assert_eq!((stage.hosts[2].start, stage.hosts[2].end()), (10, 10));
+
+    stage.elect(1, &[1]);
+    stage.write(13);
+    stage.replicate(&[2]);
+    assert_eq!((stage.hosts[2].start, stage.hosts[2].end()), (2, 15));
 }

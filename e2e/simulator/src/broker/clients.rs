@@ -37,16 +37,13 @@ impl Broker<'_> {
         self.drive(id, |replica, context, effects| replica.handle_log_change(context, effects));
     }
 
-    /// Deletes some of the committed records, as DeleteRecords and retention do.
+    /// DeleteRecords, of some of the committed records.
     pub fn delete_records(&mut self, id: PartitionId) {
-        let (Some(hosted), Some((_, log))) = (self.process.replicas.get(&id), self.disk.logs.get_mut(&id)) else {
-            return;
-        };
+        let (Some(hosted), Some(log)) = (self.process.replicas.get(&id), self.disk.log(id)) else { return };
         let high_watermark = hosted.replica.high_watermark();
         if hosted.replica.is_leader() && log.start < high_watermark {
-            log.start = Offset(self.env.rng.i64(log.start.0..=high_watermark.0 + 3)).min(high_watermark);
-            self.env.trace(format_args!("broker {} {id}: deletes below {}", self.index, log.start));
-            self.drive(id, |replica, context, effects| replica.handle_log_change(context, effects));
+            let below = Offset(self.env.rng.i64(log.start.0..=high_watermark.0 + 3));
+            self.drive(id, |replica, context, effects| replica.handle_deletion(context, below, effects));
         }
     }
 

@@ -163,6 +163,8 @@ impl Broker<'_> {
                 env.invite_ambush(id);
             }
             Effect::ReachEpoch(start) => log.epochs.reach(start),
+            Effect::InheritEpoch(epoch) => drop(log.epochs.assign(epoch, log.start + -1)),
+            Effect::NoteDeletion(deletion) => log.epochs.note_deletion(deletion),
             Effect::SaveEpochs { sync } => log.save_epochs(sync),
             Effect::Append => {
                 let epochs =

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use paceline_protocol::admin::{Command, Outcome};
-use paceline_protocol::control::{Heartbeat, LogEnd, Registration, ToBroker, ToController, VolumeReport};
+use paceline_protocol::control::{Heartbeat, Registration, ToBroker, ToController, VolumeReport};
 use paceline_protocol::metadata::{Brokers, CLUSTER_FORMAT, Metadata, Partition};
 use paceline_protocol::{ControllerEpoch, Moment, PartitionId};
 use paceline_replica::{Assignment, Settings};
@@ -122,9 +122,8 @@ impl Broker<'_> {
             }
             ToBroker::AskLogEnds(partitions) => {
                 let ends = partitions.into_iter().filter_map(|partition| {
-                    let leader_epoch = self.process.replicas.get(&partition)?.replica.leader_epoch()?;
-                    let log = self.disk.log(partition)?;
-                    Some(LogEnd { partition, leader_epoch, rank: log.epochs.rank(log.end()), end: log.end() })
+                    let context = self.disk.log(partition)?.context(self.env.now);
+                    self.process.replicas.get(&partition)?.replica.log_end(context)
                 });
                 let ends: Vec<_> = ends.collect();
                 self.env.trace(format_args!("broker {} answers {ends:?}", self.index));

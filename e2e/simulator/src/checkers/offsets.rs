@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use paceline_protocol::{LeaderEpoch, Offset, PartitionId};
+use paceline_protocol::metadata::Partition;
+use paceline_protocol::{BrokerId, LeaderEpoch, Offset, PartitionId};
 
 use super::{Note, Scene};
 use crate::env::index_of;
@@ -33,11 +34,8 @@ impl Offsets {
                     _ => Ok(()),
                 }
             }
-            // With no replica known to be complete, the longest log leads, wherever it starts.
-            Note::Stored(_) => {
-                let has_heir =
-                    |id| scene.history.decided.partition(id).is_some_and(|it| it.isr.len() + it.elr.len() > 0);
-                self.deleted.retain(|id, _| has_heir(*id));
+            Note::Stored(_) | Note::Damaged => {
+                self.deleted.retain(|id, (deleted, _)| !is_forgotten(scene, *id, *deleted));
                 self.deleted.iter().try_for_each(|(id, (deleted, _))| check_deletion(scene, *id, *deleted))
             }
             _ => Ok(()),
@@ -62,11 +60,25 @@ fn raise(
     *known
 }
 
+/// Where this replica's log would start if it were elected.
+fn start_as_leader(scene: Scene<'_>, id: PartitionId, partition: &Partition, broker: BrokerId) -> Offset {
+    let Some(log) = scene.machines[index_of(broker)].disk.log(id) else { return Offset(0) };
+    let applied = partition.missed_deletion.as_deref().map(|deletion| log.epochs.start_after(*deletion, log.end()));
+    log.saved_start.max(applied.unwrap_or_default())
+}
+
+/// No replica is known to be complete, and faults have destroyed each that knew of the deletion.
+fn is_forgotten(scene: Scene<'_>, id: PartitionId, deleted: Offset) -> bool {
+    scene.history.decided.partition(id).is_none_or(|partition| {
+        partition.isr.len() + partition.elr.len() == 0
+            && partition.brokers().all(|broker| start_as_leader(scene, id, partition, broker) < deleted)
+    })
+}
+
 fn check_deletion(scene: Scene<'_>, id: PartitionId, deleted: Offset) -> Result<(), String> {
     let Some(partition) = scene.history.ledger(id).and(scene.history.decided.partition(id)) else { return Ok(()) };
     for replica in partition.replicas.iter().filter(|replica| scene.is_electable(partition, replica)) {
-        let start =
-            scene.machines[index_of(replica.broker)].disk.log(id).map(|log| log.saved_start).unwrap_or_default();
+        let start = start_as_leader(scene, id, partition, replica.broker);
         if start < deleted {
             let broker = replica.broker;
             return Err(format!(

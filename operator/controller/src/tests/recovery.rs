@@ -1,6 +1,7 @@
-use paceline_protocol::Offset;
 use paceline_protocol::admin::Election;
 use paceline_protocol::control::ToController;
+use paceline_protocol::epochs::EpochOffset;
+use paceline_protocol::{LeaderEpoch, Offset};
 
 use super::*;
 
@@ -35,6 +36,18 @@ fn later_epoch_beats_a_longer_log() {
     power_cut(&mut world, [(1, 500), (2, 90), (2, 100)]);
     (0..3).for_each(|broker| world.start(broker));
     assert_eq!(world.leader(), Some(2));
+}
+
+#[test]
+fn best_log_is_told_of_a_deletion_that_it_missed() {
+    let below = |offset| Some(EpochOffset { epoch: LeaderEpoch(0), offset: Offset(offset) });
+    for (known_to_best, expected) in [(None, below(60)), (below(20), below(60)), (below(60), None)] {
+        let mut world = World::with_topic(&[]);
+        power_cut(&mut world, [(0, 100), (0, 90), (0, 80)]);
+        (world.brokers[0].deletion, world.brokers[2].deletion) = (known_to_best, below(60));
+        (0..3).for_each(|broker| world.start(broker));
+        assert_eq!((world.leader(), world.partition().missed_deletion.as_deref().copied()), (Some(0), expected));
+    }
 }
 
 #[test]

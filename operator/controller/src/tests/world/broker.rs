@@ -5,6 +5,7 @@ use std::sync::Arc;
 use paceline_protocol::control::{
     Handoff, Heartbeat, IsrRequest, LogEnd, Registration, ToBroker, ToController, VolumeReport,
 };
+use paceline_protocol::epochs::EpochOffset;
 use paceline_protocol::metadata::{CLUSTER_FORMAT, Metadata};
 use paceline_protocol::query::ReplicaStatus;
 use paceline_protocol::{BrokerEpoch, BrokerId, Incarnation, LeaderEpoch, Offset, PartitionId, VolumeId};
@@ -20,6 +21,7 @@ pub struct Broker {
     pub lost: Vec<PartitionId>,
     /// The rank and end of each of its logs.
     pub log: (i32, i64),
+    pub deletion: Option<EpochOffset>,
     /// The size of each of its replicas.
     pub bytes: u64,
     pub running: bool,
@@ -47,6 +49,7 @@ impl Broker {
             format: CLUSTER_FORMAT,
             lost: Vec::new(),
             log: (0, 100),
+            deletion: None,
             bytes: 1000,
             running: true,
             frozen: false,
@@ -82,7 +85,13 @@ impl Broker {
 
     pub fn log_end(&self, partition: PartitionId) -> LogEnd {
         let leader_epoch = self.metadata.as_ref().unwrap().partition(partition).unwrap().leader_epoch;
-        LogEnd { partition, leader_epoch, rank: Some(LeaderEpoch(self.log.0)), end: Offset(self.log.1) }
+        LogEnd {
+            partition,
+            leader_epoch,
+            rank: Some(LeaderEpoch(self.log.0)),
+            end: Offset(self.log.1),
+            deletion: self.deletion,
+        }
     }
 
     pub fn replicas(&self) -> Vec<ReplicaStatus> {

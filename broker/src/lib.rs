@@ -21,6 +21,7 @@ mod net;
 mod options;
 mod partition;
 mod producer_ids;
+mod recovery;
 mod replication;
 mod security;
 mod server;

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::fs;
 use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -37,7 +39,35 @@ fn state_and_parent(pid: i32) -> Option<(char, u32)> {
     Some((fields.next()?.chars().next()?, fields.next()?.parse().ok()?))
 }
 
+/// Slows a process's syncs until it is dropped.
+pub struct SlowSyncs(Child);
+
+impl Drop for SlowSyncs {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
 impl Cluster {
+    /// From when this returns, each sync that the process begins takes `delay` longer.
+    pub fn delay_syncs(&self, process: impl Into<Process>, delay: Duration) -> SlowSyncs {
+        let (pid, log) = (self.pid(process).unwrap(), self.scratch().join("strace"));
+        let inject = format!("inject=fsync,fdatasync:delay_enter={}", delay.as_micros());
+        let mut strace = Command::new("strace");
+        strace.args(["-f", "-e", "trace=fsync,fdatasync", "-e", &inject, "-p", &pid.to_string()]);
+        let slow =
+            SlowSyncs(strace.stdin(Stdio::null()).stderr(fs::File::create(&log).unwrap()).spawn().expect("strace"));
+        wait_until("strace to attach", || fs::read_to_string(&log).unwrap().contains("attached with"));
+        slow
+    }
+
+    /// The most memory that the process has had resident.
+    pub fn peak_memory_bytes(&self, process: impl Into<Process>) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid(process).unwrap())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        line.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
+    }
+
     fn marker(&self, process: Process, extension: &str) -> PathBuf {
         self.dir().join(format!("{process}.{extension}"))
     }

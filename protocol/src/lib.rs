@@ -14,6 +14,7 @@ pub mod query;
 pub mod reassignment;
 pub mod report;
 pub mod time;
+pub mod topic_name;
 pub mod users;
 
 pub use ids::*;

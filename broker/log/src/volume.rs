@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `volume` | The cluster, broker and volume IDs |
 //! | `clean-stop` | The broker epoch, from a clean stop until the next start |
+//! | `spare` | Blocks to give up when metadata finds no room |
 //! | `TOPIC-PARTITION/` | A replica |
 //! | `set-aside/` | Replicas that metadata does not know. They are never served or deleted |
 //! | `moving/` | Copies on their way from another volume |
@@ -34,6 +35,8 @@ const REPLICA: Kind = Kind { magic: *b"PLRE", format: 1, name: "a replica's iden
 const IDENTITY_FILE: &str = "volume";
 const CLEAN_STOP_FILE: &str = "clean-stop";
 const PROBE_FILE: &str = "probe";
+const SPARE_FILE: &str = "spare";
+const SPARE_BYTES: u64 = 2 << 20;
 pub(crate) const REPLICA_FILE: &str = "replica";
 const SET_ASIDE: &str = "set-aside";
 pub(crate) const MOVING: &str = "moving";
@@ -167,9 +170,8 @@ impl Volume {
 
     /// Where a replica belongs.
     pub fn place_of(&self, topic: &str, partition: i32) -> Result<PathBuf> {
-        let legal = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_' | b'-');
         let name = format!("{topic}-{partition}");
-        if topic.is_empty() || partition < 0 || name.len() > 255 || !topic.bytes().all(legal) {
+        if !paceline_protocol::topic_name::is_legal(topic) || partition < 0 || name.len() > 255 {
             return Err(LogError::Name(name));
         }
         Ok(self.path().join(name))
@@ -203,7 +205,7 @@ impl Volume {
     }
 
     fn move_into(&self, path: &Path, subfolder: &str) -> Result<PathBuf> {
-        let parent = self.path().join(subfolder);
+        let (_busy, parent) = (self.busy(), self.path().join(subfolder));
         fs::create_dir_all(&parent).during("create", &parent)?;
         let name: String = path.file_name().unwrap_or_default().to_string_lossy().chars().take(200).collect();
         let target = parent.join(format!("{name}.{}", uuid::Uuid::new_v4().simple()));
@@ -264,6 +266,23 @@ impl Volume {
     /// Measures the free space. Appends also do, whenever they come near the reserve.
     pub fn measure_space(&self) -> Result<Space> {
         self.disk.measure(0).map(|_| self.disk.space())
+    }
+
+    /// Sets blocks aside, if it can. Unlike the reserve, no other writer to the filesystem can take them.
+    pub fn keep_spare(&self) {
+        let (_busy, path) = (self.busy(), self.path().join(SPARE_FILE));
+        if path.metadata().is_ok_and(|spare| spare.len() >= SPARE_BYTES) {
+            return;
+        }
+        if let Ok(file) = File::create(path) {
+            let _ = rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, SPARE_BYTES);
+        }
+    }
+
+    /// Gives those blocks up. False if there were none.
+    pub fn spend_spare(&self) -> bool {
+        // Some filesystems reuse freed blocks only once the freeing is durable.
+        fs::remove_file(self.path().join(SPARE_FILE)).is_ok() && self.disk.durably(|| sync_path(self.path())).is_ok()
     }
 
     /// Marks an operation of the caller's as unfinished. Appends, syncs, cold reads and probes mark themselves.

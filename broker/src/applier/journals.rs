@@ -1,9 +1,11 @@
 //! Saving metadata on every volume, so that it outlives any of them.
 
+use std::io::ErrorKind;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
+use paceline_journal::JournalError;
 use paceline_protocol::delta::Delta;
 use paceline_protocol::metadata::Metadata;
 
@@ -49,10 +51,17 @@ fn write(disk: &Disk, metadata: &Metadata, delta: Option<&Delta>) -> bool {
         }
         return false;
     }
-    let written = match delta {
+    let mut attempt = || match delta {
         Some(delta) => journal.append(delta, metadata),
         None if journal.version() == Some(metadata.version) => Ok(()),
         None => journal.replace(metadata),
+    };
+    // Only metadata can tell a full broker to delete something.
+    let written = match attempt() {
+        Err(JournalError::Io { cause, .. }) if cause.kind() == ErrorKind::StorageFull && disk.volume.spend_spare() => {
+            attempt()
+        }
+        written => written,
     };
     if let Err(error) = &written {
         tracing::error!(%error, "cannot save metadata");

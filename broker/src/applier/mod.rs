@@ -50,6 +50,15 @@ impl Applier {
         self.unsettled = true;
     }
 
+    /// While no volume was online, metadata was taken without being saved.
+    fn revive(&mut self, opened: Opened) {
+        let disk = opened.disk.clone();
+        self.adopt(opened);
+        if self.broker.stored.load_full().is_some_and(|stored| !journals::save(&self.broker, &stored, None)) {
+            disk.fail(&"it cannot save the metadata");
+        }
+    }
+
     pub fn holds(&self, partition: PartitionId) -> bool {
         self.shelf.holds(partition)
     }
@@ -62,7 +71,7 @@ impl Applier {
     pub fn handle(&mut self, event: Event) {
         match event {
             Event::Controller(message) => self.handle_message(message),
-            Event::Revived(opened) => self.adopt(*opened),
+            Event::Revived(opened) => self.revive(*opened),
             Event::Wake => {}
         }
     }
@@ -143,13 +152,7 @@ impl Applier {
         let view = self.broker.view();
         let ends = partitions.iter().filter_map(|&partition| {
             let state = view.partition(partition)?.lock().ok()?;
-            let end = state.log.end();
-            Some(LogEnd {
-                partition,
-                leader_epoch: state.replica.leader_epoch()?,
-                rank: state.log.epochs().rank(end),
-                end,
-            })
+            state.replica.log_end(state.context())
         });
         ends.collect()
     }

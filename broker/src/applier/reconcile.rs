@@ -8,7 +8,7 @@ use paceline_protocol::config::{BrokerConfig, TopicConfig};
 use paceline_protocol::metadata::{Metadata, Partition as Placement, Topic};
 use paceline_replica::{Assignment, Settings};
 
-use super::Applier;
+use super::{Applier, shelf};
 use crate::partition::{Partition, log_config};
 use crate::replication::{Limits, throttle};
 use crate::trickle::Trickle;
@@ -56,15 +56,34 @@ impl Applier {
         let changed = |local: &&Arc<LocalTopic>| {
             everything || metadata.topic(local.topic.id).is_none_or(|topic| !Arc::ptr_eq(topic, &local.topic))
         };
+        for partition in old.partitions().filter(|partition| everything && !partition.disk.load().is_online()) {
+            self.fail_alleged_volume(metadata, partition);
+        }
+        let mut of_failed_volumes = Vec::new();
         for partition in old.topics.values().filter(changed).flat_map(|local| local.partitions.iter().flatten()) {
             let disk = partition.disk.load_full();
             if !disk.is_online() || metadata.partition(partition.id).is_none_or(|placed| placed.replica(me).is_none()) {
-                self.shelf.stock(&disk, partition.close().filter(|_| disk.is_online()), Vec::new());
+                match partition.close() {
+                    log if disk.is_online() => self.shelf.stock(&disk, log, Vec::new()),
+                    log => of_failed_volumes.extend(log.map(|log| (log, disk))),
+                }
                 self.broker.notices.swapped.lock().remove(&partition.id);
                 self.broker.notices.damaged.lock().remove(&partition.id);
             }
         }
+        shelf::abandon(of_failed_volumes);
         self.shelf.clear_unclaimed(metadata, me);
+    }
+
+    /// The controller has yet to learn that this replica was on the failed volume, and takes it for sound. An empty
+    /// one would be made in its place, and pass for it. Failing the volume that metadata names takes it out of the ISR.
+    fn fail_alleged_volume(&self, metadata: &Metadata, partition: &Partition) {
+        let slot = partition.disk.load().slot;
+        let replica = metadata.partition(partition.id).and_then(|placed| placed.replica(self.broker.id));
+        let astray = replica.filter(|replica| replica.volume != slot && replica.next_volume != Some(slot));
+        if let Some(disk) = astray.and_then(|replica| self.broker.disks.get(replica.volume)) {
+            disk.fail(&format_args!("{partition} should be on it, but was on a volume that has failed"));
+        }
     }
 
     fn open_topic(

@@ -39,7 +39,7 @@ impl Shelf {
     }
 
     pub fn drop_failed(&mut self) {
-        self.logs.retain(|_, (disk, _)| disk.is_online());
+        abandon(self.logs.extract_if(|_, (disk, _)| !disk.is_online()).map(|(_, (disk, log))| (log, disk)).collect());
         self.set_aside.retain(|_, (disk, _)| disk.is_online());
     }
 
@@ -113,6 +113,13 @@ impl Shelf {
         for (_, copy) in std::mem::take(&mut self.logs) {
             self.put_aside(copy, "another volume has the same replica");
         }
+    }
+}
+
+/// Closing a log waits for its jobs, which on a failed volume may never end. Its disk stays locked until they do.
+pub fn abandon(logs: Vec<(Log, Arc<Disk>)>) {
+    if !logs.is_empty() {
+        let _ = std::thread::Builder::new().name("abandon".into()).spawn(|| drop(logs));
     }
 }
 

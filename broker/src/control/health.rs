@@ -18,6 +18,8 @@ pub struct Health {
     nudge: Option<JoinHandle<()>>,
     last_heartbeat: Moment,
     running_since: Moment,
+    /// Since when the applier has had a failed volume to let go of.
+    applier_due_since: Option<Moment>,
 }
 
 impl Health {
@@ -34,6 +36,12 @@ impl Health {
             volume.stalled_ms = volume.stalled_ms.min(now.0 - self.running_since.0);
         }
         broker.disks.isolate_hung(&volumes, view.config.session_timeout);
+        // An applier that is stuck on one volume takes up no role on the others, so they count as hung too.
+        self.applier_due_since = broker.disks.has_failed_unnoticed().then(|| self.applier_due_since.unwrap_or(now));
+        if let Some(since) = self.applier_due_since {
+            let stuck_ms = now.0 - since.max(self.running_since).0;
+            volumes.iter_mut().for_each(|volume| volume.stalled_ms = volume.stalled_ms.max(stuck_ms));
+        }
         Heartbeat {
             applied: view.metadata.version,
             stopping: broker.stopping.is_cancelled(),

@@ -9,7 +9,7 @@ use paceline_protocol::control::{Registration, ToBroker, ToController};
 use paceline_protocol::metadata::CLUSTER_FORMAT;
 use paceline_protocol::{BrokerEpoch, BrokerId, ControllerEpoch, PartitionId};
 use paceline_rpc::BrokerSession;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::health::Health;
@@ -31,9 +31,14 @@ struct Current {
     receiver: mpsc::Receiver<ToBroker>,
 }
 
-/// Keeps one session, and heartbeats on it.
-pub async fn serve_sessions(broker: Arc<Broker>, identity: Identity, mut sessions: mpsc::Receiver<BrokerSession>) {
+/// Keeps one session. On it go reports of the recovery until `recovered`, then the registration, then heartbeats.
+pub async fn serve_sessions(
+    broker: Arc<Broker>,
+    mut recovered: oneshot::Receiver<Identity>,
+    mut sessions: mpsc::Receiver<BrokerSession>,
+) {
     let link = &broker.controller;
+    let mut identity: Option<Identity> = None;
     let mut hung_up = link.session.subscribe();
     let mut greetings = FuturesUnordered::new();
     let mut current: Option<Current> = None;
@@ -48,11 +53,17 @@ pub async fn serve_sessions(broker: Arc<Broker>, identity: Identity, mut session
                 let live = current.as_ref().map(|current| current.controller_epoch);
                 if let Some((controller_epoch, session)) = greeted.filter(|(epoch, _)| Some(*epoch) >= live) {
                     link.abandon_commands();
-                    let _ = session.sender.try_send(ToController::Register(registration(&broker, &identity)));
+                    if let Some(identity) = &identity {
+                        let _ = session.sender.try_send(ToController::Register(registration(&broker, identity)));
+                    }
                     link.session.send_replace(Some(session.sender));
                     link.report_health();
                     current = Some(Current { controller_epoch, receiver: session.receiver });
                 }
+            }
+            found = &mut recovered, if identity.is_none() => {
+                let Ok(found) = found else { return };
+                link.send(ToController::Register(registration(&broker, identity.insert(found))));
             }
             message = async { current.as_mut()?.receiver.recv().await }, if current.is_some() => {
                 // A broker that has fallen this far behind is better off with a new snapshot.
@@ -64,7 +75,10 @@ pub async fn serve_sessions(broker: Arc<Broker>, identity: Identity, mut session
             () = link.isr_requested.notified() => link.send(ToController::ChangeIsr(link.take_isr_requests())),
             () = link.health_changed.notified() => next_heartbeat = Instant::now(),
             () = sleep_until(next_heartbeat) => {
-                link.send(ToController::Heartbeat(health.heartbeat(&broker)));
+                link.send(match identity {
+                    Some(_) => ToController::Heartbeat(health.heartbeat(&broker)),
+                    None => ToController::Recovering(broker.disks.headway.recovery()),
+                });
                 let interval = broker.view().config.session_timeout / 6;
                 next_heartbeat = Instant::now() + interval.min(LONGEST_HEARTBEAT_INTERVAL);
             }

@@ -18,6 +18,7 @@ use tokio::sync::mpsc;
 
 use crate::applier::Event;
 use crate::options::Options;
+use open::Headway;
 pub use open::{OpenError, Opened};
 
 /// Once any operation on a volume has taken this long, an append to it may well wait too.
@@ -68,13 +69,21 @@ pub struct Disks {
     slots: Vec<(PathBuf, ArcSwapOption<Disk>)>,
     /// The slots that have been seen with a filesystem of their own.
     mounts: Mutex<BTreeSet<VolumeSlot>>,
+    pub headway: Headway,
     applier: mpsc::Sender<Event>,
 }
 
 impl Disks {
     pub fn new(options: &Options, applier: mpsc::Sender<Event>) -> Self {
         let slots = options.volumes.iter().map(|path| (path.clone(), ArcSwapOption::empty())).collect();
-        Disks { broker: options.id, files: Files::within_process_limit(), slots, mounts: Mutex::default(), applier }
+        Disks {
+            broker: options.id,
+            files: Files::within_process_limit(),
+            slots,
+            mounts: Mutex::default(),
+            headway: Headway::default(),
+            applier,
+        }
     }
 
     pub fn slots(&self) -> impl Iterator<Item = VolumeSlot> + use<> {
@@ -100,6 +109,11 @@ impl Disks {
     pub fn drop_failed(&self) -> bool {
         let failed = self.slots.iter().filter(|(_, slot)| slot.load().as_ref().is_some_and(|disk| !disk.is_online()));
         failed.map(|(_, slot)| slot.store(None)).count() > 0
+    }
+
+    /// Whether a volume has failed since [`Disks::drop_failed`] was last called.
+    pub fn has_failed_unnoticed(&self) -> bool {
+        self.slots.iter().any(|(_, slot)| slot.load().as_ref().is_some_and(|disk| !disk.is_online()))
     }
 
     pub fn cluster(&self) -> Option<ClusterId> {

@@ -3,12 +3,15 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
 use paceline_journal::{Journal, JournalError};
 use paceline_log::{Log, LogConfig, LogError, ReplicaFolder, Volume};
+use paceline_protocol::encoding::EncodingError;
 use paceline_protocol::metadata::Metadata;
+use paceline_protocol::report::Recovery;
 use paceline_protocol::{PartitionId, VolumeSlot};
 use parking_lot::Mutex;
 
@@ -26,6 +29,25 @@ pub struct Opened {
     pub lost: Vec<PartitionId>,
 }
 
+/// How far the opening of all volumes has come.
+#[derive(Default)]
+pub struct Headway {
+    logs_done: AtomicU32,
+    logs_total: AtomicU32,
+    steps: AtomicU64,
+}
+
+impl Headway {
+    pub fn recovery(&self) -> Recovery {
+        Recovery { logs_done: self.logs_done.load(Relaxed), logs_total: self.logs_total.load(Relaxed) }
+    }
+
+    /// Rises with every log that is opened and every batch that is read.
+    pub fn steps(&self) -> u64 {
+        self.steps.load(Relaxed)
+    }
+}
+
 /// Why a volume cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -38,7 +60,11 @@ pub enum OpenError {
 impl OpenError {
     /// Whether the disk is at fault, rather than whoever set the broker up.
     pub fn is_failure(&self) -> bool {
-        matches!(self, Self::Log(LogError::Io { .. } | LogError::Full(_)) | Self::Journal(JournalError::Io { .. }))
+        match self {
+            Self::Log(LogError::Format { cause, .. }) => !matches!(cause, EncodingError::NewerFormat { .. }),
+            Self::Log(LogError::Io { .. } | LogError::Full(_)) | Self::Journal(JournalError::Io { .. }) => true,
+            _ => false,
+        }
     }
 }
 
@@ -62,7 +88,7 @@ impl Disks {
             opened => opened?,
         };
         let (mut logs, mut lost) = (Vec::new(), Vec::new());
-        let mut progress = Progress::new(&volume)?;
+        let mut progress = Progress::new(&volume, &self.headway)?;
         for folder in progress.folders.clone() {
             if folder.id.is_none() {
                 let moved = volume.set_aside(&folder)?;
@@ -70,8 +96,7 @@ impl Disks {
                 continue;
             }
             let (log, recovery) = volume.open_log(&folder, LogConfig::default(), &mut |bytes| progress.read(bytes))?;
-            progress.recovered += 1;
-            progress.read(0);
+            progress.finish_log();
             if recovery.cut_bytes > 0 || recovery.lost {
                 let (replica, end, cut_bytes) = (folder.path.display(), log.end(), recovery.cut_bytes);
                 tracing::warn!(%replica, %end, cut_bytes, lost_synced_records = recovery.lost, "a log has lost its tail");
@@ -93,6 +118,7 @@ fn is_mount_point(path: &Path) -> bool {
 
 struct Progress<'a> {
     volume: &'a Volume,
+    headway: &'a Headway,
     folders: Vec<ReplicaFolder>,
     recovered: usize,
     read_bytes: u64,
@@ -100,11 +126,20 @@ struct Progress<'a> {
 }
 
 impl<'a> Progress<'a> {
-    fn new(volume: &'a Volume) -> Result<Self, LogError> {
-        Ok(Progress { volume, folders: volume.replicas()?, recovered: 0, read_bytes: 0, reported_at: Instant::now() })
+    fn new(volume: &'a Volume, headway: &'a Headway) -> Result<Self, LogError> {
+        let folders = volume.replicas()?;
+        headway.logs_total.fetch_add(folders.len() as u32, Relaxed);
+        Ok(Progress { volume, headway, folders, recovered: 0, read_bytes: 0, reported_at: Instant::now() })
+    }
+
+    fn finish_log(&mut self) {
+        self.recovered += 1;
+        self.headway.logs_done.fetch_add(1, Relaxed);
+        self.read(0);
     }
 
     fn read(&mut self, bytes: u64) {
+        self.headway.steps.fetch_add(1, Relaxed);
         self.read_bytes += bytes;
         if self.reported_at.elapsed() >= PROGRESS_INTERVAL {
             self.report("recovering logs");

@@ -87,7 +87,7 @@ impl Links {
             && replica.has_report(context)
         {
             end.queued = true;
-            end.link.queue().push(partition.clone(), Priority::Urgent);
+            end.link.queue().push(partition, Priority::Urgent);
         }
         for end in &mut self.followers {
             let follower = end.link.origin.broker;
@@ -96,7 +96,7 @@ impl Links {
             if end.queued < Some(priority) && !end.run.blocks(awaited) && replica.poll_send(context, follower).is_some()
             {
                 end.queued = Some(priority);
-                end.link.queue.push(partition.clone(), priority);
+                end.link.queue.push(partition, priority);
             }
         }
     }

@@ -1,7 +1,7 @@
 //! The partitions that wait for one link.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -15,21 +15,23 @@ pub enum Priority {
     Urgent,
 }
 
-/// A partition remembers that it is queued, so it is here at most once for each priority.
+/// A partition remembers that it is queued, so it is here at most once for each priority. A link that is
+/// down is never drained, and must not keep a failed volume open through its partitions.
 #[derive(Default)]
 pub struct Queue {
-    lanes: Mutex<[VecDeque<Arc<Partition>>; 2]>,
+    lanes: Mutex<[VecDeque<Weak<Partition>>; 2]>,
     pub wakeup: Notify,
 }
 
 impl Queue {
-    pub fn push(&self, partition: Arc<Partition>, priority: Priority) {
-        self.lanes.lock()[priority as usize].push_back(partition);
+    pub fn push(&self, partition: &Arc<Partition>, priority: Priority) {
+        self.lanes.lock()[priority as usize].push_back(Arc::downgrade(partition));
         self.wakeup.notify_one();
     }
 
     pub fn pop(&self) -> Option<Arc<Partition>> {
-        self.lanes.lock().iter_mut().rev().find_map(VecDeque::pop_front)
+        let mut lanes = self.lanes.lock();
+        std::iter::from_fn(|| lanes.iter_mut().rev().find_map(VecDeque::pop_front)).find_map(|queued| queued.upgrade())
     }
 
     pub fn is_empty(&self) -> bool {

@@ -37,6 +37,9 @@ impl Duty for Health {
             }
             broker.controller.report_health();
         }
+        if !space.full && self.rounds.is_multiple_of(ROUNDS_PER_SYNC) {
+            disk.volume.keep_spare();
+        }
         self.rounds += 1;
         let _ = disk.check(disk.volume.probe(self.rounds.is_multiple_of(ROUNDS_PER_SYNC)));
     }

@@ -32,7 +32,7 @@ pub fn destination(view: &View, partition: &Partition) -> Option<VolumeSlot> {
     replica.next_volume.filter(|&slot| slot != partition.disk.load().slot)
 }
 
-/// The replicas that have a `next_volume` in one view.
+/// The replicas that have a `next_volume` in one view, or are not on their `volume`, and where each belongs.
 #[derive(Default)]
 pub struct Moving {
     view: Weak<View>,
@@ -42,20 +42,29 @@ pub struct Moving {
 impl Moving {
     fn update(&mut self, view: &Arc<View>) -> &[(PartitionId, VolumeSlot)] {
         if self.view.as_ptr() != Arc::as_ptr(view) {
-            let next = |id| Some((id, view.metadata.partition(id)?.replica(view.me)?.next_volume?));
-            self.replicas = view.partitions().filter_map(|partition| next(partition.id)).collect();
+            let unsettled = |partition: &Arc<Partition>| {
+                let replica = view.metadata.partition(partition.id)?.replica(view.me)?;
+                let astray = Some(partition.disk.load().slot).filter(|slot| *slot != replica.volume);
+                Some((partition.id, replica.next_volume.or(astray)?))
+            };
+            self.replicas = view.partitions().filter_map(unsettled).collect();
             self.view = Arc::downgrade(view);
         }
         &self.replicas
     }
 
     /// Heartbeats name those that are on their `next_volume`: after a swap, a restart, or a cancel before the swap.
+    /// They also name those that a swap after a cancel, or a replica's quick return to this broker, has left elsewhere.
     pub fn report_arrivals(&mut self, broker: &Broker) {
         let view = broker.view();
-        let arrived = |&(id, slot): &(PartitionId, VolumeSlot)| {
-            view.partition(id).is_some_and(|one| one.disk.load().slot == slot)
+        let news = |id: PartitionId| {
+            let (replica, slot) =
+                (view.metadata.partition(id)?.replica(view.me)?, view.partition(id)?.disk.load().slot);
+            (replica.next_volume == Some(slot) || replica.volume != slot).then_some((id, slot))
         };
-        *broker.notices.swapped.lock() = self.update(&view).iter().copied().filter(arrived).collect();
+        let listed = self.update(&view).iter().map(|(id, _)| *id);
+        let mut swapped = broker.notices.swapped.lock();
+        *swapped = listed.chain(swapped.keys().copied()).filter_map(news).collect();
     }
 }
 
@@ -119,6 +128,7 @@ impl Mover<'_> {
             outcome => outcome?,
         }
         self.partition.disk.store(self.target.clone());
+        self.site.broker.notices.swapped.lock().insert(self.partition.id, self.target.slot);
         state.log_changed();
         tracing::info!(partition = %self.partition, to = %self.target.volume.path().display(), "moved a replica");
         Ok(())

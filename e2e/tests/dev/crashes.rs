@@ -1,6 +1,5 @@
 //! Every replica fails.
 
-use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use paceline_e2e::{Cluster, Process, Workload, disk, metric, run_with_input, wait_for, wait_until};
@@ -105,20 +104,27 @@ fn synced_write_is_not_acknowledged_before_a_follower_has_synced_it() {
     let cluster = Cluster::builder().set("broker.session.timeout.ms", 30_000).start();
     cluster.create_topic("synced", 1, 3, &[("flush.messages", "1")]);
     let workload = Workload::builder(&cluster.client(), "synced").rate(20).start();
-    let follower = cluster.pid((cluster.leader("synced", 0) + 1) % 3).unwrap();
 
-    let log = cluster.scratch().join("strace");
-    let delay = format!("inject=fsync,fdatasync:delay_enter={}", DELAY.as_micros());
-    let mut strace = Command::new("strace");
-    strace.args(["-f", "-e", "trace=fsync,fdatasync", "-e", &delay, "-p", &follower.to_string()]);
-    let mut strace = strace.stdin(Stdio::null()).stderr(std::fs::File::create(&log).unwrap()).spawn().expect("strace");
-    wait_until("a sync to be delayed", || std::fs::read_to_string(&log).unwrap().contains("DELAYED"));
+    let slow = cluster.delay_syncs((cluster.leader("synced", 0) + 1) % 3, DELAY);
     let start = Instant::now();
     workload.progress();
     let waited = start.elapsed();
-    strace.kill().and_then(|()| strace.wait()).unwrap();
+    drop(slow);
     assert!(waited >= DELAY, "a write was acknowledged after {waited:?}");
     workload.finish();
+}
+
+#[test]
+fn broker_acts_on_metadata_only_once_it_has_synced_it() {
+    const DELAY: Duration = Duration::from_millis(1500);
+    let cluster = Cluster::builder().brokers(1).set("broker.session.timeout.ms", 30_000).start();
+    let _slow = cluster.delay_syncs(0, DELAY);
+    let start = Instant::now();
+    std::thread::scope(|scope| {
+        scope.spawn(|| cluster.client().create_topic("late", 1, 1, &[]));
+        wait_until("the replica's folder", || cluster.broker_dir(0).join("late-0").exists());
+        assert!(start.elapsed() >= DELAY);
+    });
 }
 
 #[test]

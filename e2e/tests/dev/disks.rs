@@ -2,6 +2,7 @@
 
 mod damage;
 mod mount;
+mod starting;
 mod upkeep;
 mod volumes;
 

@@ -52,7 +52,7 @@ impl Controller {
         self.excuse_pauses(broker, &mut heartbeat);
         self.update_volumes(broker, &heartbeat.volumes, true);
         for (id, volume) in &heartbeat.swapped {
-            self.finish_volume_move(*id, broker, *volume);
+            self.place_on_volume(*id, broker, *volume);
         }
         let Some(peer) = self.peers.get_mut(&broker) else { return };
         let full = |heartbeat: &Heartbeat| Vec::from_iter(heartbeat.volumes.iter().map(|volume| volume.full));

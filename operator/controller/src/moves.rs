@@ -103,13 +103,17 @@ impl Controller {
         Ok(())
     }
 
-    pub(crate) fn finish_volume_move(&mut self, id: PartitionId, broker: BrokerId, volume: VolumeSlot) {
+    pub(crate) fn place_on_volume(&mut self, id: PartitionId, broker: BrokerId, volume: VolumeSlot) {
+        let known = self.draft.brokers.get(&broker).and_then(|known| known.volumes.get(usize::from(volume.0)));
+        let Some(online) = known.map(|known| known.online) else { return };
         self.revise(id, Cause::Move, |partition| {
             partition.edit_replica(broker, |replica| {
-                if replica.next_volume.take_if(|next| *next == volume).is_some() {
-                    replica.volume = volume;
-                }
+                replica.next_volume.take_if(|next| *next == volume);
+                replica.volume = volume;
             });
+            if !online {
+                partition.disqualify(broker);
+            }
         });
     }
 

@@ -32,6 +32,11 @@ fn full_disk_refuses_writes_serves_reads_and_recovers_unaided() {
     let refusal = once.produce("kept", 0, ["refused"]).unwrap_err().to_string();
     assert!(refusal.contains("KafkaStorageError"), "{refusal}");
     assert!(client.read_values("kept") == values(0..10));
+    // More metadata than the journal's last block has room for.
+    let padding = String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(4000));
+    for name in ["padded-1", "padded-2", "padded-3"] {
+        client.create_topic(name, 1, 1, &[("message.format.version", &padding)]).unwrap();
+    }
     let topic = "apiVersion: paceline.dev/v1alpha1\nkind: Topic\nmetadata: {name: bulk}\n\
                  spec: {partitions: 1, replicationFactor: 1, config: {retention.ms: 1}}";
     cluster.apply(topic).ok();
@@ -107,11 +112,15 @@ fn power_cut_of_every_broker_keeps_what_the_flush_settings_promise() {
     cluster.resume();
     cluster.create_topic("every", 1, 3, &[("flush.messages", "1"), ("segment.bytes", "50000")]);
     cluster.create_topic("timed", 1, 3, &[("flush.ms", "50")]);
+    cluster.create_topic("counted", 1, 3, &[("flush.messages", "3")]);
     let client = small_batches(&cluster);
     client.produce("timed", 0, ["only"]).unwrap();
-    wait_until("flush.ms", || {
-        cluster.brokers().all(|broker| replica(&cluster, broker, "timed").join("synced").exists())
-    });
+    client.produce("counted", 0, ["1", "2", "3"]).unwrap();
+    for topic in ["timed", "counted"] {
+        wait_until("a sync", || {
+            cluster.brokers().all(|broker| replica(&cluster, broker, topic).join("synced").exists())
+        });
+    }
     client.produce("every", 0, values(0..200)).unwrap();
     cluster.brokers().for_each(|broker| cluster.freeze(broker));
     cluster.brokers().for_each(|broker| cluster.crash(broker));
@@ -124,6 +133,7 @@ fn power_cut_of_every_broker_keeps_what_the_flush_settings_promise() {
     cluster.resume();
     assert!(client.read_values("every") == values(0..200));
     assert_eq!(client.read_values("timed"), ["only"]);
+    wait_until("the records to be confirmed again", || client.read_values("counted") == ["1", "2", "3"]);
 }
 
 #[test]

@@ -102,6 +102,17 @@ fn redirected_move_drops_what_it_no_longer_needs() {
 }
 
 #[test]
+fn replica_that_turns_up_on_another_volume_shares_that_ones_fate() {
+    let mut world = cluster(&[0, 1, 2]);
+    world.brokers[1].heartbeat.swapped = vec![(world.id(), VolumeSlot(1))];
+    world.pass(50);
+    assert_eq!((world.partition().replicas[1].volume, world.partition().isr.len()), (VolumeSlot(1), 3));
+    world.brokers[1].heartbeat.volumes[1].id = None;
+    world.pass(50);
+    assert!(!world.partition().isr.contains(&BrokerId(1)));
+}
+
+#[test]
 fn replica_moves_between_volumes_and_a_change_of_mind_turns_the_copy_round() {
     let mut world = cluster(&[0, 1, 2]);
     let id = world.id();

@@ -82,6 +82,7 @@ pub fn rules(config: &TopicConfig) -> Rules {
     let millis =
         |limit: Option<Duration>| limit.and_then(|limit| limit.as_millis().try_into().ok()).unwrap_or(i64::MAX);
     Rules {
+        max_plain_bytes: paceline_records::MAX_DECOMPRESSED_BYTES,
         max_bytes: config.max_message_bytes as usize,
         require_keys: config.cleanup_policy.compact,
         log_append_time: config.timestamp_type == TimestampType::LogAppendTime,

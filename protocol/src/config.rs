@@ -16,5 +16,5 @@ pub use broker::BrokerConfig;
 pub use describe::{Described, Source, Synonym, describe_broker, describe_topic};
 pub use key::{Change, Key, Type};
 pub use topic::TopicConfig;
-pub use validate::{ConfigError, Level, key, restart_only, validate, validate_one};
+pub use validate::{ConfigError, Level, key, restart_only, size, validate, validate_one};
 pub use value::{CleanupPolicy, CompressionType, ThrottledReplicas, TimestampType};

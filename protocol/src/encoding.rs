@@ -61,6 +61,9 @@ impl Kind {
     /// Encodes `value` in an envelope of this kind.
     pub fn seal<T: Serialize + ?Sized>(self, value: &T) -> Result<Vec<u8>, EncodingError> {
         let mut body = rmp_serde::to_vec_named(value).map_err(|error| self.malformed(error))?;
+        if body.len() as u64 > MAX_VALUE_BYTES {
+            return Err(self.malformed(format_args!("it takes more than {MAX_VALUE_BYTES} bytes")));
+        }
         let compressed = body.len() >= COMPRESS_FROM_BYTES;
         if compressed {
             body = zstd::bulk::compress(&body, 1).map_err(|error| self.malformed(error))?;

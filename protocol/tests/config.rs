@@ -73,6 +73,7 @@ fn refusals_name_the_key_and_the_way_out() {
         (Level::Topic, "cleanup.policy", "compacted", "a list of delete, compact"),
         (Level::Topic, "log.retention.ms", "1", "on a topic it is called retention.ms"),
         (Level::Cluster, "retention.ms", "1", "is called log.retention.ms"),
+        (Level::Cluster, "delegation.token.master.key", "hunter2", "configs are not secret"),
         (Level::Cluster, "ssl.key.password", "hunter2", "configs are not secret"),
         (Level::DynamicCluster, "num.network.threads", "2", "needs a restart"),
         (Level::DynamicBroker, "min.insync.replicas", "1", "the same on all brokers"),

@@ -5,7 +5,7 @@ use paceline_protocol::Offset;
 
 use crate::builder::assemble;
 use crate::header::LOG_APPEND_TIME;
-use crate::{Batch, BatchError, Codec, Header};
+use crate::{Batch, BatchError, Codec, Header, MAX_DECOMPRESSED_BYTES};
 
 const NO_TIMESTAMP: i64 = -1;
 
@@ -14,6 +14,8 @@ const NO_TIMESTAMP: i64 = -1;
 pub struct Rules {
     /// `max.message.bytes`.
     pub max_bytes: usize,
+    /// How much of a batch may be decompressed.
+    pub max_plain_bytes: usize,
     /// The topic is compacted.
     pub require_keys: bool,
     /// `message.timestamp.type` is `LogAppendTime`.
@@ -30,6 +32,7 @@ impl Default for Rules {
     fn default() -> Self {
         Rules {
             max_bytes: usize::MAX,
+            max_plain_bytes: MAX_DECOMPRESSED_BYTES,
             require_keys: false,
             log_append_time: false,
             codec: None,
@@ -102,7 +105,7 @@ fn check_records(batch: &Batch<'_>, rules: &Rules, now_ms: i64) -> Result<i64, B
     let (earliest, latest) = (now_ms.saturating_sub(rules.before_max_ms), now_ms.saturating_add(rules.after_max_ms));
     let mut index = 0;
     let mut largest = NO_TIMESTAMP;
-    batch.visit(|record| {
+    batch.visit_within(rules.max_plain_bytes, |record| {
         let timestamp = record.timestamp;
         if index == batch.header.records {
             return Err(BatchError::Invalid("it holds more records than its header says"));

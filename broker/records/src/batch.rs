@@ -63,7 +63,17 @@ impl<'a> Batch<'a> {
 
     /// Calls `each` with every record. It holds little more than one record decompressed at a time.
     #[inline]
-    pub fn visit(&self, mut each: impl FnMut(Record<'_>) -> Result<(), BatchError>) -> Result<(), BatchError> {
+    pub fn visit(&self, each: impl FnMut(Record<'_>) -> Result<(), BatchError>) -> Result<(), BatchError> {
+        self.visit_within(MAX_DECOMPRESSED_BYTES, each)
+    }
+
+    /// As [`Batch::visit`], but gives up with [`BatchError::Inflated`] once it has decompressed `max_bytes`.
+    #[inline]
+    pub fn visit_within(
+        &self,
+        max_bytes: usize,
+        mut each: impl FnMut(Record<'_>) -> Result<(), BatchError>,
+    ) -> Result<(), BatchError> {
         let mut visit_whole = |mut plain: &[u8]| {
             while let Some(body) = Record::split(&mut plain) {
                 each(Record::parse(body, &self.header)?)?;
@@ -84,7 +94,7 @@ impl<'a> Batch<'a> {
                 0 => return Err(CUT_SHORT),
                 read => total += read,
             }
-            if total > MAX_DECOMPRESSED_BYTES {
+            if total > max_bytes {
                 return Err(BatchError::Inflated);
             }
             let left = visit_whole(&window)?;

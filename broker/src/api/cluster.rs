@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use paceline_protocol::metadata::{BrokerState, Brokers, Metadata, Partition};
+use paceline_protocol::topic_name::is_legal;
 use paceline_wire::*;
 
 use super::Call;
-use super::metadata::{is_legal, offline_replicas};
+use super::metadata::offline_replicas;
 
 /// Every operation that applies to a cluster, a topic and a group, as bits by Kafka's numbers for operations.
 pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures::future::join_all;
-use paceline_protocol::admin::Refusal;
+use paceline_protocol::admin::{Reason, Refusal};
 use paceline_wire::{ErrorCode, Str};
 
 /// Entries that are handled together share a commit.
@@ -39,4 +39,13 @@ pub fn code<T>(result: Result<T, ErrorCode>) -> ErrorCode {
 /// The error code and message for the controller's answer.
 pub fn outcome<T>(answer: Result<T, Refusal>) -> (ErrorCode, Option<Str>) {
     answer.map_or_else(super::refusal::explain, |_| (ErrorCode::NONE, None))
+}
+
+/// The controller lays out new partitions on the thread that also holds elections, even if only to validate them.
+pub fn check_new_partitions(counts: impl Iterator<Item = i64>) -> Result<(), Refusal> {
+    const MOST: i64 = 10_000;
+    match counts.map(|count| count.max(1)).sum() {
+        ..=MOST => Ok(()),
+        total => Err(Reason::Policy.because(format!("one request may add {MOST} partitions, and this adds {total}"))),
+    }
 }

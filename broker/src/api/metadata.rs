@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use paceline_protocol::admin::{Command, NewTopic, Reason};
 use paceline_protocol::metadata::{BrokerState, GROUPS_TOPIC, Metadata, Partition, TRANSACTIONS_TOPIC};
+use paceline_protocol::topic_name::is_legal;
 use paceline_wire::{
     ErrorCode, MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseBroker,
     MetadataResponsePartition, MetadataResponseTopic, Str,
@@ -117,11 +118,6 @@ fn look_up(view: &View, name: Option<Str>, id: u128, failures: &BTreeMap<Str, Er
             MetadataResponseTopic { error_code, name, topic_id: id, ..Default::default() }
         }
     }
-}
-
-pub fn is_legal(name: &str) -> bool {
-    let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    !matches!(name, "" | "." | "..") && name.len() <= 249 && name.bytes().all(legal)
 }
 
 fn describe(view: &View, local: &LocalTopic) -> MetadataResponseTopic {

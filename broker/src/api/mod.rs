@@ -23,13 +23,17 @@ mod versions;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use paceline_wire::{ApiKey, DecodeError, RequestHeader, decode_request};
+use paceline_wire::{ApiKey, DecodeError, Request, RequestHeader, decode_counted};
 
 use crate::broker::Broker;
+use crate::net::Charge;
 use crate::security::{self, Guarded, Screened};
 use crate::server::Client;
 pub use reply::{PendingReply, Reply};
 pub use versions::served_versions;
+
+/// Heartbeats and the like, which never wait for memory.
+const SMALL_REQUEST_BYTES: usize = 1024;
 
 /// One request's circumstances.
 pub struct Call {
@@ -45,31 +49,37 @@ impl Call {
         let client_id = header.client_id.as_deref().unwrap_or_default().to_owned();
         Call { broker, client, version: header.api_version, client_id, correlation_id: header.correlation_id }
     }
+
+    async fn decode<R: Request>(&self, body: Bytes) -> Result<(R, Charge), DecodeError> {
+        if body.len() > SMALL_REQUEST_BYTES {
+            self.client.pool.room_to_answer().await;
+        }
+        let (request, elements) = decode_counted(&body, self.version)?;
+        Ok((request, self.client.pool.charge_elements(elements)))
+    }
 }
 
-fn start<R, F>(call: Call, body: &Bytes, handle: fn(Call, R) -> F) -> Result<PendingReply, DecodeError>
+/// Rights are those of the moment when a request's turn comes, not when it was read.
+fn start<R, F>(call: Call, body: Bytes, handle: fn(Call, R) -> F) -> PendingReply
 where
-    R: Guarded<Response: 'static>,
+    R: Guarded<Response: 'static> + Send + 'static,
     F: Future<Output = R::Response> + Send + 'static,
 {
-    let (correlation_id, version) = (call.correlation_id, call.version);
-    let mut request: R = decode_request(body, version)?;
-    let amendment =
-        match call.client.rights(&call.broker.glance().metadata).map(|rights| request.screen(&rights, version)) {
-            Some(Screened::Refused(refusal)) => {
-                return Ok(Box::pin(std::future::ready(Reply::of(correlation_id, version, &refusal))));
-            }
+    Box::pin(async move {
+        let (correlation_id, version) = (call.correlation_id, call.version);
+        let (mut request, _charge) = call.decode::<R>(body).await?;
+        let rights = call.client.rights(&call.broker.glance().metadata);
+        let amendment = match rights.map(|rights| request.screen(&rights, version)) {
+            Some(Screened::Refused(refusal)) => return Ok(Reply::of(correlation_id, version, &refusal)),
             Some(Screened::Passed(amendment)) => Some(amendment),
             None => None,
         };
-    let response = handle(call, request);
-    Ok(Box::pin(async move {
-        let mut response = response.await;
+        let mut response = handle(call, request).await;
         if let Some(amend) = amendment {
             amend(&mut response);
         }
-        Reply::of(correlation_id, version, &response)
-    }))
+        Ok(Reply::of(correlation_id, version, &response))
+    })
 }
 
 macro_rules! served {
@@ -77,17 +87,14 @@ macro_rules! served {
         /// What ApiVersions lists.
         const SERVED: &[ApiKey] = &[ApiKey::Produce, ApiKey::Fetch, ApiKey::ApiVersions, $(ApiKey::$key,)*];
 
-        /// Decodes any request but Produce. Nothing happens until the reply is polled.
-        pub fn dispatch(call: Call, key: ApiKey, body: &Bytes) -> Result<PendingReply, DecodeError> {
-            match key {
+        /// Serves any request but Produce. Nothing happens, not even the decoding, until the reply is polled.
+        pub fn dispatch(call: Call, key: ApiKey, body: Bytes) -> Result<PendingReply, DecodeError> {
+            Ok(match key {
                 ApiKey::ApiVersions => versions::start(call, body),
-                ApiKey::Fetch => {
-                    let request = decode_request(body, call.version)?;
-                    Ok(Box::pin(fetch::handle(call, request)))
-                }
+                ApiKey::Fetch => Box::pin(fetch::handle(call, body)),
                 $(ApiKey::$key => start(call, body, $handle),)*
-                _ => Err(DecodeError::UnknownApi(key as i16)),
-            }
+                _ => return Err(DecodeError::UnknownApi(key as i16)),
+            })
         }
     };
 }

@@ -43,11 +43,16 @@ pub async fn command_for_each<T>(
 
 pub async fn create(call: Call, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
     let repeated = entries::repeated(request.topics.iter().map(|topic| topic.name.clone()));
-    let validate_only = request.validate_only;
+    let (validate_only, metadata) = (request.validate_only, call.broker.view().metadata.clone());
+    let present = |name: &str| metadata.topic_named(name).map_or(0, |topic| topic.partitions.len() as i64);
+    let added = request.topics.iter().map(|topic| i64::from(topic.count) - present(&topic.name));
+    let within_limit = entries::check_new_partitions(added);
     let grow = async |CreatePartitionsTopic { name, count, assignments }| {
         let assignments = assignments.iter().flatten().map(|each| brokers(&each.broker_ids)).collect();
         let command = Command::CreatePartitions { topic: name.to_string(), count, assignments, validate_only };
-        let (error_code, error_message) = entries::outcome(if repeated.contains(&name) {
+        let (error_code, error_message) = entries::outcome(if let Err(refusal) = &within_limit {
+            Err(refusal.clone())
+        } else if repeated.contains(&name) {
             Err(Reason::InvalidRequest.because(format!("the request names topic {name:?} more than once")))
         } else {
             call.broker.controller.command(command).await

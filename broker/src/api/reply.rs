@@ -2,11 +2,11 @@
 
 use futures::future::BoxFuture;
 use paceline_log::Slice;
-use paceline_wire::{Response, encode_response_spliced};
+use paceline_wire::{DecodeError, Response, encode_response_spliced};
 
 use crate::net::Outbox;
 
-pub type PendingReply = BoxFuture<'static, Reply>;
+pub type PendingReply = BoxFuture<'static, Result<Reply, DecodeError>>;
 
 pub struct Reply {
     bytes: Vec<u8>,

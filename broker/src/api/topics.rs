@@ -13,12 +13,18 @@ use paceline_wire::{
     DeletableTopicResult, DeleteTopicState, DeleteTopicsRequest, DeleteTopicsResponse, ErrorCode, Str,
 };
 
-use super::{Call, refusal};
+use super::{Call, entries, refusal};
 
 /// Commands that are sent together share a commit.
 const COMMANDS_AT_ONCE: usize = 256;
 
 pub async fn create(call: Call, request: CreateTopicsRequest) -> CreateTopicsResponse {
+    let default = call.broker.view().config.num_partitions;
+    let partitions = |topic: &CreatableTopic| match topic.num_partitions {
+        -1 if topic.assignments.is_empty() => i64::from(default),
+        count => i64::from(count).max(topic.assignments.len() as i64),
+    };
+    let within_limit = entries::check_new_partitions(request.topics.iter().map(partitions));
     let mut distinct: Vec<(CreatableTopic, bool)> = Vec::new();
     let mut positions: BTreeMap<Str, usize> = BTreeMap::new();
     for topic in request.topics {
@@ -30,7 +36,9 @@ pub async fn create(call: Call, request: CreateTopicsRequest) -> CreateTopicsRes
     }
     let create = async |(topic, repeated): (CreatableTopic, bool)| {
         let name = topic.name.clone();
-        let created = if repeated {
+        let created = if let Err(refusal) = &within_limit {
+            Err(refusal.clone())
+        } else if repeated {
             Err(Reason::InvalidRequest.because(format!("the request names topic {name:?} more than once")))
         } else {
             create_one(&call, topic, request.validate_only).await

@@ -5,14 +5,14 @@ use paceline_wire::*;
 
 use super::{Call, PendingReply, Reply, SERVED};
 
-pub fn start(call: Call, body: &Bytes) -> Result<PendingReply, DecodeError> {
+pub fn start(call: Call, body: Bytes) -> PendingReply {
     if ApiKey::ApiVersions.versions().contains(&call.version) {
         return super::start(call, body, handle);
     }
     // A client that is too new learns our range from the one encoding that every client can read.
     let api_keys = vec![range(ApiKey::ApiVersions)];
     let response = ApiVersionsResponse { error_code: ErrorCode::UNSUPPORTED_VERSION, api_keys, ..Default::default() };
-    Ok(Box::pin(std::future::ready(Reply::of(call.correlation_id, 0, &response))))
+    Box::pin(std::future::ready(Ok(Reply::of(call.correlation_id, 0, &response))))
 }
 
 async fn handle(call: Call, _: ApiVersionsRequest) -> ApiVersionsResponse {

@@ -64,7 +64,7 @@ impl Hosted for HostedGroups {
     }
 
     fn refresh(&mut self, _: &Broker, view: &View, shards: usize) {
-        self.machine.configure(view.config.clone(), view.config.max_groups.div_ceil(shards));
+        self.machine.configure(view.config.clone(), shards);
         if self.seen.as_ptr() == Arc::as_ptr(&view.metadata) {
             return;
         }

@@ -13,6 +13,7 @@ use tokio::io::AsyncRead;
 use super::{Charge, MemoryPool};
 
 const PREFIX_BYTES: usize = 4;
+const PEEKED_BYTES: usize = 2;
 
 /// Takes a burst of requests, or one of the largest usual size, in one read.
 const ROOMY_BYTES: usize = (1 << 20) + (64 << 10);
@@ -55,6 +56,11 @@ impl Inbox {
         !self.buffer.is_empty() && !self.has_frame()
     }
 
+    /// The size of the next frame and its first bytes, once those have been read.
+    pub fn peek(&self) -> Option<(usize, [u8; PEEKED_BYTES])> {
+        Some((self.announced()? - PREFIX_BYTES, *self.buffer[PREFIX_BYTES..].first_chunk()?))
+    }
+
     /// The next whole frame that has been read, without its prefix. It shares the buffer, so drop it soon.
     pub fn next(&mut self, max_bytes: usize) -> io::Result<Option<Bytes>> {
         let Some(bytes) = self.announced().map(|bytes| bytes - PREFIX_BYTES) else { return Ok(None) };
@@ -75,7 +81,7 @@ impl Inbox {
         if self.announced().is_some() && !self.vetted {
             return Ok(());
         }
-        let needed = self.announced().unwrap_or(PREFIX_BYTES);
+        let needed = PREFIX_BYTES + self.peek().map_or(PEEKED_BYTES, |(bytes, _)| bytes);
         if let Some(pool) = self.pool.as_ref().filter(|_| needed > self.buffer.capacity().max(FRUGAL_BYTES)) {
             pool.room().await;
         }

@@ -13,9 +13,11 @@ use paceline_wire::{
     SaslHandshakeRequest, SaslHandshakeResponse, Str, decode_request, encode_response,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
 
 use super::Principal;
-use super::sasl::{Exchange, MECHANISMS, Step};
+use super::sasl::{Exchange, Failure, MECHANISMS, Step};
 use crate::api::Call;
 
 /// All that a client may send before it has logged in.
@@ -48,7 +50,8 @@ impl<'a> Login<'a> {
                 let request: SaslAuthenticateRequest = expect(header, &token)?;
                 token = request.auth_bytes;
             }
-            let step = exchange.step(&token, &metadata());
+            let step;
+            (exchange, step) = take_step(exchange, token, metadata()).await?;
             let mut response = SaslAuthenticateResponse::default();
             match &step {
                 Ok(Step::Challenge(reply) | Step::Done(reply, _)) => response.auth_bytes = reply.clone().into(),
@@ -121,6 +124,26 @@ impl<'a> Login<'a> {
         self.stream.write_all(frame).await?;
         self.stream.flush().await
     }
+}
+
+/// Checking a PLAIN password takes milliseconds of hashing, which a crowd of strangers must not take from the network
+/// threads.
+async fn take_step(
+    mut exchange: Exchange,
+    token: Bytes,
+    metadata: Arc<Metadata>,
+) -> io::Result<(Exchange, Result<Step, Failure>)> {
+    static HASHING: Semaphore = Semaphore::const_new(1);
+    let is_slow = matches!(exchange, Exchange::Plain);
+    let take = move || {
+        let step = exchange.step(&token, &metadata);
+        (exchange, step)
+    };
+    if !is_slow {
+        return Ok(take());
+    }
+    let turn = HASHING.acquire().await.map_err(io::Error::other)?;
+    Ok(spawn_blocking(move || (take(), turn).0).await?)
 }
 
 /// The answer on a connection that has logged in already, or needs no login.

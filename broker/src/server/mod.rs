@@ -1,6 +1,7 @@
 //! The Kafka listeners.
 
 mod connection;
+mod queue;
 
 use std::io;
 use std::net::SocketAddr;
@@ -23,6 +24,7 @@ pub struct Client {
     /// The name of the listener that it came through.
     pub listener: Arc<str>,
     pub address: SocketAddr,
+    pub pool: MemoryPool,
     /// None on a listener where everyone may do everything.
     user: Option<(Arc<Meter>, Principal)>,
 }
@@ -82,8 +84,8 @@ pub async fn serve(broker: Arc<Broker>, listener: Listener, socket: TcpListener,
             match admission.await {
                 Ok((stream, principal)) => {
                     let user = principal.map(|principal| (broker.meters.of(&principal.name), principal));
-                    let client = Arc::new(Client { listener: listener.name, address, user });
-                    Connection::new(broker.clone(), client, stream, pool).run().await;
+                    let client = Arc::new(Client { listener: listener.name, address, pool, user });
+                    Connection::new(broker.clone(), client, stream).run().await;
                 }
                 Err(cause) => note_failed_login(broker, &listener, address, &cause),
             }

@@ -87,7 +87,7 @@ pub struct Reader<'a> {
     rest: &'a [u8],
     version: i16,
     pub(crate) flexible: bool,
-    elements_left: usize,
+    pub(crate) elements_left: usize,
 }
 
 impl<'a> Reader<'a> {

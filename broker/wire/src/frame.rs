@@ -43,8 +43,14 @@ impl RequestHeader {
 
 /// Decodes the body that [`RequestHeader::decode`] left. Like Kafka, it ignores trailing bytes.
 pub fn decode_request<R: Request>(body: &Bytes, version: i16) -> Result<R, DecodeError> {
+    decode_counted(body, version).map(|(request, _)| request)
+}
+
+/// As [`decode_request`], and also says how many array elements the request has.
+pub fn decode_counted<R: Request>(body: &Bytes, version: i16) -> Result<(R, usize), DecodeError> {
     check_version(R::KEY, version)?;
-    R::read(&mut Reader::new(body, version, R::KEY.is_flexible(version), MAX_REQUEST_ELEMENTS))
+    let mut reader = Reader::new(body, version, R::KEY.is_flexible(version), MAX_REQUEST_ELEMENTS);
+    Ok((R::read(&mut reader)?, MAX_REQUEST_ELEMENTS - reader.elements_left))
 }
 
 /// Appends a request's frame to `out`.

@@ -25,8 +25,8 @@ pub use api::{ApiKey, Request, Response};
 pub use codec::{DecodeError, Reader, Records, Splice, Wire, Writer};
 pub use error_code::ErrorCode;
 pub use frame::{
-    MAX_REQUEST_ELEMENTS, RequestHeader, decode_request, decode_response, encode_request, encode_response,
-    encode_response_spliced,
+    MAX_REQUEST_ELEMENTS, RequestHeader, decode_counted, decode_request, decode_response, encode_request,
+    encode_response, encode_response_spliced,
 };
 pub use messages::*;
 pub use text::Str;

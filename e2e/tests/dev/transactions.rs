@@ -69,11 +69,15 @@ impl<'a> Bare<'a> {
     }
 
     fn write(self, sequence: i32, value: &str) -> ErrorCode {
+        self.write_as(Some("job".into()), sequence, value)
+    }
+
+    fn write_as(self, transactional_id: Option<Str>, sequence: i32, value: &str) -> ErrorCode {
         let mut batch = Builder::new().producer(self.id, self.epoch, sequence).transactional();
         batch.push(std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64, None, Some(value.as_bytes()));
         let partition_data = vec![PartitionProduceData { index: 0, records: Some(batch.finish().0) }];
         let topic_data = vec![TopicProduceData { name: "out".into(), partition_data, ..Default::default() }];
-        let request = ProduceRequest { transactional_id: Some("job".into()), acks: -1, timeout_ms: 30_000, topic_data };
+        let request = ProduceRequest { transactional_id, acks: -1, timeout_ms: 30_000, topic_data };
         wait_for("an answer that is final", || {
             let mut connection = self.cluster.connect(self.cluster.leader("out", 0));
             match connection.call(if self.newer { 12 } else { 9 }, &request).responses[0].partition_responses[0]
@@ -163,6 +167,7 @@ fn late_writes_neither_hang_a_partition_nor_join_the_next_transaction() {
     assert_eq!(older.write(0, "unannounced"), ErrorCode::INVALID_TXN_STATE);
     older.add_partition();
     assert_eq!(older.write(0, "aborted"), ErrorCode::NONE);
+    assert_eq!(older.write_as(None, 1, "nameless"), ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED);
     assert_eq!(older.commit_offset(1), ErrorCode::INVALID_TXN_STATE);
     older.end(false).unwrap().wait_for_state("CompleteAbort");
     assert_eq!(older.write(1, "late"), ErrorCode::INVALID_TXN_STATE);

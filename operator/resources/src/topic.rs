@@ -129,9 +129,7 @@ impl Topic {
     /// Refuses what the API server would refuse in a new resource.
     pub fn check(&self) -> Result<(), Invalid> {
         crate::check_name(&self.metadata)?;
-        let name = self.topic_name();
-        let legal = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-        if !legal || !(1..=249).contains(&name.len()) || name == "." || name == ".." {
+        if !paceline_protocol::topic_name::is_legal(self.topic_name()) {
             let problem = "must be 1 to 249 letters, digits, dots, dashes and underscores, and not . or ..";
             return Err(Invalid::new("spec.topicName", problem));
         }

@@ -122,6 +122,8 @@ settings! {
         max_partitions: usize = "max.partitions", Int(1, MAX), "200000", Live;
         /// The most consumer groups that one broker coordinates.
         max_groups: usize = "max.groups", Int(1, MAX), "100000", Live;
+        /// The most memory for the members and offsets of the groups that one broker coordinates.
+        max_group_state_bytes: u64 = "max.group.state.bytes", Long(1), "536870912", Live;
         /// The most transactional IDs that one broker coordinates.
         max_transactional_ids: usize = "max.transactional.ids", Int(1, MAX), "100000", Live;
         /// The most producer IDs that one partition remembers.

@@ -57,5 +57,7 @@ pub(super) fn contains(level: Level, name: &str) -> bool {
 }
 
 pub(super) fn is_secret(name: &str) -> bool {
-    [".password", ".secret", ".secret.key", ".jaas.config", ".keystore.key"].iter().any(|end| name.ends_with(end))
+    [".password", ".secret", ".secret.key", ".master.key", ".jaas.config", ".keystore.key"]
+        .iter()
+        .any(|end| name.ends_with(end))
 }

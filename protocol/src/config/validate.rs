@@ -1,11 +1,13 @@
 //! The check that a config passes before it enters metadata.
 
-use super::{BrokerConfig, Change, Key, TopicConfig, foreign};
+use super::{BrokerConfig, Change, Key, TopicConfig, Type, foreign};
 use crate::metadata::Configs;
 
 /// Input is echoed in errors only up to this many characters.
 const ECHO_CHARS: usize = 100;
-const FOREIGN_VALUE_BYTES: usize = 4096;
+const VALUE_BYTES: usize = 4096;
+/// For all of one topic's or broker's config. Only lists of throttled replicas come near it.
+const TOTAL_BYTES: usize = 4 << 20;
 
 /// Where a config is set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,10 +30,20 @@ pub enum ConfigError {
     Invalid { key: String, value: String, expected: String },
     #[error("config {key} cannot be set here: {advice}")]
     Misplaced { key: String, advice: String },
+    #[error("the config takes {0} bytes, and may take at most {TOTAL_BYTES}")]
+    TooLarge(usize),
+}
+
+/// The bytes of its keys and values.
+pub fn size(configs: &Configs) -> usize {
+    configs.iter().map(|(key, value)| key.len() + value.len()).sum()
 }
 
 /// Checks keys and values, and returns a warning for each Kafka key that has no meaning here.
 pub fn validate(level: Level, configs: &Configs) -> Result<Vec<String>, ConfigError> {
+    if size(configs) > TOTAL_BYTES {
+        return Err(ConfigError::TooLarge(size(configs)));
+    }
     configs.iter().filter_map(|(key, value)| validate_one(level, key, value).transpose()).collect()
 }
 
@@ -39,8 +51,10 @@ pub fn validate(level: Level, configs: &Configs) -> Result<Vec<String>, ConfigEr
 pub fn validate_one(level: Level, name: &str, value: &str) -> Result<Option<String>, ConfigError> {
     let misplaced = |advice: String| Err(ConfigError::Misplaced { key: name.to_owned(), advice });
     let invalid = |value: String, expected| Err(ConfigError::Invalid { key: name.to_owned(), value, expected });
+    let too_long = || invalid(echo(value), format!("at most {VALUE_BYTES} bytes long"));
     if let Some(key) = key(level, name) {
         return match (level, key.change) {
+            _ if value.len() > VALUE_BYTES && key.value_type != Type::Replicas => too_long(),
             _ if !key.value_type.accepts(value) => invalid(echo(value), key.value_type.expectation()),
             (Level::DynamicCluster | Level::DynamicBroker, Change::Restart) => {
                 misplaced("it needs a restart, so set it in the cluster's declared config".to_owned())
@@ -52,8 +66,8 @@ pub fn validate_one(level: Level, name: &str, value: &str) -> Result<Option<Stri
     if foreign::contains(level, name) {
         return if foreign::is_secret(name) {
             misplaced("configs are not secret, and listeners take their credentials from Secrets".to_owned())
-        } else if value.len() > FOREIGN_VALUE_BYTES {
-            invalid(echo(value), format!("at most {FOREIGN_VALUE_BYTES} bytes long"))
+        } else if value.len() > VALUE_BYTES {
+            too_long()
         } else {
             Ok(Some(format!("config {name} is a Kafka key that has no meaning in Paceline, and is ignored")))
         };

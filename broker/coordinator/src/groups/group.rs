@@ -8,6 +8,7 @@ use paceline_protocol::Moment;
 use paceline_wire::internal::{Subscription, decode_consumer};
 use paceline_wire::{ErrorCode, JoinGroupResponse, JoinGroupResponseMember, Str, SyncGroupResponse};
 
+use super::footprint::ENTRY_BYTES;
 use super::offsets::StoredOffset;
 use super::{Outbox, Reply, Ticket};
 use crate::{Now, TopicPartition};
@@ -70,7 +71,8 @@ impl Member {
 
     pub fn bytes(&self) -> usize {
         let protocols = self.protocols.iter().map(|(name, metadata)| name.len() + metadata.len());
-        2 * self.client_id.len() + self.instance_id.as_ref().map_or(0, |id| 2 * id.len()) + protocols.sum::<usize>()
+        let names = self.client_id.len() + self.instance_id.as_ref().map_or(0, String::len);
+        ENTRY_BYTES + 2 * names + protocols.sum::<usize>()
     }
 
     pub fn renew(&mut self, now: Now) {

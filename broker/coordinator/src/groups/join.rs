@@ -48,6 +48,10 @@ impl Groups {
         } else {
             request.member_id.to_string()
         };
+        let group = self.groups.get(request.group_id.as_str()).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
+        let place = member.instance_id.as_ref().and_then(|instance| group.instances.get(instance)).unwrap_or(&id);
+        let held = group.protocol_type.len() + group.members.get(place).map_or(0, Member::bytes);
+        self.make_room(held, request.protocol_type.len() + member.bytes(), now)?;
         let group = self.groups.get_mut(request.group_id.as_str()).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
         let replaces = member.instance_id.as_ref().and_then(|instance| group.instances.get(instance)).cloned();
         let was_invited = member.instance_id.is_none() && group.invited.remove(&id).is_some();

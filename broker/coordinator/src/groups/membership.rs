@@ -18,13 +18,25 @@ pub struct Identity<'a> {
 impl Groups {
     /// The answer comes from [`Groups::poll_reply`], once the leader has sent the assignment.
     pub fn handle_sync(&mut self, ticket: Ticket, request: &SyncGroupRequest, now: Now) {
-        let result =
-            self.joined_group(&request.group_id).and_then(|(group, outbox)| group.sync(outbox, ticket, request, now));
-        if let Err(error_code) = result {
+        if let Err(error_code) = self.sync(ticket, request, now) {
             let response = SyncGroupResponse { error_code, ..Default::default() };
             self.outbox.replies.push_back((ticket, Reply::Sync(response)));
         }
         self.settle(&request.group_id, now);
+    }
+
+    fn sync(&mut self, ticket: Ticket, request: &SyncGroupRequest, now: Now) -> Result<(), ErrorCode> {
+        let assigned: usize = request.assignments.iter().map(|each| each.assignment.len()).sum();
+        if assigned > MAX_GROUP_BYTES {
+            return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);
+        }
+        if assigned > 0 {
+            let members = self.joined_group(&request.group_id)?.0.members.values();
+            let held = members.map(|member| member.assignment.len()).sum();
+            self.make_room(held, assigned, now)?;
+        }
+        let (group, outbox) = self.joined_group(&request.group_id)?;
+        group.sync(outbox, ticket, request, now)
     }
 
     /// Renews a member's session, and tells it of a rebalance.
@@ -101,9 +113,6 @@ impl Group {
         }
         if matches!(self.state, State::Joining { .. }) {
             return Err(ErrorCode::REBALANCE_IN_PROGRESS);
-        }
-        if request.assignments.iter().map(|each| each.assignment.len()).sum::<usize>() > MAX_GROUP_BYTES {
-            return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);
         }
         let member = self.member(identity)?;
         member.interrupt(outbox, ErrorCode::REBALANCE_IN_PROGRESS);

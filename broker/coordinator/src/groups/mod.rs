@@ -3,6 +3,7 @@
 //! A group is stored when a generation completes, when it becomes empty and when a static member is replaced. A
 //! rebalance that a failover interrupts starts again from the last stored generation.
 
+mod footprint;
 mod group;
 mod join;
 mod membership;
@@ -21,6 +22,7 @@ use paceline_wire::{
     DecodeError, DescribedGroup, DescribedGroupMember, ErrorCode, JoinGroupResponse, ListedGroup, SyncGroupResponse,
 };
 
+use self::footprint::Footprint;
 use self::group::{Group, State};
 pub use self::join::Client;
 pub use self::membership::Identity;
@@ -48,6 +50,7 @@ pub struct Groups {
     config: Arc<BrokerConfig>,
     /// How many groups it may hold.
     capacity: usize,
+    footprint: Footprint,
     groups: BTreeMap<String, Group>,
     /// No later than each group's next deadline. Heartbeats do not move it, so that they stay cheap.
     alarms: BTreeSet<(Moment, String)>,
@@ -65,6 +68,7 @@ impl Groups {
     pub fn new(config: Arc<BrokerConfig>, seed: u128, now: Now) -> Self {
         Self {
             capacity: config.max_groups,
+            footprint: Footprint::within(config.max_group_state_bytes as usize),
             groups: BTreeMap::new(),
             alarms: BTreeSet::new(),
             transactions: BTreeMap::new(),
@@ -76,9 +80,11 @@ impl Groups {
         }
     }
 
-    /// Takes new settings, and this partition's share of the broker's limit on groups.
-    pub fn configure(&mut self, config: Arc<BrokerConfig>, capacity: usize) {
-        (self.config, self.capacity) = (config, capacity);
+    /// Takes new settings. Its share of the broker's limits is that of one among `partitions`.
+    pub fn configure(&mut self, config: Arc<BrokerConfig>, partitions: usize) {
+        self.capacity = config.max_groups.div_ceil(partitions);
+        self.footprint.limit = (config.max_group_state_bytes as usize).div_ceil(partitions);
+        self.config = config;
     }
 
     /// The next answer to a JoinGroup or SyncGroup.

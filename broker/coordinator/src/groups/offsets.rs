@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use paceline_protocol::TopicId;
 use paceline_wire::ErrorCode;
 
+use super::footprint::offset_bytes;
 use super::group::{Group, State};
 use super::{Groups, Identity, Outbox, records};
 use crate::{Now, Producer, TopicPartition, Write, millis};
@@ -49,6 +50,12 @@ impl Groups {
         }
         let group = self.groups.get_mut(id).ok_or(ErrorCode::ILLEGAL_GENERATION)?;
         group.check_committer(identity, transaction.is_some(), now)?;
+        let replaced = match transaction {
+            None => Some(&group.offsets),
+            Some(producer) => group.pending.get(&producer.id),
+        };
+        let held = offsets.keys().filter_map(|key| Some(offset_bytes(key, &replaced?.get(key)?.committed))).sum();
+        self.make_room(held, offsets.iter().map(|(key, committed)| offset_bytes(key, committed)).sum(), now)?;
         let mut records = Vec::new();
         for (partition, committed) in offsets {
             records.push(records::offset(id, &partition, Some((&committed, now.unix_ms))));

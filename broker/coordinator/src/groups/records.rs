@@ -86,6 +86,7 @@ impl Group {
 impl Groups {
     /// Starts the sessions of the members that were replayed, since loading may have taken a while.
     pub fn handle_loaded(&mut self, now: Now) {
+        self.measure();
         self.groups.values_mut().flat_map(|group| group.members.values_mut()).for_each(|member| member.renew(now));
         for id in self.groups.keys().cloned().collect::<Vec<_>>() {
             self.settle(&id, now);

@@ -242,7 +242,7 @@ fn misfits_are_refused() {
     let connect = JoinGroupRequest { protocol_type: "connect".into(), ..request.clone() };
     assert_eq!(refusal(connect), ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
     assert_eq!(refusal(join_request("stranger", None, "orders")), ErrorCode::UNKNOWN_MEMBER_ID);
-    scene.groups.configure(Arc::new(BrokerConfig { group_max_size: 2, ..Default::default() }), 1);
+    scene.groups.configure(Arc::new(BrokerConfig { group_max_size: 2, max_groups: 1, ..Default::default() }), 1);
     assert_eq!(scene.join_at_once(&request).error_code, ErrorCode::GROUP_MAX_SIZE_REACHED);
     let another = JoinGroupRequest { group_id: "h".into(), ..request };
     assert_eq!(scene.join_at_once(&another).error_code, ErrorCode::POLICY_VIOLATION);
@@ -315,4 +315,24 @@ fn offsets_go_with_their_topic() {
     scene.groups.handle_deleted_topics(|_, id| id == TopicId(9));
     scene.fail_over();
     assert_eq!(scene.offset("orders"), Ok(None));
+}
+
+#[test]
+fn state_stops_growing_at_its_limit_until_some_is_freed() {
+    let (mut scene, members) = Scene::stable([None, None]);
+    scene.groups.configure(Arc::new(BrokerConfig { max_group_state_bytes: 20_000, ..BrokerConfig::default() }), 2);
+    let commit = |scene: &mut Scene, group: &str| {
+        let offsets = [(partition("orders"), Committed { metadata: "x".repeat(4000), ..Committed::default() })];
+        scene.groups.handle_commit(group, NOBODY, None, offsets.into(), at(scene.ms))
+    };
+    let refused = Err(ErrorCode::POLICY_VIOLATION);
+    assert_eq!(["a", "b", "c", "a"].map(|group| commit(&mut scene, group)), [Ok(()), Ok(()), refused, Ok(())]);
+    let mut large = join_request("", Some("large"), "orders");
+    large.protocols[0].metadata = vec![0; 4000].into();
+    assert_eq!(scene.join_at_once(&large).error_code, ErrorCode::POLICY_VIOLATION);
+    assert_eq!(scene.join_at_once(&join_request(&members[1].member_id, None, "orders")).error_code, ErrorCode::NONE);
+
+    scene.groups.delete("b").unwrap();
+    scene.wait(1000);
+    assert_eq!(commit(&mut scene, "c"), Ok(()));
 }

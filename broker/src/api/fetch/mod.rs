@@ -7,8 +7,11 @@ use std::future::poll_fn;
 use std::task::Poll;
 use std::time::Duration;
 
+use bytes::Bytes;
 use paceline_log::Slice;
-use paceline_wire::{ErrorCode, FetchPartitionData, FetchRequest, FetchResponse, FetchableTopicResponse, Records};
+use paceline_wire::{
+    DecodeError, ErrorCode, FetchPartitionData, FetchRequest, FetchResponse, FetchableTopicResponse, Records,
+};
 use tokio::time::{Instant, timeout_at};
 
 use super::leader_hints::hint;
@@ -26,16 +29,22 @@ const FIRST_VERSION_WITH_IDS: i16 = 13;
 const MAX_SLICES: usize = 64;
 const MAX_COPIED_BYTES: usize = 2 << 20;
 
-pub async fn handle(call: Call, mut request: FetchRequest) -> Reply {
+/// A waiting request holds memory. A consumer that asked to wait longer just asks again.
+const LONGEST_WAIT: Duration = Duration::from_secs(25);
+
+pub async fn handle(call: Call, body: Bytes) -> Result<Reply, DecodeError> {
     let charge = |bytes| call.client.charge(&call.broker.glance().metadata, Direction::Fetch, bytes);
     let over_quota = charge(0);
     if !over_quota.is_zero() {
         tokio::time::sleep(over_quota).await;
     }
+    let (mut request, decoded) = call.decode::<FetchRequest>(body).await?;
     let sessions = &call.broker.fetch_sessions;
     let slots = call.broker.view().config.fetch_session_slots;
     let (response, slices) = match sessions.open(&mut request, call.version >= FIRST_VERSION_WITH_IDS, slots) {
         Ok(mut session) => {
+            let _charge =
+                if session.incremental { call.client.pool.charge_elements(session.wanted.len()) } else { decoded };
             let found = gather(&call, &request, &session).await;
             let throttled = charge(found.iter().map(|found| found.data.records.len()).sum());
             let mut answer = respond(&call, &mut session, found);
@@ -45,12 +54,13 @@ pub async fn handle(call: Call, mut request: FetchRequest) -> Reply {
         }
         Err(error_code) => (FetchResponse { error_code, ..Default::default() }, Vec::new()),
     };
-    Reply::spliced(call.correlation_id, call.version, &response, slices)
+    Ok(Reply::spliced(call.correlation_id, call.version, &response, slices))
 }
 
 /// Reads until there is enough, there is something else to tell, or the wait is over.
 async fn gather(call: &Call, request: &FetchRequest, session: &Session) -> Vec<Found> {
-    let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.max(0).unsigned_abs().into());
+    let deadline =
+        Instant::now() + LONGEST_WAIT.min(Duration::from_millis(request.max_wait_ms.max(0).unsigned_abs().into()));
     loop {
         let view = call.broker.view();
         let rights = call.client.rights(&view.metadata);
@@ -58,7 +68,8 @@ async fn gather(call: &Call, request: &FetchRequest, session: &Session) -> Vec<F
         let limit = usize::try_from(request.max_bytes).unwrap_or(0).min(reader.view.config.fetch_max_bytes as usize);
         let mut all = Vec::with_capacity(session.wanted.len());
         let (mut bytes, mut slices, mut copied) = (0, 0, 0);
-        let is_full = |slices: usize, copied: usize| slices >= MAX_SLICES || copied >= MAX_COPIED_BYTES;
+        let max_copied = if call.client.pool.is_full() { COPY_BELOW_BYTES } else { MAX_COPIED_BYTES };
+        let is_full = |slices: usize, copied: usize| slices >= MAX_SLICES || copied >= max_copied;
         for wanted in &session.wanted {
             let room = if is_full(slices, copied) { 0 } else { limit.saturating_sub(bytes) };
             let mut found = reader.read(wanted, room, bytes == 0).await;

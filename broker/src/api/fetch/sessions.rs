@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use paceline_protocol::{Moment, Offset};
+use paceline_protocol::{Moment, Offset, topic_name};
 use paceline_wire::{ErrorCode, FetchPartition, FetchPartitionData, FetchRequest, Str};
 use parking_lot::Mutex;
 
@@ -125,7 +125,8 @@ impl Sessions {
     }
 
     pub fn keep(&self, mut session: Session) {
-        if session.id == 0 || session.wanted.is_empty() {
+        let is_oversized = |wanted: &Wanted| wanted.topic.name.len() > topic_name::MAX_BYTES;
+        if session.id == 0 || session.wanted.is_empty() || session.wanted.iter().any(is_oversized) {
             return;
         }
         // Those that had their turn go last, so that a full response starves none.

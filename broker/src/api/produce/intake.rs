@@ -6,14 +6,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::join_all;
 use paceline_protocol::users::Operation;
-use paceline_records::{Codec, admit};
+use paceline_records::{Codec, Header};
 use paceline_wire::{
-    DecodeError, ErrorCode, PartitionProduceData, PartitionProduceResponse, ProduceRequest, RequestHeader, Str,
-    TopicProduceResponse, decode_request,
+    ErrorCode, PartitionProduceData, PartitionProduceResponse, ProduceRequest, RequestHeader, Str, TopicProduceResponse,
 };
 use tokio::time::Instant;
 
-use super::{PendingProduce, Slot, culprits};
+use super::checks::Unchecked;
+use super::{PendingProduce, Slot};
 use crate::broker::Broker;
 use crate::partition::{Appended, Failure, Locked, Partition, Write};
 use crate::security::permitted;
@@ -36,6 +36,8 @@ struct Admitted {
     write: Write,
     /// The transactional ID and the request's version, if the batch is transactional.
     transaction: Option<(Str, i16)>,
+    /// Until this is checked, `write` has only a header that nobody has vouched for.
+    unchecked: Option<Box<Unchecked>>,
     outcome: Option<Result<Appended, Failure>>,
 }
 
@@ -43,6 +45,8 @@ struct Admitted {
 #[derive(Default)]
 pub struct Intake {
     writes: Vec<Admitted>,
+    /// What their checks have spent in codecs.
+    spent: Duration,
 }
 
 impl Intake {
@@ -52,12 +56,12 @@ impl Intake {
         view: &View,
         client: &Arc<Client>,
         header: &RequestHeader,
-        body: &Bytes,
+        request: ProduceRequest,
         position: usize,
         now: Instant,
-    ) -> Result<PendingProduce, DecodeError> {
+    ) -> PendingProduce {
         let version = header.api_version;
-        let ProduceRequest { transactional_id, acks, timeout_ms, topic_data } = decode_request(body, version)?;
+        let ProduceRequest { transactional_id, acks, timeout_ms, topic_data } = request;
         let deadline = now + Duration::from_millis(timeout_ms.max(0).unsigned_abs().into());
         let mut pending = PendingProduce::new(header, client.clone(), acks, deadline);
         let rights = client.rights(&view.metadata);
@@ -71,20 +75,30 @@ impl Intake {
             for (partition_position, data) in data.partition_data.into_iter().enumerate() {
                 let mut response =
                     PartitionProduceResponse { index: data.index, base_offset: -1, ..Default::default() };
-                let checked = topic.map_err(Failure::from).and_then(|topic| check(view, topic, data, version, acks));
+                let read = topic.map_err(Failure::from).and_then(|topic| read(view, topic, data, version, acks));
+                let checked = read.and_then(|(partition, unchecked, header)| {
+                    // With no ID named, no right to one has been checked.
+                    if header.is_transactional() && transactional_id.is_none() {
+                        return Err(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED.into());
+                    }
+                    Ok((partition, unchecked.check_quickly(&header, &mut self.spent).transpose()?, unchecked, header))
+                });
                 match checked {
-                    Ok((partition, write)) => {
-                        let batch = &write.header;
-                        response.log_append_time_ms = if batch.is_log_append_time() { batch.max_timestamp } else { -1 };
-                        let transaction =
-                            batch.is_transactional().then(|| (transactional_id.clone().unwrap_or_default(), version));
-                        let slot = Slot(topic_position, partition_position);
+                    Ok((partition, checked, unchecked, header)) => {
+                        response.log_append_time_ms =
+                            if unchecked.rules.log_append_time { unchecked.now_ms } else { -1 };
+                        let unchecked = checked.is_none().then(|| Box::new(unchecked));
+                        let (batch, header) = checked.unwrap_or((Bytes::new(), header));
                         self.writes.push(Admitted {
                             request: position,
-                            slot,
+                            slot: Slot(topic_position, partition_position),
                             partition,
-                            write,
-                            transaction,
+                            write: Write { batch, header, acks_all: acks == -1, verified_at: None },
+                            transaction: header
+                                .is_transactional()
+                                .then(|| Some((transactional_id.clone()?, version)))
+                                .flatten(),
+                            unchecked,
                             outcome: None,
                         });
                     }
@@ -100,11 +114,19 @@ impl Intake {
                 partition_responses,
             });
         }
-        Ok(pending)
+        pending
     }
 
-    /// Appends everything that was admitted. It waits only for a handoff, or for a transaction's coordinator.
+    /// Appends everything that was admitted. It waits only for slow checks, a handoff, or a transaction's coordinator.
     pub async fn append(&mut self, broker: &Arc<Broker>, mut record: impl FnMut(usize, Slot, Outcome)) {
+        self.spent = Duration::ZERO;
+        for admitted in &mut self.writes {
+            let Some(unchecked) = admitted.unchecked.take() else { continue };
+            match Box::pin(unchecked.check_slowly()).await {
+                Ok(checked) => (admitted.write.batch, admitted.write.header) = checked,
+                Err(failure) => (admitted.outcome, admitted.transaction) = (Some(Err(failure)), None),
+            }
+        }
         if self.writes.iter().any(|admitted| admitted.transaction.is_some()) {
             let verifications: Vec<_> = self.writes.iter_mut().map(|admitted| verify(broker, admitted)).collect();
             Box::pin(join_all(verifications)).await;
@@ -133,13 +155,14 @@ impl Intake {
     }
 }
 
-fn check(
+/// Makes the checks that need no look at the records.
+fn read(
     view: &View,
     topic: &LocalTopic,
     data: PartitionProduceData,
     version: i16,
     acks: i16,
-) -> Result<(Arc<Partition>, Write), Failure> {
+) -> Result<(Arc<Partition>, Unchecked, Header), Failure> {
     if !(-1..=1).contains(&acks) {
         return Err(Failure::new(ErrorCode::INVALID_REQUIRED_ACKS, format!("acks is {acks}, but must be 0, 1 or -1")));
     }
@@ -150,12 +173,11 @@ fn check(
     let records = data.records.filter(|records| !records.is_empty());
     let records =
         records.ok_or_else(|| Failure::new(ErrorCode::INVALID_RECORD, "the request holds no record batch"))?;
-    let (batch, header) = admit(records.clone(), &topic.rules, clock::wall_ms())
-        .map_err(|error| culprits::explain(&records, &topic.rules, error))?;
+    let header = Header::parse(&records).map_err(|error| Failure::new(ErrorCode(error.code()), error))?;
     if version < FIRST_VERSION_WITH_ZSTD && topic.rules.codec.is_none() && header.codec() == Ok(Codec::Zstd) {
         return Err(Failure::new(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, "zstd needs Produce version 7 or later"));
     }
-    Ok((partition.clone(), Write { batch, header, acks_all: acks == -1, verified_at: None }))
+    Ok((partition.clone(), Unchecked { records, rules: topic.rules, now_ms: clock::wall_ms() }, header))
 }
 
 /// A transactional batch goes only into a transaction that its coordinator will end.

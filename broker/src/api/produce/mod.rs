@@ -1,6 +1,7 @@
 //! Produce. It is the one API that does not wait for a connection's earlier requests: an [`Intake`] checks all that
 //! have arrived and appends them together, and each then waits for its commit as a [`PendingProduce`].
 
+mod checks;
 mod culprits;
 mod intake;
 mod pending;

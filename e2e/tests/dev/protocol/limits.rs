@@ -1,5 +1,8 @@
 use std::io::Write;
 
+use paceline_e2e::Workload;
+use paceline_records::Codec;
+
 use super::*;
 
 #[test]
@@ -69,4 +72,93 @@ fn full_request_pool_holds_large_requests_back_and_lets_small_ones_through() {
     drop(hog);
     let (_, response) = large.receive::<ProduceResponse>(7).unwrap();
     assert_eq!(response.responses[0].partition_responses[0].base_offset, 3);
+}
+
+#[test]
+fn clients_that_never_read_cost_bounded_memory_and_no_isr() {
+    let cluster = Cluster::builder().set("queued.max.request.bytes", 8 << 20).start();
+    cluster.create_topic("orders", 3, 3, &[]);
+    let workload = Workload::builder(&cluster.client(), "orders").rate(50).start();
+    let before = cluster.peak_memory_bytes(0);
+    // Each takes 40 KB to ask, and 1.3 MB once decoded. Half wait behind a fetch that asks to wait for weeks.
+    let costly = FindCoordinatorRequest { coordinator_keys: vec![Str::default(); 40_000], ..Default::default() };
+    let mut burst = Vec::new();
+    encode_request(&mut burst, 0, "deaf", 4, &costly);
+    let burst = burst.repeat(100);
+    cluster.create_topic(TOPIC, 3, 3, &[]);
+    let quiet = (0..3).find(|index| cluster.leader(TOPIC, *index) == 0).unwrap();
+    let mut parked = FetchRequest { max_wait_ms: i32::MAX, min_bytes: 1, ..fetch_request(0) };
+    parked.topics[0].partitions[0].partition = quiet as i32;
+    let deaf = (0..12).map(|index| {
+        let mut connection = cluster.connect(0);
+        rustix::net::sockopt::set_socket_recv_buffer_size(&connection.stream, 4096).unwrap();
+        if index % 2 == 0 {
+            connection.send(12, &parked).unwrap();
+        }
+        connection.stream.set_nonblocking(true).unwrap();
+        assert!(connection.stream.write(&burst).unwrap() > 0);
+        connection
+    });
+    let _deaf: Vec<_> = deaf.collect();
+    wait_until("one of them to be closed", || cluster.log().contains("does not read a large answer"));
+    workload.progress();
+    workload.finish();
+    let growth = cluster.peak_memory_bytes(0) - before;
+    assert!(growth < 64 << 20, "it grew by {growth} bytes");
+    assert_eq!(cluster.report().health.counts.under_replicated, 0);
+    assert!(!cluster.log().contains("is fenced"));
+}
+
+#[test]
+fn batches_that_inflate_far_are_checked_aside_and_keep_their_order() {
+    let (_cluster, _, mut connection) = with_topic(Cluster::start(), &[]);
+    let inflating = |mebibytes: usize| {
+        let mut builder = Builder::new();
+        (0..mebibytes).for_each(|_| builder.push(1000, None, Some(&[0; 1 << 20])));
+        builder.compress(Codec::Zstd).unwrap().0
+    };
+    let mut burst = Vec::new();
+    for records in [inflating(3), batch(&["plain"]), inflating(129), inflating(2)] {
+        encode_request(&mut burst, 0, "eager", 9, &produce_request(-1, records));
+    }
+    connection.stream.write_all(&burst).unwrap();
+    let answers = [(); 4].map(|()| {
+        let answer =
+            connection.receive::<ProduceResponse>(9).unwrap().1.responses.remove(0).partition_responses.remove(0);
+        (answer.error_code, answer.base_offset)
+    });
+    let stored_at = |offset| (ErrorCode::NONE, offset);
+    assert_eq!(answers, [stored_at(0), stored_at(3), (ErrorCode::MESSAGE_TOO_LARGE, -1), stored_at(4)]);
+}
+
+#[test]
+fn requests_that_would_swell_the_metadata_or_a_session_are_refused() {
+    let cluster = Cluster::builder().brokers(1).start();
+    let mut connection = cluster.connect(0);
+    let mut create = |topics: Vec<CreatableTopic>| {
+        let response = connection.call(4, &CreateTopicsRequest { topics, validate_only: true, ..Default::default() });
+        response
+            .topics
+            .into_iter()
+            .next()
+            .map(|topic| (topic.error_code, topic.error_message.unwrap_or_default()))
+            .unwrap()
+    };
+    let topic = |name: &str, num_partitions| CreatableTopic {
+        name: name.into(),
+        num_partitions,
+        replication_factor: 1,
+        ..Default::default()
+    };
+    let (code, message) = create(vec![topic("a", 6000), topic("b", 6000)]);
+    assert!(code == ErrorCode::POLICY_VIOLATION && message.contains("12000"), "{code} {message}");
+    let padded = CreatableTopicConfig { name: "retention.ms".into(), value: Some(format!("1{:5000}", "").into()) };
+    let (code, message) = create(vec![CreatableTopic { configs: vec![padded], ..topic("a", 1) }]);
+    assert!(code == ErrorCode::INVALID_CONFIG && message.contains("4096 bytes"), "{code} {message}");
+
+    let mut request = FetchRequest { session_epoch: 0, ..fetch_request(0) };
+    request.topics[0].topic = "x".repeat(30_000).into();
+    let session_id = connection.call(12, &request).session_id;
+    let next = connection.call(12, &FetchRequest { session_id, session_epoch: 1, ..Default::default() });
+    assert_eq!(next.error_code, ErrorCode::FETCH_SESSION_ID_NOT_FOUND);
 }

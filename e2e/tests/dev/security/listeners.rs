@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use paceline_e2e::{Connection, wait_for, wait_until};
 use paceline_protocol::admin::Command;
-use paceline_protocol::users::Operation::{Read, Write as Produce};
+use paceline_protocol::users::Operation::{Delete, Read, Write as Produce};
 use paceline_protocol::users::ResourceType::{Group, Topic};
 use paceline_protocol::users::{Quotas, User};
 use paceline_wire::*;
@@ -107,6 +107,25 @@ fn removing_a_right_or_a_user_holds_for_an_open_connection_and_its_fetch_session
 
     cluster.command(Command::RemoveUser("alice".into()));
     wait_until("the connection to close", || connection.try_call(12, &MetadataRequest::default()).is_err());
+}
+
+#[test]
+fn queued_request_has_only_the_rights_that_are_left_when_its_turn_comes() {
+    let cluster = Secured::start(1);
+    cluster.open_client().create_topic("orders", 1, 1, &[]).unwrap();
+    let read = acl(Topic, "orders", Read);
+    cluster.declare("alice", user(vec![read.clone(), acl(Topic, "orders", Delete)]));
+    let mut connection = cluster.log_in("alice");
+    connection.send(12, &FetchRequest { max_wait_ms: i32::MAX, min_bytes: 1, ..fetch("orders", 0) }).unwrap();
+    connection.send(3, &DeleteTopicsRequest { topic_names: vec!["orders".into()], ..Default::default() }).unwrap();
+    cluster.declare("alice", user(vec![read]));
+    // Decisions reach a broker in order.
+    cluster.declare("witness", user(vec![]));
+    cluster.log_in("witness");
+    cluster.open_client().produce("orders", 0, ["ends the wait"]).unwrap();
+    connection.receive_frame().unwrap();
+    let (_, deleted) = connection.receive::<DeleteTopicsResponse>(3).unwrap();
+    assert_eq!(deleted.responses[0].error_code, ErrorCode::TOPIC_AUTHORIZATION_FAILED);
 }
 
 #[test]

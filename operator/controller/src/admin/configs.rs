@@ -1,15 +1,19 @@
 //! Changes to the configs of topics, brokers and the cluster.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use paceline_protocol::TopicId;
 use paceline_protocol::admin::{ConfigEdit, ConfigTarget, Reason, Refusal};
 use paceline_protocol::config::{self, BrokerConfig, Level};
-use paceline_protocol::metadata::{Configs, Policy, TopicSettings};
+use paceline_protocol::metadata::{Configs, Policy, Topic, TopicSettings};
 
 use super::topics::contradicts;
 use crate::partition::{Roles, min_isr};
 use crate::{Cause, Controller};
+
+const SMALL_CONFIG_BYTES: usize = 512;
+const ALL_CONFIGS_BYTES: usize = 32 << 20;
 
 impl Controller {
     pub(crate) fn set_declared(&mut self, config: Configs, policy: Policy) {
@@ -40,6 +44,7 @@ impl Controller {
                 let topic = self.topic_named(name)?;
                 let old = &topic.settings.config;
                 let config = edit(Level::Topic, old, edits, replace)?;
+                self.check_room_for(name, &config)?;
                 let mut changed = old.keys().chain(config.keys()).filter(|key| old.get(*key) != config.get(*key));
                 if let Some(owner) = &topic.settings.owner
                     && changed.any(|key| !is_throttle(key) || owner.keys.contains(key))
@@ -74,6 +79,20 @@ impl Controller {
                     self.reconsider();
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// Every broker holds every topic's config, and the whole state must fit the store.
+    pub(super) fn check_room_for(&self, name: &str, config: &Configs) -> Result<(), Refusal> {
+        let size_of = |topic: &Arc<Topic>| config::size(&topic.settings.config);
+        let (size, before) = (config::size(config), self.draft.topic_named(name).map_or(0, size_of));
+        if size > before.max(SMALL_CONFIG_BYTES)
+            && self.draft.topics().map(size_of).sum::<usize>() + size - before > ALL_CONFIGS_BYTES
+        {
+            return Err(Reason::Policy.because(format!(
+                "the topics' configs take {ALL_CONFIGS_BYTES} bytes, so none may grow past {SMALL_CONFIG_BYTES}"
+            )));
         }
         Ok(())
     }

@@ -55,6 +55,7 @@ impl Controller {
             warnings.push(format!("the topic keeps config that this resource does not declare: {}", kept.join(", ")));
         }
         merged.extend(config);
+        self.check_room_for(&name, &merged)?;
         let layout = Layout::Planned { partitions: count - old, replication_factor };
         let added = if count > old { self.lay_out(layout, &merged)? } else { Vec::new() };
         self.update_settings(topic.id, TopicSettings { config: merged, owner: Some(owner) });

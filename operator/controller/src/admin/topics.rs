@@ -6,14 +6,12 @@ use paceline_protocol::config::{BrokerConfig, TopicConfig};
 use paceline_protocol::metadata::{
     Brokers, Configs, GROUPS_TOPIC, Owner, Partition, TRANSACTIONS_TOPIC, Topic, TopicSettings,
 };
-use paceline_protocol::{PartitionId, TopicId};
+use paceline_protocol::{PartitionId, TopicId, topic_name};
 
 use super::configs::check_topic;
 use crate::partition::{Roles, min_isr};
 use crate::words::named;
 use crate::{Controller, Event};
-
-const MAX_NAME_BYTES: usize = 249;
 
 /// New partitions, and who places them.
 #[derive(Clone, Copy)]
@@ -98,6 +96,7 @@ impl Controller {
         } else {
             Layout::Explicit(&topic.assignments)
         };
+        self.check_room_for(&topic.name, &topic.config)?;
         let partitions = self.lay_out(layout, &topic.config)?;
         let id = if validate_only { TopicId::default() } else { TopicId(self.draw_id()) };
         let outcome = Outcome::Created {
@@ -243,20 +242,10 @@ pub(super) fn replication_factor(topic: &Topic) -> usize {
     topic.partitions.first().map_or(0, |first| first.destination().len())
 }
 
-/// Names become folders, so this is also what keeps them inside a volume.
 pub(super) fn check_name(name: &str) -> Result<(), Refusal> {
-    let fault = if name.is_empty() || name == "." || name == ".." {
-        "is not allowed"
-    } else if name.len() > MAX_NAME_BYTES {
-        "is longer than 249 characters"
-    } else if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) {
-        "may hold only ASCII letters, digits, '.', '_' and '-'"
-    } else if matches!(name, GROUPS_TOPIC | TRANSACTIONS_TOPIC) {
-        "is that of an internal topic"
-    } else {
-        return Ok(());
-    };
-    let shown = String::from_iter(name.chars().take(MAX_NAME_BYTES));
+    let internal = matches!(name, GROUPS_TOPIC | TRANSACTIONS_TOPIC).then_some("is that of an internal topic");
+    let Some(fault) = topic_name::fault(name).or(internal) else { return Ok(()) };
+    let shown = String::from_iter(name.chars().take(topic_name::MAX_BYTES));
     Err(Reason::InvalidTopicName.because(format!("the topic name {shown:?} {fault}")))
 }
 

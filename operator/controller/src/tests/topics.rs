@@ -17,6 +17,19 @@ fn grow(count: i32, validate_only: bool) -> Command {
 }
 
 #[test]
+fn large_configs_share_one_budget_and_small_ones_always_fit() {
+    let mut world = World::with_topic(&[]);
+    let large = |name: String| {
+        let list = format!("0:0{}", " ".repeat(4_000_000));
+        let config = [("leader.replication.throttled.replicas".to_owned(), list)].into();
+        Command::CreateTopic { topic: NewTopic { name, config, ..NewTopic::default() }, validate_only: false }
+    };
+    (0..8).for_each(|index| drop(world.command(large(format!("large-{index}"))).unwrap()));
+    assert_eq!(world.refusal(large("one-more".into())).reason, Reason::Policy);
+    world.set("retention.ms", "5");
+}
+
+#[test]
 fn bad_topics_are_refused_with_their_own_reasons() {
     let mut world = World::with_topic(&[]);
     let cases = [

@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,7 @@ use paceline_wire::{
     CreatableTopic, CreatableTopicConfig, CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest,
     MetadataRequestTopic, MetadataResponse, Request, decode_response, encode_request,
 };
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
 pub const CLIENT_ID: &str = "paceline-bench";
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -56,9 +58,27 @@ pub struct Topic {
     pub name: String,
     /// The address of each partition's leader.
     pub leaders: Vec<String>,
+    /// How to encrypt the connections to those addresses.
+    pub tls: Option<Arc<ClientConfig>>,
 }
 
+/// A connection, plain or encrypted.
+pub trait Duplex: Read + Write {}
+
+impl<T: Read + Write> Duplex for T {}
+
 impl Topic {
+    pub fn led_by(name: &str, leaders: Vec<String>) -> Self {
+        Topic { name: name.to_owned(), leaders, tls: None }
+    }
+
+    pub fn connect(&self, partition: usize) -> Result<Box<dyn Duplex>> {
+        let tcp = connect(&self.leaders[partition])?;
+        let Some(tls) = &self.tls else { return Ok(Box::new(tcp)) };
+        let session = ClientConnection::new(tls.clone(), tcp.peer_addr()?.ip().into())?;
+        Ok(Box::new(StreamOwned::new(session, tcp)))
+    }
+
     pub fn create(bootstrap: &str, name: &str, partitions: i32, config: &[(&str, &str)]) -> Result<Self> {
         let entry =
             |&(name, value): &(&str, &str)| CreatableTopicConfig { name: name.into(), value: Some(value.into()) };
@@ -85,7 +105,7 @@ impl Topic {
             for leader in distinct {
                 ensure!(self::leaders(&leader, name, 3)? == leaders, "the brokers disagree on the leaders of {name}");
             }
-            Ok(Topic { name: name.to_owned(), leaders })
+            Ok(Topic::led_by(name, leaders))
         })
     }
 

@@ -12,15 +12,20 @@ use rustix::process::{Pid, Signal, kill_process};
 
 const PORT: usize = 19092;
 
+/// The `paceline` binary that lies beside this one.
+pub fn binary() -> Result<PathBuf> {
+    Ok(env::current_exe()?.with_file_name("paceline"))
+}
+
 pub struct Cluster {
     supervisor: Child,
     dir: PathBuf,
 }
 
 impl Cluster {
-    /// Starts the `paceline` binary that lies beside this one, and waits until it is ready.
+    /// Waits until it is ready.
     pub fn start(dir: &Path, settings: &[&str]) -> Result<Self> {
-        let binary = env::current_exe()?.with_file_name("paceline");
+        let binary = binary()?;
         let mut command = Command::new(&binary);
         command.args(["dev", "--port", &PORT.to_string(), "--data-dir"]).arg(dir.join("data"));
         command.args(settings.iter().flat_map(|setting| ["--set", setting]));

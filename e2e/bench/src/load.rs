@@ -13,7 +13,7 @@ use paceline_wire::{
     encode_request,
 };
 
-use crate::client::{CLIENT_ID, Topic, connect, read_frame};
+use crate::client::{CLIENT_ID, Topic, read_frame};
 
 /// What to write.
 #[derive(Clone, Copy, Debug)]
@@ -127,8 +127,7 @@ impl Workload {
 
     fn produce(&self, topic: &Topic, partitions: &[usize], request: &(Vec<u8>, usize)) -> Result<Vec<Duration>> {
         let (mut request, position) = request.clone();
-        let mut stream = connect(&topic.leaders[partitions[0]])?;
-        let mut answers = BufReader::new(stream.try_clone()?);
+        let mut stream = BufReader::new(topic.connect(partitions[0])?);
         let (mut sent, mut waits, mut frame) = (VecDeque::new(), Vec::new(), Vec::new());
         while waits.len() < self.requests_per_connection {
             let issued = waits.len() + sent.len();
@@ -136,10 +135,10 @@ impl Workload {
                 let partition = i32::try_from(partitions[issued % partitions.len()])?;
                 request[position..position + 4].copy_from_slice(&partition.to_be_bytes());
                 sent.push_back(Instant::now());
-                stream.write_all(&request)?;
+                stream.get_mut().write_all(&request)?;
                 continue;
             }
-            read_frame(&mut answers, &mut frame).context("no answer to a write")?;
+            read_frame(&mut stream, &mut frame).context("no answer to a write")?;
             waits.extend(sent.pop_front().map(|at| at.elapsed()));
             check_error(&frame, 22 + topic.name.len())?;
             if !self.pause.is_zero() {
@@ -159,7 +158,7 @@ pub fn read_back(topic: &Topic) -> Result<f64> {
 
 /// Reads one partition to its end. Returns its size.
 pub fn consume(topic: &Topic, partition: usize) -> Result<usize> {
-    let (mut stream, mut request, mut frame) = (connect(&topic.leaders[partition])?, Vec::new(), Vec::new());
+    let (mut stream, mut request, mut frame) = (topic.connect(partition)?, Vec::new(), Vec::new());
     let (partition, mut fetch_offset, mut total) = (i32::try_from(partition)?, 0, 0);
     loop {
         let wanted = FetchPartition { partition, fetch_offset, partition_max_bytes: 1 << 20, ..Default::default() };

@@ -7,10 +7,12 @@ mod cluster;
 mod costs;
 mod footprint;
 mod load;
+mod neighbours;
 mod relay;
 mod scale;
 mod speed;
 mod table;
+mod tls;
 
 use std::path::PathBuf;
 
@@ -34,8 +36,12 @@ enum Benchmark {
     Scale,
     /// Start-up, restart and memory as the logs grow to 10 GB.
     Footprint,
-    /// What syncing every write, a cold reader, a refill and a real client cost.
+    /// What syncing every write and a real client cost.
     Costs,
+    /// What a consumer of cold history and a refill do to the latency of other writes.
+    Neighbours,
+    /// What encryption costs.
+    Tls,
     #[command(hide = true)]
     ServeRelay,
 }
@@ -47,6 +53,8 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Scale => scale::run(&dir),
         Benchmark::Footprint => footprint::run(&dir),
         Benchmark::Costs => costs::run(&dir),
+        Benchmark::Neighbours => neighbours::run(&dir),
+        Benchmark::Tls => tls::run(&dir),
         Benchmark::ServeRelay => relay::serve(&dir),
     }
 }

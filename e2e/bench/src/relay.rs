@@ -22,7 +22,7 @@ pub fn measure(dir: &Path, workload: Workload) -> Result<Figures> {
     relay.args(["serve-relay", "--dir"]).arg(dir.path()).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut relay = relay.spawn()?;
     let address = relay.stdout.take().and_then(|out| BufReader::new(out).lines().next());
-    let figures = workload.run(&Topic { name: "relay".into(), leaders: vec![address.context("the relay ended")??; 6] });
+    let figures = workload.run(&Topic::led_by("relay", vec![address.context("the relay ended")??; 6]));
     relay.wait()?;
     figures
 }

@@ -1,9 +1,10 @@
-//! Real faults against real processes: the chaos run, a move across a slow link, and the benchmark of write waits.
+//! Real faults against real processes: the chaos run, a move across a slow link, and benchmarks.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod chaos;
 mod far_move;
+mod far_rate;
 mod hosts;
 mod network;
 mod pipeline;
@@ -22,12 +23,21 @@ enum Command {
     FarMove(far_move::Args),
     /// Measure the longest wait of a write under each kind of failure
     Waits(waits::Args),
+    /// Measure replication across that link, beside plain TCP
+    FarRate(far_rate::Args),
+    #[command(hide = true)]
+    Sink,
 }
 
 fn main() -> ExitCode {
     match Command::parse() {
         Command::Chaos(args) => network::in_sandbox(|network| chaos::run(&args, network)),
         Command::FarMove(args) => network::in_sandbox(|network| far_move::run(&args, network)),
+        Command::FarRate(args) => network::in_sandbox(|network| far_rate::run(&args, network)),
+        Command::Sink => {
+            far_rate::sink();
+            ExitCode::SUCCESS
+        }
         Command::Waits(args) => {
             waits::run(&args);
             ExitCode::SUCCESS

@@ -17,7 +17,6 @@ setup:
 lint: setup
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	rustfmt --check --edition 2024 e2e/fuzz/fuzz_targets/*.rs
 	shellcheck .ci/run e2e/setup e2e/testcluster e2e/fuzz/run manifests/generate
 	target/venv/bin/pip install -q --disable-pip-version-check 'ruff==0.14.*' 'mypy==1.18.*'
 	target/venv/bin/ruff check --no-cache e2e

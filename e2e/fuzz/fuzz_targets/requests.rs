@@ -59,6 +59,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         ApiKey::AlterPartitionReassignments => check::<AlterPartitionReassignmentsRequest>,
         ApiKey::ListPartitionReassignments => check::<ListPartitionReassignmentsRequest>,
         ApiKey::OffsetDelete => check::<OffsetDeleteRequest>,
+        ApiKey::ConsumerGroupHeartbeat => check::<ConsumerGroupHeartbeatRequest>,
         ApiKey::DescribeCluster => check::<DescribeClusterRequest>,
         ApiKey::DescribeProducers => check::<DescribeProducersRequest>,
         ApiKey::DescribeTransactions => check::<DescribeTransactionsRequest>,

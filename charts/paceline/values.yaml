@@ -27,7 +27,7 @@ watch:
   allNamespaces: false
 
 crds:
-  # Helm never upgrades a chart's CRDs, so a Job does before each upgrade.
+  # Helm never upgrades a chart's CRDs, so a Job does before each install and upgrade.
   upgrade: true
 
 # A BrokerCluster in the release's namespace. Besides these, it takes every field of that resource's spec.

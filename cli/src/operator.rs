@@ -26,12 +26,17 @@ pub struct Args {
     /// Serves /metrics, /healthz and /readyz
     #[arg(long, default_value_t = 9404, value_name = "PORT")]
     metrics_port: u16,
-    /// The life of the certificates that it issues
-    #[arg(long, default_value_t = 90, value_name = "DAYS", value_parser = clap::value_parser!(u64).range(1..=3650))]
-    certificate_days: u64,
+    /// The life of the certificates that it issues; may be a fraction
+    #[arg(long = "certificate-days", default_value = "90", value_name = "DAYS", value_parser = parse_days)]
+    certificate_life: Duration,
     /// Create or upgrade the CustomResourceDefinitions, and exit
     #[arg(long)]
     install_crds: bool,
+}
+
+fn parse_days(text: &str) -> Result<Duration, &'static str> {
+    let days = text.parse::<f64>().ok().filter(|days| (0.001..=3650.0).contains(days));
+    days.map(|days| Duration::from_secs_f64(days * 86_400.0)).ok_or("must be a number from 0.001 to 3650")
 }
 
 pub fn run(mut args: Args) -> anyhow::Result<()> {
@@ -48,7 +53,7 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
         pod_name: args.pod_name.unwrap_or_default(),
         default_image: args.default_image,
         metrics_address: SocketAddr::new(args.bind, args.metrics_port),
-        certificate_life: Duration::from_secs(args.certificate_days * 86_400),
+        certificate_life: args.certificate_life,
     };
     runtime.block_on(async {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

@@ -65,7 +65,8 @@ impl Authority {
             let (_, pem) = x509_parser::pem::parse_x509_pem(credentials.certificate.as_bytes()).ok()?;
             let certificate = pem.parse_x509().ok()?;
             let validity = certificate.validity();
-            let (start, end) = (validity.not_before.timestamp(), validity.not_after.timestamp());
+            let start = validity.not_before.timestamp() + CLOCK_SLACK.as_secs() as i64;
+            let end = validity.not_after.timestamp();
             let now = i64::try_from(now.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs()).ok()?;
             let names = certificate.subject_alternative_name().ok()?;
             let hosts: BTreeSet<_> =

@@ -96,8 +96,11 @@ impl UserReconciler {
     async fn reconcile(&mut self, term: &Term, metadata: &Metadata, resource: &BrokerUser) -> Result<(), Progress> {
         let name = resource.name_any();
         let live = metadata.users.get(&name);
-        let mut user: User = resource.rights().map_err(|invalid| Progress::stalled("Invalid", invalid))?;
-        // Trouble with a Secret leaves the last password in force, and never holds up a change of rights.
+        // Trouble with a quota or a Secret leaves the last one in force, and never holds up a change of rights.
+        let quotas = resource.quotas().map_err(|invalid| Progress::stalled("Invalid", invalid));
+        let in_force = quotas.clone().ok().or(live.map(|live| live.quotas));
+        let Some(in_force) = in_force else { return quotas.map(drop) };
+        let mut user = User { quotas: in_force, ..resource.rights() };
         let written = self.write_secret(term, resource).await;
         if resource.spec.authentication == UserAuthentication::Password {
             user.password = match &written {
@@ -109,7 +112,7 @@ impl UserReconciler {
             let answer = term.command(Command::DeclareUser { name, user }).await;
             answer.map_err(|refusal| Progress::working(format!("{:?}", refusal.reason), refusal))?;
         }
-        written.map(drop)
+        quotas.and(written).map(drop)
     }
 
     /// The salt is the UID, so every operator derives the same keys and a takeover changes nothing.

@@ -1,7 +1,7 @@
 {{- define "paceline.hook" -}}
 labels: {{- include "paceline.labels" .root | nindent 2 }}
 annotations:
-  helm.sh/hook: pre-upgrade
+  helm.sh/hook: pre-install,pre-upgrade
   helm.sh/hook-weight: {{ .weight | quote }}
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}

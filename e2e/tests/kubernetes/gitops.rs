@@ -8,9 +8,10 @@ use std::time::Duration;
 use paceline_e2e::{binary, run, run_with_input, wait_for, wait_within};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::harness::{BROKER_PODS, Kube, OPERATOR_PODS, PATIENCE, holds, path, resource, text};
+use crate::harness::{BROKER_PODS, Kube, OPERATOR_PODS, PATIENCE, holds, items, path, resource, text};
 use crate::nodes::harm;
 
 fn lua(value: &Value) -> String {
@@ -91,6 +92,35 @@ pub fn chart_refuses_mistyped_values_and_matches_the_manifests(kube: &Kube) {
     let generated = run(&mut Command::new(path("manifests/generate"))).ok();
     let committed = fs::read_to_string(path("manifests/operator.yaml")).unwrap();
     assert!(generated == committed, "run manifests/generate >manifests/operator.yaml");
+}
+
+pub fn monitoring_objects_select_the_pods_and_carry_the_tested_files(kube: &Kube) {
+    let on = json!({"enabled": true, "labels": {"release": "metrics"}});
+    let rendered = kube.helm("template", json!({"monitoring": {"podMonitor": on, "alerts": on, "dashboard": on}})).ok();
+    let objects = serde_yaml_ng::Deserializer::from_str(&rendered).map(|one| Value::deserialize(one).unwrap());
+    let objects: Vec<_> = objects.filter(|object| object["metadata"]["labels"]["release"] == "metrics").collect();
+    let of_kind = |kind: &'static str| objects.iter().filter(move |object| object["kind"] == kind);
+    let file = |name: &str| -> Value {
+        serde_yaml_ng::from_str(&fs::read_to_string(path(&format!("charts/paceline/monitoring/{name}"))).unwrap())
+            .unwrap()
+    };
+    assert_eq!(of_kind("PrometheusRule").next().unwrap()["spec"], file("alerts.yaml"));
+    let dashboard = text(&of_kind("ConfigMap").next().unwrap()["data"]["paceline.json"]);
+    assert_eq!(serde_json::from_str::<Value>(dashboard).unwrap(), file("dashboard.json"));
+
+    let mut scraped = 0;
+    for monitor in of_kind("PodMonitor") {
+        let labels = monitor["spec"]["selector"]["matchLabels"].as_object().unwrap();
+        let selector = Vec::from_iter(labels.iter().map(|(key, value)| format!("{key}={}", text(value)))).join(",");
+        for pod in kube.list("pods", &selector) {
+            let mut ports = items(&pod["spec"]["containers"][0]["ports"]).iter();
+            let port = ports.find(|port| port["name"] == monitor["spec"]["podMetricsEndpoints"][0]["port"]).unwrap();
+            let target = format!("pods/{}:{}/proxy/metrics", text(&pod["metadata"]["name"]), port["containerPort"]);
+            assert!(kube.kubectl(&["get", "--raw", &kube.url(&target)]).ok().contains("\npaceline_"));
+            scraped += 1;
+        }
+    }
+    assert_eq!(scraped, kube.list("pods", BROKER_PODS).len() + kube.list("pods", OPERATOR_PODS).len());
 }
 
 pub fn uninstall_keeps_topics_and_offsets(kube: &Kube) {

@@ -130,6 +130,21 @@ pub fn lagging_follower_holds_rolls_and_evictions_but_nothing_else(kube: &Kube) 
     kube.wait("topics/lag-all", "to be short of a replica", |topic| {
         topic["status"]["underReplicatedPartitions"].as_u64() > Some(0)
     });
+    let blames_it = |object: &Value| text(&condition(object, "Healthy")["message"]).to_lowercase().contains("broker 0");
+    for object in ["topics/lag-all", "brokerclusters/main"] {
+        assert_eq!(
+            condition(&kube.wait(object, "to name the broker at fault", blames_it), "Healthy")["status"],
+            "False"
+        );
+    }
+    wait_within(PATIENCE, "a warning that names it", || {
+        let mut events = kube.list("events", "");
+        events.retain(|event| event["involvedObject"]["kind"] == "BrokerCluster" && event["type"] == "Warning");
+        let named = |event: &Value| {
+            event["reason"] == "UnderReplicated" && text(&event["message"]).to_lowercase().contains("broker 0")
+        };
+        if events.iter().any(named) { Ok(()) } else { Err(events) }
+    });
     kube.wait("poddisruptionbudgets/main", "to close", |budget| budget["status"]["disruptionsAllowed"] == 0);
     evict(kube, "main-2").unwrap_err().fails_with(&["TooManyRequests"]);
 

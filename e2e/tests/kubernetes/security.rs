@@ -1,13 +1,16 @@
-//! A second cluster beside `main`, reached from outside the pod network with kcat, which is built on librdkafka.
+//! A second cluster beside `main`, reached from outside the pod network with kcat and librdkafka.
 
 use std::fs;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Secret;
-use paceline_e2e::{Run, run, run_with_input, wait_for, wait_within};
+use paceline_e2e::{Client, Run, Workload, run, run_with_input, wait_for, wait_within};
+use rdkafka::error::RDKafkaErrorCode;
 use serde_json::{Value, json};
 
-use crate::harness::{Kube, PATIENCE, items, resource, text};
+use crate::harness::{Kube, PATIENCE, holds, items, resource, text};
+use crate::nodes::signal;
 
 fn secret(kube: &Kube, name: &str, key: &str) -> String {
     let found = kube.wait(&format!("secrets/{name}"), "to exist", |secret| secret["data"][key].is_string());
@@ -26,6 +29,12 @@ impl Kcat {
         command.args(["-b", &self.bootstrap, "-X", "ssl.endpoint.identification.algorithm=https"]);
         command.args(self.settings.iter().flat_map(|setting| ["-X", setting]));
         run_with_input(command.args(arguments), input)
+    }
+
+    /// The same settings in the librdkafka that this program links, which is newer than kcat's.
+    fn library(&self) -> Client {
+        let settings = self.settings.iter().map(|setting| setting.split_once('=').unwrap());
+        settings.fold(Client::new(&self.bootstrap), |client, (key, value)| client.with(key, value))
     }
 
     fn write(&self, topic: &str, value: &str) -> Run {
@@ -63,14 +72,20 @@ pub fn outside_clients_use_tls_and_scram_within_their_rights(kube: &Kube) {
             json!({"cluster": "secure", "acls": acls("red-"), "authentication": "Certificate"}),
         ),
         resource("Topic", "red-events", json!({"cluster": "secure", "partitions": 1})),
+        resource("Topic", "red-load", json!({"cluster": "secure", "partitions": 2})),
         resource("Topic", "blue-events", json!({"cluster": "secure", "partitions": 1})),
         resource("BrokerCluster", "secure", cluster),
         given,
     ])
     .ok();
-    for object in
-        ["brokerusers/red", "brokerusers/blue", "brokerusers/auditor", "topics/red-events", "topics/blue-events"]
-    {
+    for object in [
+        "brokerusers/red",
+        "brokerusers/blue",
+        "brokerusers/auditor",
+        "topics/red-events",
+        "topics/red-load",
+        "topics/blue-events",
+    ] {
         kube.wait_ready(object);
     }
     let status = kube.wait_ready("brokerclusters/secure")["status"].clone();
@@ -116,7 +131,12 @@ pub fn outside_clients_use_tls_and_scram_within_their_rights(kube: &Kube) {
     assert!(!red.run(&["-L"], "").ok().contains("blue-events"));
     scram("red", "wrong", 512).run(&["-L", "-m", "2"], "").fails_with(&["authentication"]);
 
-    // Deleting a certificate's Secret renews it, as its age would.
+    let refusal = red.library().with("acks", "all").produce("blue-events", 0, ["forged"]).unwrap_err();
+    assert_eq!(refusal.rdkafka_error_code(), Some(RDKafkaErrorCode::TopicAuthorizationFailed));
+    assert_eq!(blue.library().read_values("blue-events"), ["private"]);
+
+    // Deleting a certificate's Secret renews it at once.
+    let workload = Workload::builder(&red.library(), "red-load").rate(100).start();
     let members = secret(kube, "secure-members", "tls.crt");
     let shown = || {
         (0..2)
@@ -141,11 +161,16 @@ pub fn outside_clients_use_tls_and_scram_within_their_rights(kube: &Kube) {
         }
     });
     assert_ne!(secret(kube, "secure-members", "tls.crt"), members);
+    workload.progress();
+    workload.finish();
     assert_eq!(red.read("red-events").ok().lines().count(), written);
     let containers =
         |pods: &[Value]| pods.iter().map(|pod| pod["status"]["containerStatuses"].clone()).collect::<Vec<_>>();
     assert_eq!(containers(&kube.list("pods", "paceline.dev/cluster=secure")), containers(&pods));
 
+    kube.patch("brokerusers/blue", json!({"acls": [], "quotas": {"produce": "0"}})).ok();
+    kube.wait("brokerusers/blue", "to stall on its quota", |user| holds(user, "Stalled"));
+    wait_for("its rights to go all the same", || blue.read("blue-events").result().err().ok_or("it may read"));
     kube.kubectl(&["delete", "brokeruser", "blue"]).ok();
     wait_for("the user to be refused", || blue.run(&["-L", "-m", "2"], "").result().err().ok_or("it is admitted"));
     let logs =
@@ -157,9 +182,88 @@ pub fn outside_clients_use_tls_and_scram_within_their_rights(kube: &Kube) {
         "delete",
         "brokerclusters/secure",
         "topics/red-events",
+        "topics/red-load",
         "topics/blue-events",
         "brokerusers/red",
         "brokerusers/auditor",
     ])
     .ok();
+}
+
+/// The test cluster has no controller for load balancers. Its kube-proxy serves any address that a status names.
+fn give_load_balancer(kube: &Kube, service: &str, address: &str) {
+    kube.wait(&format!("services/{service}"), "to exist", |found| !found.is_null());
+    let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": address}]}}}).to_string();
+    kube.kubectl(&["patch", "service", service, "--subresource=status", "--type=merge", "--patch", &status]).ok();
+}
+
+pub fn certificates_outlive_their_first_term_behind_load_balancers(kube: &Kube) {
+    const LIFE: Duration = Duration::from_secs(108);
+    kube.helm("upgrade", json!({"operator": {"certificateDays": LIFE.as_secs_f64() / 86_400.0}})).ok();
+    kube.kubectl(&["rollout", "status", "deployment", "-l", "app.kubernetes.io/component=operator"]).ok();
+    let listener =
+        json!({"name": "public", "port": 9094, "type": "LoadBalancer", "tls": true, "authentication": "Scram"});
+    let acls = json!([{"resource": "Topic", "name": "brief", "operations": ["Read", "Write"]}]);
+    kube.apply(&[
+        resource("BrokerCluster", "brief", json!({"replicas": 3, "listeners": [listener], "encryptReplication": true})),
+        resource("BrokerUser", "brief", json!({"cluster": "brief", "acls": acls})),
+        resource("Topic", "brief", json!({"cluster": "brief", "partitions": 3, "replicationFactor": 3})),
+    ])
+    .ok();
+    for (index, suffix) in ["bootstrap", "0", "1", "2"].into_iter().enumerate() {
+        give_load_balancer(kube, &format!("brief-public-{suffix}"), &format!("10.200.0.{}", 100 + index));
+    }
+    kube.wait_ready("brokerusers/brief");
+    kube.wait_ready("topics/brief");
+    let status = kube.wait_ready("brokerclusters/brief")["status"].clone();
+    assert_eq!(status["listeners"][0]["bootstrap"], "10.200.0.100:9094");
+    let client = Client::new("10.200.0.100:9094")
+        .with("security.protocol", "SASL_SSL")
+        .with("ssl.ca.pem", secret(kube, "brief-credentials", "ca.crt"))
+        .with("sasl.mechanism", "SCRAM-SHA-512")
+        .with("sasl.username", "brief")
+        .with("sasl.password", secret(kube, "brief-credentials", "password"));
+    let (workload, started) = (Workload::builder(&client, "brief").rate(50).start(), Instant::now());
+
+    // Each of these is a new connection, which an expired certificate would fail.
+    while started.elapsed() < LIFE {
+        client.partitions("brief").unwrap();
+        workload.advance(100);
+    }
+    // So are those of a broker that comes back, to its peers and from the controller.
+    let pod = kube.get("pods/brief-1");
+    assert_eq!(pod["status"]["containerStatuses"][0]["restartCount"], 0);
+    signal(&pod, "SIGKILL");
+    kube.wait("pods/brief-1", "to restart", |now| now["status"]["containerStatuses"][0]["restartCount"] == 1);
+    kube.wait("brokerclusters/brief", "to be healthy", |found| holds(found, "Ready") && holds(found, "Healthy"));
+    wait_for("all three to be in sync", || {
+        let partitions = client.partitions("brief").unwrap_or_default();
+        if partitions.iter().filter(|one| one.isr.len() == 3).count() == 3 { Ok(()) } else { Err(partitions) }
+    });
+    workload.progress();
+    workload.finish();
+
+    kube.kubectl(&["delete", "brokerclusters/brief", "topics/brief", "brokerusers/brief"]).ok();
+    kube.helm("upgrade", json!({})).ok();
+    kube.wait_healthy();
+}
+
+pub fn rights_of_the_cli_are_those_of_its_user(kube: &Kube) {
+    let mut config: Value = kube.kubectl(&["config", "view", "--raw", "--minify", "-o", "json"]).json().unwrap();
+    config["users"][0]["user"]["as"] = json!("reader");
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, config.to_string()).unwrap();
+    let status = || kube.cli(&["status", "--kubeconfig", file.path().to_str().unwrap()]);
+    let grant = |name: &str, verbs: &str, resources: &str| {
+        kube.kubectl(&["create", "role", name, "--verb", verbs, "--resource", resources]).ok();
+        kube.kubectl(&["create", "rolebinding", name, "--role", name, "--user", "reader"]).ok();
+    };
+    status().fails_with(&["forbidden", "reader"]);
+    grant("finder", "get,list", "brokerclusters,leases");
+    wait_for("the next refusal", || {
+        let refusal = status();
+        if refusal.stderr.contains("pods/portforward") { Ok(()) } else { Err(refusal) }
+    });
+    grant("forwarder", "get,create", "pods/portforward");
+    wait_for("the status", || status().result());
 }

@@ -67,19 +67,22 @@ impl Reassignment {
 }
 
 impl BrokerUser {
-    /// The user as the brokers know it, but for its password.
-    pub fn rights(&self) -> Result<User, Invalid> {
+    /// The user as the brokers know it, but for its password and quotas.
+    pub fn rights(&self) -> User {
+        User {
+            certificate: self.spec.authentication == UserAuthentication::Certificate,
+            acls: self.spec.acls.iter().map(acl).collect(),
+            ..User::default()
+        }
+    }
+
+    pub fn quotas(&self) -> Result<users::Quotas, Invalid> {
         let quotas = self.spec.quotas.clone().unwrap_or_default();
         let rate = |field: &str, quota: Option<ByteCount>| {
             let invalid = || Invalid::new(format!("spec.quotas.{field}"), "must be a positive number of bytes");
             quota.map(|quota| quota.bytes().ok_or_else(invalid)).transpose()
         };
-        Ok(User {
-            password: None,
-            certificate: self.spec.authentication == UserAuthentication::Certificate,
-            acls: self.spec.acls.iter().map(acl).collect(),
-            quotas: users::Quotas { produce: rate("produce", quotas.produce)?, fetch: rate("fetch", quotas.fetch)? },
-        })
+        Ok(users::Quotas { produce: rate("produce", quotas.produce)?, fetch: rate("fetch", quotas.fetch)? })
     }
 }
 

@@ -36,4 +36,4 @@ bench:
 soak: setup
 	cargo build --locked --workspace --all-targets
 	target/debug/paceline-faults chaos --minutes 30
-	cargo test --locked --workspace --test kubernetes -- --ignored
+	cargo test --locked --workspace --test dev --test kubernetes -- --ignored --test-threads=1

@@ -16,6 +16,7 @@ mod clock;
 mod control;
 mod disks;
 mod groups;
+mod hosting;
 mod metrics;
 mod net;
 mod options;

@@ -44,6 +44,11 @@ impl Default for Requests {
 }
 
 impl Metrics {
+    /// As a leader and as a follower.
+    pub fn appended_bytes(&self) -> u64 {
+        self.produced_bytes.load(Relaxed) + self.replication_received_bytes.load(Relaxed)
+    }
+
     pub fn observe_request(&self, key: ApiKey, took: Duration) {
         if let Ok(index) = ApiKey::ALL.binary_search(&key) {
             self.requests.0[index].observe(took);

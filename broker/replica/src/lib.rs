@@ -32,6 +32,9 @@ pub use replica::Replica;
 /// The longest that a host should leave between ticks. A much longer gap is taken for the host's own stall.
 pub const TICK: Duration = Duration::from_millis(100);
 
+/// How much may be on its way to a throttled follower, in units that the host chooses.
+pub const THROTTLED_WINDOW: usize = 16;
+
 /// The time, and the log as it is at that time.
 #[derive(Clone, Copy, Debug)]
 pub struct Context<'a> {

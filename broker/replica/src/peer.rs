@@ -53,8 +53,8 @@ pub(crate) enum StreamState {
 #[derive(Debug)]
 pub(crate) struct Cursor {
     pub next: Offset,
-    /// Where the last run of batches began.
-    pub last_run: Option<Offset>,
+    /// The end and the weight of each throttled run that had not been acknowledged when the last was sent.
+    pub in_flight: Vec<(Offset, usize)>,
     pub told: Option<Progress>,
     /// A tick has passed, so even a follower without readers is told the high watermark.
     pub overdue: bool,

@@ -226,10 +226,11 @@ impl Replica {
         self.leader()?.peek_send(context, self.high_watermark, follower)
     }
 
-    /// `news` is on its way, with the batches below `next` if it came with any.
-    pub fn sent(&mut self, follower: BrokerId, news: News, next: Offset) {
+    /// `news` is on its way, with the batches below `next` if it came with any. If they are throttled, they take
+    /// `weight` of the [`crate::THROTTLED_WINDOW`].
+    pub fn sent(&mut self, follower: BrokerId, news: News, next: Offset, weight: usize) {
         if let Role::Leader(leader) = &mut self.role {
-            leader.sent(follower, news, next);
+            leader.sent(follower, news, next, weight);
         }
     }
 

@@ -7,7 +7,7 @@ use paceline_wire::*;
 use super::Call;
 use super::cluster::GROUP_OPERATIONS;
 use super::entries::{code, distinct, each};
-use crate::groups::hosting::{self, create_topic, locate};
+use crate::hosting::{self, create_topic, locate};
 
 pub async fn find_coordinator(call: Call, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
     let topic = match request.key_type {

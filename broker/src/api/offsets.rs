@@ -9,8 +9,8 @@ use paceline_wire::*;
 
 use super::Call;
 use super::entries::{code, each};
-use crate::groups::{self, hosting};
 use crate::view::View;
+use crate::{groups, hosting};
 
 /// From this version, the commit itself adds the group to the transaction.
 const IMPLICIT_ADD_FROM_VERSION: i16 = 5;

@@ -9,7 +9,7 @@ use paceline_wire::*;
 
 use super::Call;
 use super::entries::{code, distinct, each};
-use crate::groups::hosting::{self, create_topic};
+use crate::hosting::{self, create_topic};
 use crate::{clock, transactions};
 
 /// From this version, a producer gets a new epoch with every transaction.

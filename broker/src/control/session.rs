@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::health::Health;
 use crate::applier::Event;
 use crate::broker::Broker;
+use crate::clock;
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
 const GREETINGS_AT_ONCE: usize = 16;
@@ -80,7 +81,7 @@ pub async fn serve_sessions(
                     None => ToController::Recovering(broker.disks.headway.recovery()),
                 });
                 let interval = broker.view().config.session_timeout / 6;
-                next_heartbeat = Instant::now() + interval.min(LONGEST_HEARTBEAT_INTERVAL);
+                next_heartbeat = clock::next_beat(interval.min(LONGEST_HEARTBEAT_INTERVAL));
             }
         }
         if !link.is_connected() && current.take().is_some() {

@@ -5,7 +5,7 @@ mod open;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use crate::applier::Event;
+use crate::clock;
 use crate::options::Options;
 use open::Headway;
 pub use open::{OpenError, Opened};
@@ -24,12 +25,17 @@ pub use open::{OpenError, Opened};
 /// Once any operation on a volume has taken this long, an append to it may well wait too.
 const SLUGGISH: Duration = Duration::from_millis(20);
 
+/// The kernel slows a writer with too many dirty pages by many short waits.
+const WARY_FOR: Duration = Duration::from_secs(1);
+
 /// One volume, from when it is opened until it fails.
 pub struct Disk {
     pub slot: VolumeSlot,
     pub volume: Volume,
     pub journal: Mutex<Journal>,
     online: AtomicBool,
+    /// A [`paceline_protocol::Moment`].
+    wary_until: AtomicU64,
     applier: mpsc::Sender<Event>,
 }
 
@@ -55,10 +61,17 @@ impl Disk {
         })
     }
 
-    /// Writes to the page cache on this thread, unless the volume is slow: then this thread's other tasks first move
-    /// to another.
+    /// Writes to the page cache on this thread, unless the volume is slow or has just been: then this thread's other
+    /// tasks first move to another.
     pub fn write<T>(&self, write: impl FnOnce() -> Result<T, LogError>) -> Result<T, LogError> {
-        self.check(if self.volume.stalled() < SLUGGISH { write() } else { tokio::task::block_in_place(write) })
+        let began = clock::now();
+        let is_slow = began.0 < self.wary_until.load(Ordering::Relaxed) || self.volume.stalled() >= SLUGGISH;
+        let written = if is_slow { tokio::task::block_in_place(write) } else { write() };
+        let ended = clock::now();
+        if ended.since(began) >= SLUGGISH {
+            self.wary_until.store((ended + WARY_FOR).0, Ordering::Relaxed);
+        }
+        self.check(written)
     }
 }
 

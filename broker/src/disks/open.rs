@@ -107,7 +107,13 @@ impl Disks {
         progress.report("opened a volume");
         let set_aside = volume.set_aside_replicas()?;
         let (journal, online, applier) = (Mutex::new(journal), AtomicBool::new(true), self.applier.clone());
-        Ok(Opened { disk: Arc::new(Disk { slot, volume, journal, online, applier }), metadata, logs, set_aside, lost })
+        Ok(Opened {
+            disk: Arc::new(Disk { slot, volume, journal, online, wary_until: AtomicU64::new(0), applier }),
+            metadata,
+            logs,
+            set_aside,
+            lost,
+        })
     }
 }
 

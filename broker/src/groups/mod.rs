@@ -1,7 +1,5 @@
 //! The group coordinators of this broker.
 
-pub mod hosting;
-
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Weak};
 
@@ -13,8 +11,8 @@ use paceline_protocol::query::{self, TransactionMarker};
 use paceline_wire::ErrorCode;
 use tokio::sync::oneshot;
 
-use self::hosting::{Coordinators, Hosted};
 use crate::broker::Broker;
+use crate::hosting::{self, Coordinators, Hosted};
 use crate::transactions::{self, Marked, Writer};
 use crate::view::View;
 

@@ -28,11 +28,13 @@ pub struct Outbox {
     /// Each goes before its position in `bytes`.
     slices: Vec<(usize, Slice)>,
     sliced_bytes: usize,
+    /// The thread's other tasks get a turn after this much of a slice.
+    pub piece_bytes: usize,
 }
 
 impl Outbox {
     fn new(writer: Writer) -> Self {
-        Outbox { writer, bytes: Vec::new(), slices: Vec::new(), sliced_bytes: 0 }
+        Outbox { writer, bytes: Vec::new(), slices: Vec::new(), sliced_bytes: 0, piece_bytes: usize::MAX }
     }
 
     pub(super) fn plain(writer: OwnedWriteHalf) -> Self {
@@ -67,13 +69,20 @@ impl Outbox {
 
     /// After an error or a cancellation the connection must be closed, since a frame may have been cut.
     pub async fn flush(&mut self) -> io::Result<()> {
-        let mut sent = 0;
+        // `sendfile` pushes out its last packet and wakes the reader, however much more follows.
+        let (mut sent, corked) = (0, self.slices.len() > 1);
+        if corked {
+            self.writer.cork(true)?;
+        }
         for (position, slice) in self.slices.drain(..) {
             self.writer.send(&self.bytes[sent..position], SendFlags::MORE).await?;
-            self.writer.send_file(&slice).await?;
+            self.writer.send_file(&slice, self.piece_bytes).await?;
             sent = position;
         }
         self.writer.send(&self.bytes[sent..], SendFlags::empty()).await?;
+        if corked {
+            self.writer.cork(false)?;
+        }
         if let Writer::Encrypted(writer) = &mut self.writer {
             writer.flush().await?;
         }
@@ -85,6 +94,13 @@ impl Outbox {
 }
 
 impl Writer {
+    fn cork(&self, on: bool) -> io::Result<()> {
+        match self {
+            Writer::Plain(writer) => Ok(rustix::net::sockopt::set_tcp_cork(writer.as_ref(), on)?),
+            Writer::Encrypted(_) => Ok(()),
+        }
+    }
+
     async fn send(&mut self, mut bytes: &[u8], flags: SendFlags) -> io::Result<()> {
         let tcp = match self {
             Writer::Plain(writer) => &*writer,
@@ -98,7 +114,7 @@ impl Writer {
         Ok(())
     }
 
-    async fn send_file(&mut self, slice: &Slice) -> io::Result<()> {
+    async fn send_file(&mut self, slice: &Slice, piece: usize) -> io::Result<()> {
         let (mut position, end) = (slice.position, slice.position + slice.length as u64);
         let mut chunk = Vec::new();
         while position < end {
@@ -106,7 +122,7 @@ impl Writer {
             match self {
                 Writer::Plain(writer) => {
                     let tcp = writer.as_ref();
-                    let send = || Ok(rustix::fs::sendfile(tcp, &*slice.file, Some(&mut position), left)?);
+                    let send = || Ok(rustix::fs::sendfile(tcp, &*slice.file, Some(&mut position), left.min(piece))?);
                     if tcp.async_io(Interest::WRITABLE, send).await? == 0 {
                         return Err(io::Error::other("the log was truncated while it was being sent"));
                     }
@@ -117,6 +133,9 @@ impl Writer {
                     writer.write_all(&chunk).await?;
                     position += chunk.len() as u64;
                 }
+            }
+            if left > piece {
+                tokio::task::yield_now().await;
             }
         }
         Ok(())

@@ -14,6 +14,7 @@ use tokio::time::timeout;
 
 use super::frames::{self, Hello, MAX_SMALL_FRAME_BYTES, Up, Welcome};
 use super::queue::Queue;
+use super::throttle::Spacing;
 use super::{HANDSHAKE_TIMEOUT, sender};
 use crate::broker::Broker;
 use crate::net::{self, Inbox, Outbox};
@@ -31,6 +32,7 @@ pub(super) struct Downstream {
     pub queue: Queue,
     pub refusals: Mutex<Vec<(PartitionId, Stamp)>>,
     pub cold_reads: Arc<Semaphore>,
+    pub spacing: Spacing,
 }
 
 pub async fn serve(broker: Arc<Broker>, listener: TcpListener) {
@@ -50,7 +52,13 @@ pub async fn serve(broker: Arc<Broker>, listener: TcpListener) {
 async fn lead(broker: &Arc<Broker>, tcp: TcpStream) -> io::Result<()> {
     let (origin, inbox, outbox) = timeout(HANDSHAKE_TIMEOUT, welcome(broker, tcp)).await??;
     let cold_reads = Arc::new(Semaphore::new(COLD_READS_PER_LINK));
-    let link = Arc::new(Downstream { origin, queue: Queue::default(), refusals: Mutex::default(), cold_reads });
+    let link = Arc::new(Downstream {
+        origin,
+        queue: Queue::default(),
+        refusals: Mutex::default(),
+        cold_reads,
+        spacing: Spacing::default(),
+    });
     let mut sending = JoinSet::new();
     sending.spawn(sender::run(broker.clone(), link.clone(), outbox));
     let ended = tokio::select! {

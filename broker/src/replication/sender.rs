@@ -20,14 +20,18 @@ use super::downstream::Downstream;
 use super::throttle::Throttle;
 use super::{PING_INTERVAL, frames};
 use crate::broker::Broker;
+use crate::clock;
 use crate::net::Outbox;
 use crate::partition::{Locked, Partition};
 
 /// After this much the link writes, and urgent partitions get their turn again.
-const GATHER_BYTES: usize = 256 << 10;
+const GATHER_BYTES: usize = 512 << 10;
 
 /// A throttled run takes at most this fraction of a second, which keeps the rate smooth.
-const THROTTLED_RUNS_PER_SECOND: u64 = 8;
+const THROTTLED_RUNS_PER_SECOND: u64 = 64;
+
+/// Writes that commits wait for share the link, and the follower's thread, with each throttled run.
+const THROTTLED_RUN_BYTES: usize = 128 << 10;
 
 const RETRY_UNREADABLE: Duration = Duration::from_millis(500);
 
@@ -54,14 +58,14 @@ impl Run {
 }
 
 pub(super) async fn run(broker: Arc<Broker>, link: Arc<Downstream>, mut outbox: Outbox) -> io::Result<()> {
-    let mut ping = pin!(sleep_until(Instant::now() + PING_INTERVAL));
+    let mut ping = pin!(sleep_until(clock::next_beat(PING_INTERVAL)));
     loop {
         if link.queue.is_empty() {
             tokio::select! {
                 biased;
                 () = link.queue.wakeup.notified() => {}
                 () = &mut ping => {
-                    ping.as_mut().reset(Instant::now() + PING_INTERVAL);
+                    ping.as_mut().reset(clock::next_beat(PING_INTERVAL));
                     frames::put_ping(&mut outbox.bytes);
                 }
             }
@@ -127,9 +131,16 @@ fn take(state: &mut Locked<'_>, link: &Arc<Downstream>, max_bytes: usize) -> Opt
         }),
         _ => None,
     };
-    state.replica.sent(follower, message.news, slice.as_ref().map_or(Offset(0), |slice| slice.next_offset));
+    let (next, length) = slice.as_ref().map_or((Offset(0), 0), |slice| (slice.next_offset, slice.length));
+    let limit = state.links.limits.outbound.iter().find(|(throttled, ..)| *throttled == follower);
+    let weight = limit.map_or(0, |(_, rate, _)| length.div_ceil(run_bytes(*rate)));
+    state.replica.sent(follower, message.news, next, weight);
     state.settle();
     Some((message, slice))
+}
+
+fn run_bytes(rate: u64) -> usize {
+    ((rate / THROTTLED_RUNS_PER_SECOND) as usize).clamp(1, THROTTLED_RUN_BYTES)
 }
 
 /// The batches if they can go now. Otherwise they are made ready in the background.
@@ -142,17 +153,18 @@ fn read(
 ) -> Option<Slice> {
     let limits = &state.links.limits.outbound;
     let limit = limits.iter().find(|(follower, ..)| progress.throttled && *follower == link.origin.broker);
-    let max_bytes = limit.map_or(max_bytes, |(_, rate, _)| max_bytes.min((rate / THROTTLED_RUNS_PER_SECOND) as usize));
+    let rate = limit.map(|(_, rate, _)| *rate);
+    let max_bytes = rate.map_or(max_bytes, |rate| max_bytes.min(run_bytes(rate)));
     let throttle = limit.and_then(|(.., lease)| lease.as_ref()).map(|lease| lease.0.clone());
-    if throttle.is_none()
+    if rate.is_none()
         && let Ok(Lookup::Ready(Some(slice))) = state.log.read(progress.from, state.log.end(), max_bytes)
     {
         return Some(slice);
     }
-    state.links.follower(link)?.run = Run::Preparing { throttled: throttle.is_some() };
+    state.links.follower(link)?.run = Run::Preparing { throttled: rate.is_some() };
     let errand =
         Errand { partition: state.partition.clone(), link: link.clone(), stamp, from: progress.from, max_bytes };
-    tokio::spawn(errand.run(throttle));
+    tokio::spawn(errand.run(rate, throttle));
     None
 }
 
@@ -165,7 +177,7 @@ struct Errand {
 }
 
 impl Errand {
-    async fn run(self, throttle: Option<Arc<Throttle>>) -> Result<(), ErrorCode> {
+    async fn run(self, rate: Option<u64>, throttle: Option<Arc<Throttle>>) -> Result<(), ErrorCode> {
         let began = Instant::now();
         let turns = throttle.as_ref().map_or(&self.link.cold_reads, |throttle| &throttle.runs);
         let Ok(turn) = turns.clone().acquire_owned().await else { return Ok(()) };
@@ -175,6 +187,9 @@ impl Errand {
             (Some(slice), Some(throttle)) => throttle.take(slice.length).await,
             (Some(_), None) => {}
             (None, _) => sleep(RETRY_UNREADABLE).await,
+        }
+        if let Some((slice, rate)) = slice.as_ref().zip(rate) {
+            self.link.spacing.wait(slice.length, rate).await;
         }
         let mut state = self.partition.lock()?;
         let Errand { stamp, from, link, .. } = &self;

@@ -9,13 +9,15 @@ use paceline_protocol::BrokerId;
 use paceline_protocol::config::{BrokerConfig, TopicConfig};
 use paceline_protocol::metadata::Partition;
 use tokio::sync::{Mutex, Semaphore};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 /// How much unused allowance is kept. It covers a round trip, and the two ends' throttles running out of step.
 const BURST: Duration = Duration::from_millis(250);
 
 /// How soon a waiter notices a new rate.
 const LONGEST_NAP: Duration = Duration::from_millis(100);
+
+const LONGEST_GAP: Duration = Duration::from_millis(2);
 
 /// Runs that have been read and wait for their turn. Each holds a file open.
 const WAITING_RUNS: usize = 8;
@@ -61,6 +63,26 @@ impl Throttle {
             }
             waited = true;
             sleep(Duration::from_secs_f64(((bytes - *allowed) / rate).min(LONGEST_NAP.as_secs_f64()))).await;
+        }
+    }
+}
+
+/// Keeps one link's throttled runs apart. A throttle alone lets them through in bursts, which hold up other writes.
+#[derive(Debug, Default)]
+pub struct Spacing(parking_lot::Mutex<Option<Instant>>);
+
+impl Spacing {
+    /// It allows twice the rate, so that only the throttle limits the copy.
+    pub async fn wait(&self, bytes: usize, rate: u64) {
+        let (now, gap) = (Instant::now(), Duration::from_secs_f64(bytes as f64 / rate.max(1) as f64 / 2.0));
+        let due = {
+            let mut free_at = self.0.lock();
+            let due = free_at.map_or(now, |free_at| free_at.max(now));
+            *free_at = Some(due + gap.min(LONGEST_GAP));
+            due
+        };
+        if due > now {
+            sleep_until(due).await;
         }
     }
 }

@@ -17,12 +17,13 @@ use paceline_replica::{News, Progress, ToFollower};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::frames::{self, Down, Hello, MAX_LEADER_FRAME_BYTES, MAX_SMALL_FRAME_BYTES, Welcome};
 use super::queue::Queue;
 use super::{HANDSHAKE_TIMEOUT, PING_INTERVAL};
 use crate::broker::Broker;
+use crate::clock;
 use crate::net::{self, Inbox, Outbox};
 use crate::partition::{Locked, Partition};
 use crate::trickle::Trickle;
@@ -119,7 +120,7 @@ fn terms(view: &View, leader: BrokerId) -> Option<(Hello, Endpoint)> {
 async fn maintain(broker: Arc<Broker>, link: Arc<Upstream>) {
     let count_silence = async {
         loop {
-            sleep(PING_INTERVAL).await;
+            sleep_until(clock::next_beat(PING_INTERVAL)).await;
             link.silent_ms.fetch_add(PING_INTERVAL.as_millis() as u64, Relaxed);
         }
     };
@@ -176,7 +177,7 @@ async fn follow(
         while u128::from(link.silent_ms.load(Relaxed))
             < broker.view().config.session_timeout.max(HANDSHAKE_TIMEOUT).as_millis()
         {
-            sleep(PING_INTERVAL).await;
+            sleep_until(clock::next_beat(PING_INTERVAL)).await;
         }
     };
     tokio::select! {

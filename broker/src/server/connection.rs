@@ -32,6 +32,9 @@ const STALE_METADATA_FOR: Duration = Duration::from_millis(500);
 /// How long a client may take over one request or one answer, since it holds memory meanwhile.
 const LONGEST_TRANSFER: Duration = Duration::from_secs(30);
 
+/// While the broker takes writes, they wait for no more of a consumer's records than this.
+const PIECE_BESIDE_WRITES: usize = 128 << 10;
+
 const SEND_STEP: Duration = Duration::from_millis(100);
 const SEND_WHILE_FULL: Duration = Duration::from_secs(2);
 const SMALL_ANSWER_BYTES: usize = 32 << 10;
@@ -78,6 +81,8 @@ pub struct Connection {
     intake: Intake,
     queue: Queue,
     toll: Option<Toll>,
+    /// What the broker had appended when the last answer went out.
+    appended_bytes: u64,
     opened_at: Instant,
     active_at: Instant,
     /// When the request that is being read began to arrive.
@@ -95,6 +100,7 @@ impl Connection {
             intake: Intake::default(),
             queue: Queue::default(),
             toll: None,
+            appended_bytes: 0,
             opened_at: Instant::now(),
             active_at: Instant::now(),
             receiving_since: None,
@@ -121,7 +127,7 @@ impl Connection {
     async fn serve(&mut self) -> Result<std::convert::Infallible, Closed> {
         let mut timer = pin!(sleep_until(self.active_at + HOUSEKEEPING));
         loop {
-            let Connection { broker, client, inbox, outbox, queue, toll, .. } = self;
+            let Connection { broker, client, inbox, outbox, queue, toll, appended_bytes, .. } = self;
             if let Some(head) = queue.produce_at(0).filter(|head| head.deadline < timer.deadline()) {
                 timer.as_mut().reset(head.deadline);
             }
@@ -130,6 +136,9 @@ impl Connection {
                 biased;
                 answered = poll_fn(|context| queue.poll_answers(context, broker, outbox)) => {
                     answered?;
+                    let appended = broker.metrics.appended_bytes();
+                    let is_writing = std::mem::replace(appended_bytes, appended) != appended;
+                    outbox.piece_bytes = if is_writing { PIECE_BESIDE_WRITES } else { usize::MAX };
                     send(outbox, &client.pool).await?;
                 }
                 () = &mut timer => {

@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use super::{HostedTransactions, QUERY_TIMEOUT};
 use crate::broker::Broker;
 use crate::clock;
-use crate::groups::hosting::{self, Shard};
+use crate::hosting::{self, Shard};
 use crate::partition::{Appended, Locked, Write};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);

@@ -20,7 +20,7 @@ use self::markers::WrittenMarkers;
 pub use self::markers::{Marked, append_marker};
 pub use self::verification::{Writer, enlist, verify};
 use crate::broker::Broker;
-use crate::groups::hosting::{Coordinators, Hosted, Shard};
+use crate::hosting::{Coordinators, Hosted, Shard};
 use crate::view::View;
 
 /// How long a request waits for the markers of the transaction before, which spares the client a backoff.

@@ -10,7 +10,7 @@ use paceline_records::Header;
 use paceline_wire::ErrorCode;
 
 use crate::broker::Broker;
-use crate::groups::hosting::{self, locate};
+use crate::hosting::{self, locate};
 use crate::partition::Partition;
 
 /// From this version of Produce, a write itself adds its partition to the transaction.

@@ -22,6 +22,8 @@ const FLUSH_NAPS: (Duration, Duration) = (Duration::from_millis(2), Duration::fr
 #[derive(Default)]
 pub struct Checkpoints {
     rounds: u64,
+    /// The bytes that the broker had appended at each of the last two rounds.
+    appended: [u64; 2],
 }
 
 impl Duty for Checkpoints {
@@ -29,8 +31,15 @@ impl Duty for Checkpoints {
         INTERVAL
     }
 
+    /// A log gives up its memory in the second round after its last append.
+    fn has_work(&mut self, site: &Site) -> bool {
+        let appended = site.broker.metrics.appended_bytes();
+        let [earlier, last] = self.appended;
+        (self.rounds, self.appended) = (self.rounds + 1, [last, appended]);
+        appended != earlier || self.rounds.is_multiple_of(ROUNDS_PER_CHECKPOINT)
+    }
+
     fn round(&mut self, site: &Site) {
-        self.rounds += 1;
         let all = self.rounds.is_multiple_of(ROUNDS_PER_CHECKPOINT);
         let due = site.partitions().into_iter().filter_map(|partition| {
             let mut state = partition.lock().ok().filter(|_| site.holds(&partition))?;

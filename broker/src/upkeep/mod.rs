@@ -19,9 +19,10 @@ use std::time::Duration;
 use paceline_log::{Job, LogError};
 use paceline_wire::ErrorCode;
 use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::broker::Broker;
+use crate::clock;
 use crate::disks::Disk;
 use crate::partition::Partition;
 use crate::trickle::Trickle;
@@ -60,8 +61,13 @@ impl From<LogError> for Halt {
 }
 
 trait Duty: Send + 'static {
-    /// The time from the end of one round to the start of the next.
+    /// About the time from the end of one round to the start of the next.
     fn interval(&self, view: &View) -> Duration;
+
+    /// Whether this round could find anything to do. It must not block, and spares an idle broker a change of thread.
+    fn has_work(&mut self, _: &Site) -> bool {
+        true
+    }
 
     /// It may block.
     fn round(&mut self, site: &Site);
@@ -80,7 +86,7 @@ pub async fn run(broker: Arc<Broker>) {
         }
         moving.report_arrivals(&broker);
         tokio::select! {
-            () = sleep(SUPERVISION_INTERVAL) => {}
+            () = sleep_until(clock::next_beat(SUPERVISION_INTERVAL)) => {}
             () = broker.stopped.cancelled() => {}
         }
     }
@@ -102,16 +108,25 @@ fn begin(site: Site, throttle: &Arc<throttle::Throttle>) -> JoinSet<()> {
 
 async fn perform(site: Site, mut duty: impl Duty) {
     loop {
-        let here = site.clone();
-        let round = spawn_blocking(move || {
-            duty.round(&here);
-            duty
-        });
-        let Ok(rested) = round.await else { return };
-        duty = rested;
+        if duty.has_work(&site) {
+            let here = site.clone();
+            let round = spawn_blocking(move || {
+                duty.round(&here);
+                duty
+            });
+            let Ok(rested) = round.await else { return };
+            duty = rested;
+        }
         let ended = Instant::now();
-        while let Some(left) = duty.interval(&site.broker.view()).checked_sub(ended.elapsed()) {
-            sleep(left.min(LONGEST_NAP)).await;
+        loop {
+            let interval = duty.interval(&site.broker.view());
+            let left = interval.saturating_sub(ended.elapsed());
+            if interval < SUPERVISION_INTERVAL * 2 {
+                break sleep(left).await;
+            } else if left < SUPERVISION_INTERVAL / 2 {
+                break;
+            }
+            sleep_until(clock::next_beat(if left > LONGEST_NAP { LONGEST_NAP } else { SUPERVISION_INTERVAL })).await;
         }
     }
 }

@@ -79,6 +79,10 @@ impl Duty for Moves {
         if self.failed { RETRY } else { INTERVAL }
     }
 
+    fn has_work(&mut self, site: &Site) -> bool {
+        !self.moving.update(&site.broker.view()).is_empty() || self.failed
+    }
+
     fn round(&mut self, site: &Site) {
         let view = site.broker.view();
         let leaving = self.moving.update(&view).iter().filter(|(_, slot)| *slot != site.disk.slot);

@@ -1,7 +1,7 @@
 //! Following up on suspicions, and replacing damaged batches with another replica's.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -24,6 +24,9 @@ const PEER_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub struct Repairs {
     rounds: u64,
+    retry: bool,
+    /// Only a new view brings new logs, which may have damage from their recovery.
+    seen: Weak<View>,
     /// What this volume has put in the heartbeats, and for which broker.
     reported: BTreeSet<PartitionId>,
     broker: Option<Arc<Broker>>,
@@ -34,12 +37,18 @@ impl Duty for Repairs {
         INTERVAL
     }
 
-    fn round(&mut self, site: &Site) {
-        let retry = self.rounds.is_multiple_of(ROUNDS_PER_RETRY);
+    fn has_work(&mut self, site: &Site) -> bool {
+        let view = site.broker.view();
+        let may_have_damage = !self.reported.is_empty() || self.seen.as_ptr() != Arc::as_ptr(&view);
+        self.retry = self.rounds.is_multiple_of(ROUNDS_PER_RETRY) && may_have_damage;
         self.rounds += 1;
-        if !site.disk.volume.take_suspicion() && !retry {
-            return;
+        if self.retry {
+            self.seen = Arc::downgrade(&view);
         }
+        site.disk.volume.take_suspicion() || self.retry
+    }
+
+    fn round(&mut self, site: &Site) {
         self.broker = Some(site.broker.clone());
         let mut damaged = BTreeSet::new();
         for partition in site.partitions() {
@@ -51,7 +60,7 @@ impl Duty for Repairs {
             if fresh {
                 tracing::error!(%partition, from = %damage.from, to = %damage.to, "found damaged batches");
             }
-            if fresh || retry {
+            if fresh || self.retry {
                 repair(site, &partition);
             }
             if first_damage().is_some() {

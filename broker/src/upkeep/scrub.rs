@@ -11,7 +11,7 @@ use crate::view::View;
 
 const STEP_BYTES: u64 = 1 << 20;
 /// What a step costs at least, however little it reads. It keeps a broker of many small logs idle.
-const SEEK_BYTES: u64 = 128 << 10;
+const SEEK_BYTES: u64 = 512 << 10;
 const REST_BETWEEN_PASSES: Duration = Duration::from_secs(10);
 
 #[derive(Default)]

@@ -32,14 +32,22 @@ struct Args {
 enum Benchmark {
     /// Throughput, latency and memory against a bare relay.
     Speed(speed::Args),
-    /// 10,000 partitions: idle cost, failover, and load spread over many.
+    /// 10,000 partitions: idle cost and failover.
     Scale,
+    /// Bulk load over 1,000 partitions, against 6.
+    Spread {
+        #[arg(long, default_value_t = 5)]
+        rounds: usize,
+    },
     /// Start-up, restart and memory as the logs grow to 10 GB.
     Footprint,
     /// What syncing every write and a real client cost.
     Costs,
     /// What a consumer of cold history and a refill do to the latency of other writes.
-    Neighbours,
+    Neighbours {
+        #[arg(long, default_value_t = 5)]
+        rounds: usize,
+    },
     /// What encryption costs.
     Tls,
     #[command(hide = true)]
@@ -51,9 +59,10 @@ fn main() -> anyhow::Result<()> {
     match benchmark {
         Benchmark::Speed(args) => speed::run(&dir, &args),
         Benchmark::Scale => scale::run(&dir),
+        Benchmark::Spread { rounds } => scale::spread(&dir, rounds),
         Benchmark::Footprint => footprint::run(&dir),
         Benchmark::Costs => costs::run(&dir),
-        Benchmark::Neighbours => neighbours::run(&dir),
+        Benchmark::Neighbours { rounds } => neighbours::run(&dir, rounds),
         Benchmark::Tls => tls::run(&dir),
         Benchmark::ServeRelay => relay::serve(&dir),
     }

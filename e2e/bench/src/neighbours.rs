@@ -14,21 +14,20 @@ use crate::cluster::{Cluster, recycle_pages};
 use crate::load::{BULK, LATENCY, Workload, consume};
 use crate::table;
 
-const ROUNDS: usize = 5;
 const REFILLED: usize = 2;
 
 /// About 1,000 writes a second for five seconds.
 const STEADY: Workload =
     Workload { connections: 6, requests_per_connection: 1000, pause: Duration::from_millis(5), ..LATENCY };
 
-pub fn run(dir: &Path) -> Result<()> {
+pub fn run(dir: &Path, count: usize) -> Result<()> {
     let scratch = tempfile::tempdir_in(dir)?;
     let cluster = Cluster::start(scratch.path(), &[])?;
     let history = Topic::create(&cluster.address(0), "history", 6, &[])?;
     let live = Topic::create(&cluster.address(0), "live", 6, &[])?;
     BULK.run(&history)?;
     let mut rounds = Vec::new();
-    for _ in 0..ROUNDS {
+    for _ in 0..count {
         let (history, live) = (settled(&cluster, &history)?, settled(&cluster, &live)?);
         // The writes go to the brokers that stay up, in every case alike.
         let mut writable = live.clone();
@@ -77,6 +76,8 @@ fn beside_cold_reader(cluster: &Cluster, history: &Topic, live: &Topic) -> Resul
     let (done, began) = (AtomicBool::new(false), Instant::now());
     thread::scope(|scope| {
         let reader = scope.spawn(|| {
+            // A real consumer has cores of its own. On Linux this lowers only the calling thread.
+            rustix::process::setpriority_process(None, 19)?;
             let partitions = (0..history.leaders.len()).cycle().take_while(|_| !done.load(Ordering::Relaxed));
             let read = |partition| {
                 drop_from_page_cache(cluster, history, partition)?;

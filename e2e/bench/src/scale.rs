@@ -1,4 +1,4 @@
-//! 10,000 partitions with data on three brokers, under a limit of 4,096 open files.
+//! Many partitions on three brokers, under a limit of 4,096 open files.
 
 use std::path::Path;
 use std::thread;
@@ -12,26 +12,38 @@ use crate::cluster::{Cluster, busiest_core_share, largest_rss_mib, recycle_pages
 use crate::load::{BULK, SMALL, Workload};
 use crate::table;
 
-pub fn run(dir: &Path) -> Result<()> {
+fn start(scratch: &Path) -> Result<Cluster> {
     setrlimit(Resource::Nofile, Rlimit { current: Some(4096), maximum: Some(4096) })?;
+    Cluster::start(scratch, &[])
+}
+
+pub fn spread(dir: &Path, rounds: usize) -> Result<()> {
     let scratch = tempfile::tempdir_in(dir)?;
-    let cluster = Cluster::start(scratch.path(), &[])?;
+    let cluster = start(scratch.path())?;
     let bootstrap = cluster.address(0);
+    let bulk = |partitions: i32, round: usize| -> Result<f64> {
+        let topic = Topic::create(&bootstrap, &format!("spread-{partitions}-{round}"), partitions, &[])?;
+        Workload { connections: 6, requests_per_connection: 400, ..SMALL }.run(&topic)?;
+        recycle_pages(dir)?;
+        let rate = BULK.run(&topic)?.megabytes_per_second;
+        topic.delete(&bootstrap)?;
+        thread::sleep(Duration::from_secs(3));
+        Ok(rate)
+    };
+    let rates = (0..rounds).map(|round| Ok([bulk(6, round)?, bulk(1000, round)?])).collect::<Result<Vec<_>>>()?;
+    let medians = [0, 1].map(|side| table::median(rates.iter().map(|rates| rates[side])));
+    let names = (1..=rounds).map(|round| round.to_string()).chain(["median".to_owned()]);
+    let rows = names.zip(rates.into_iter().chain([medians])).map(|(name, [few, many])| {
+        [name, format!("{few:.0} MB/s"), format!("{many:.0} MB/s"), format!("{:.2}", many / few)]
+    });
+    table::print(["Round", "Bulk over 6 partitions", "Over 1,000", "Ratio"], rows);
+    Ok(())
+}
 
-    let mut ratios = Vec::new();
-    for round in 0..3 {
-        let bulk = |partitions: i32| -> Result<f64> {
-            let topic = Topic::create(&bootstrap, &format!("spread-{partitions}-{round}"), partitions, &[])?;
-            Workload { connections: 6, requests_per_connection: 400, ..SMALL }.run(&topic)?;
-            recycle_pages(dir)?;
-            let rate = BULK.run(&topic)?.megabytes_per_second;
-            topic.delete(&bootstrap)?;
-            thread::sleep(Duration::from_secs(3));
-            Ok(rate)
-        };
-        ratios.push(bulk(1000)? / bulk(6)?);
-    }
-
+pub fn run(dir: &Path) -> Result<()> {
+    let scratch = tempfile::tempdir_in(dir)?;
+    let cluster = start(scratch.path())?;
+    let bootstrap = cluster.address(0);
     let topic = Topic::create(&bootstrap, "wide", 10_000, &[])?;
     Workload { requests_per_connection: 2000, ..SMALL }.run(&topic)?;
     // Long enough for the new data to be synced and checkpointed.
@@ -51,7 +63,6 @@ pub fn run(dir: &Path) -> Result<()> {
     let failover = killed_at.elapsed();
 
     let rows = [
-        ("bulk over 1,000 partitions, against 6", format!("{:.2}", table::median(ratios))),
         ("idle CPU of the busiest broker", format!("{:.2}% of a core", idle_share * 100.0)),
         ("RSS of the largest broker", format!("{memory:.0} MiB")),
         ("from SIGKILL to new leaders everywhere", format!("{} ms", failover.as_millis())),

@@ -12,6 +12,7 @@ mod disks;
 mod failover;
 mod files;
 mod groups;
+mod install;
 mod manual;
 mod monitoring;
 mod moves;

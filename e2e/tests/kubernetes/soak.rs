@@ -1,7 +1,7 @@
 //! Scenarios too long or too heavy for every run. Each prints its figures.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
 use paceline_driver::CommitResult;
@@ -35,6 +35,8 @@ pub fn thousand_topics_become_ready(kube: &Kube) {
         if ready == 1000 { Ok(()) } else { Err(ready) }
     });
     println!("    1,000 Topics were Ready {:.1?} after the first was created", started.elapsed());
+    // Long enough for a pass over every Topic, and for the work of creating them to end.
+    std::thread::sleep(Duration::from_secs(20));
     let operator = kube.active_operator();
     let memory =
         kube.kubectl(&["exec", text(&operator["metadata"]["name"]), "--", "grep", "VmRSS", "/proc/1/status"]).ok();

@@ -4,7 +4,7 @@ use paceline_protocol::{BrokerId, LeaderEpoch, Offset};
 
 use super::Leader;
 use crate::peer::{Cursor, Peer, Stream, StreamState};
-use crate::{Context, News, Origin, Progress, Report, Settings, Stamp, ToFollower, ToLeader};
+use crate::{Context, News, Origin, Progress, Report, Settings, Stamp, THROTTLED_WINDOW, ToFollower, ToLeader};
 
 impl Leader {
     /// False if the message belongs to no stream that this leader has or will open.
@@ -26,7 +26,9 @@ impl Leader {
             Report::Open { end, last_epoch } if named > current => {
                 let state = match objection(context, end, last_epoch) {
                     Some(news) => StreamState::Ending(news),
-                    None => StreamState::Sending(Cursor { next: end, last_run: None, told: None, overdue: false }),
+                    None => {
+                        StreamState::Sending(Cursor { next: end, in_flight: Vec::new(), told: None, overdue: false })
+                    }
                 };
                 peer.open(context, Stream { broker_epoch: origin.epoch, attempt, state });
                 true
@@ -60,8 +62,9 @@ impl Leader {
     fn progress(&self, context: Context<'_>, high_watermark: Offset, peer: &Peer, cursor: &Cursor) -> Option<Progress> {
         // A follower that commits wait for must never be slowed.
         let throttled = peer.throttled && !self.awaits(peer);
-        // A throttled follower paces its leader by answering late, so it is sent at most two runs ahead.
-        if throttled && cursor.last_run > peer.ack.map(|ack| ack.end) {
+        // A throttled follower paces its leader by answering late, so it is sent only a little ahead.
+        let unanswered = cursor.in_flight.iter().filter(|(end, _)| Some(*end) > peer.ack.map(|ack| ack.end));
+        if throttled && unanswered.map(|(_, weight)| weight).sum::<usize>() >= THROTTLED_WINDOW {
             return None;
         }
         let eager = cursor.overdue || peer.ack.is_some_and(|ack| ack.has_readers);
@@ -77,12 +80,13 @@ impl Leader {
         })
     }
 
-    pub fn sent(&mut self, follower: BrokerId, news: News, next: Offset) {
-        let Some(stream) = self.peer_mut(follower).and_then(|peer| peer.stream.as_mut()) else { return };
+    pub fn sent(&mut self, follower: BrokerId, news: News, next: Offset, weight: usize) {
+        let Some(Peer { stream: Some(stream), ack, .. }) = self.peer_mut(follower) else { return };
         match (news, &mut stream.state) {
             (News::Progress(progress), StreamState::Sending(cursor)) => {
                 if next > cursor.next {
-                    cursor.last_run = Some(cursor.next);
+                    cursor.in_flight.retain(|(end, _)| Some(*end) > ack.map(|ack| ack.end));
+                    cursor.in_flight.extend(progress.throttled.then_some((next, weight.max(1))));
                     cursor.next = next;
                 }
                 cursor.told = Some(progress);

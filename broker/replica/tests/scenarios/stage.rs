@@ -201,7 +201,12 @@ impl Stage {
         let host = &mut self.hosts[leader];
         let from = if let News::Progress(progress) = message.news { progress.from.0 } else { host.end() };
         let batches: Vec<i32> = host.records[(from - host.start) as usize..].iter().copied().take(most).collect();
-        host.replica.sent(id(follower), message.news, Offset(from + batches.len() as i64));
+        host.replica.sent(
+            id(follower),
+            message.news,
+            Offset(from + batches.len() as i64),
+            paceline_replica::THROTTLED_WINDOW / 2,
+        );
         Some((message, batches))
     }
 

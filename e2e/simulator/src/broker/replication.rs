@@ -255,7 +255,7 @@ impl Broker<'_> {
                     }
                     next = progress.from + records.len() as i64;
                 }
-                hosted.replica.sent(broker_id(*follower), message.news, next);
+                hosted.replica.sent(broker_id(*follower), message.news, next, paceline_replica::THROTTLED_WINDOW / 2);
                 downstream.link.send(self.env, Body::ToFollower(id, message, records));
             }
         }

@@ -14,7 +14,7 @@ use paceline_protocol::query::TransactionMarker;
 use paceline_protocol::{BrokerId, PartitionId, metadata};
 use paceline_wire::ErrorCode;
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep_until, timeout};
 
 pub use self::shard::Shard;
 use crate::broker::Broker;
@@ -22,7 +22,7 @@ use crate::clock;
 use crate::transactions::Marked;
 use crate::view::View;
 
-const TICK: Duration = Duration::from_millis(200);
+const TICK: Duration = Duration::from_millis(250);
 const LONGEST_CREATION: Duration = Duration::from_secs(5);
 
 /// A coordinator's state machine, with what it needs around it in a broker.
@@ -70,7 +70,7 @@ impl<H: Hosted> Coordinators<H> {
                 // Any input gives it the time. One that is loading or has resigned has no deadlines.
                 let _ = shard.act(broker, |_| ());
             }
-            sleep(TICK).await;
+            sleep_until(clock::next_beat(TICK)).await;
         }
     }
 

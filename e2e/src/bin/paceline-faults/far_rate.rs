@@ -15,7 +15,7 @@ const SINK_PORT: u16 = 9000;
 #[derive(clap::Args)]
 pub struct Args {
     /// How much each side sends in each round
-    #[arg(long, default_value_t = 256)]
+    #[arg(long, default_value_t = 512)]
     mebibytes: u64,
     #[arg(long, default_value_t = 3)]
     rounds: usize,

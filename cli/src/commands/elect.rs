@@ -97,7 +97,7 @@ fn describe(preview: &UncleanPreview) -> String {
     );
     if !preview.complete.is_empty() {
         text += &format!(
-            "\n  Broker {} holds everything acknowledged: if it returns, nothing is lost.",
+            "\n  Nothing is lost if you wait for a broker that held everything ({}) to return with its log intact.",
             list(&preview.complete)
         );
     }

@@ -111,7 +111,11 @@ impl Cluster {
         let connected = match &self.route {
             Route::Dev(folder) => {
                 let endpoint = dev::admin_endpoint(folder)?;
-                let failed = |error| unavailable(format_args!("cannot reach the controller at {endpoint}: {error}"));
+                let failed = |error| {
+                    unavailable(format_args!(
+                        "cannot reach the controller at {endpoint}: {error}; `paceline dev` prints why it is down"
+                    ))
+                };
                 AdminClient::connect(&endpoint).await.map_err(failed)?
             }
             Route::Kubernetes { kubernetes, name } => kubernetes.admin(name).await?,

@@ -73,9 +73,10 @@ const SCENARIOS: &[Scenario] = scenarios![
     Destructive spine::every_node_loses_power_in_turn,
     Anywhere security::outside_clients_use_tls_and_scram_within_their_rights,
     Anywhere security::rights_of_the_cli_are_those_of_its_user,
-    Destructive security::certificates_outlive_their_first_term_behind_load_balancers,
     Destructive gitops::kustomize_installs_the_dockerfiles_image_and_the_namespace_goes,
     Anywhere gitops::uninstall_keeps_topics_and_offsets,
+    // It needs that fresh install: Helm refuses to upgrade what kubectl has patched.
+    Destructive security::certificates_outlive_their_first_term_behind_load_balancers,
     Destructive control_plane::traffic_flows_while_the_api_server_is_down,
     Long soak::thousand_topics_become_ready,
     Long soak::state_of_a_hundred_thousand_partitions_fits,

@@ -112,6 +112,11 @@ impl Controller {
         let available = |replica: &Replica| self.draft.is_available(replica);
         let best = self.best_log(id, partition, |_| true).filter(|(replica, _)| available(replica));
         let (leader, kind) = match best.filter(|_| self.has_seen_enough(id, partition, config)) {
+            // Nothing is left to wait for, but whoever owns the records must hear that they are gone.
+            Some((best, log)) if log.rank.is_none() && partition.replicas.iter().all(|replica| replica.refilling) => {
+                decision.cause = Cause::DataLost;
+                (best.broker, ElectionKind::Unclean)
+            }
             Some((best, _)) => (best.broker, ElectionKind::Recovery),
             None => {
                 let commanded = self.is_unclean_election_asked(id);

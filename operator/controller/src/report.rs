@@ -46,6 +46,11 @@ impl Controller {
             let observed = self.peers.get(broker).map(|peer| ObservedBroker {
                 volumes: peer.heartbeat.volumes.clone(),
                 recovery: peer.recovery,
+                running: match &peer.session {
+                    _ if self.stage == Stage::Active => None,
+                    Some(session) => session.registration.is_some().then_some(true),
+                    None => peer.refusing.then_some(false),
+                },
                 flapping: peer.is_flapping(now),
                 damaged: peer.heartbeat.damaged.clone(),
                 bytes: self.measures.bytes_on(*broker),

@@ -7,7 +7,7 @@ use kube::core::ObjectMeta;
 use paceline_protocol::config::{Level, validate};
 use paceline_resources::{ConfigValues, Topic, TopicSpec};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::commands::export::{TRANSIENT_KEYS, resource_name};
 use crate::input::Document;
@@ -66,6 +66,7 @@ pub fn is_misspelt(document: &Document) -> bool {
 
 /// The `Topic` that says the same, or none for an internal topic.
 pub fn topic(document: &mut Document) -> Result<Option<Topic>> {
+    join_lists(&mut document.value);
     let integer = json!({"type": "integer"});
     document.tidy(&json!({"properties": {
         "topicName": {"type": "string"}, "partitions": integer, "replicas": integer, "config": {},
@@ -105,6 +106,17 @@ pub fn topic(document: &mut Document) -> Result<Option<Topic>> {
     topic.metadata.annotations = without_bookkeeping(metadata.annotations);
     topic.check().map_err(|error| document.error(error.to_string().replace("replicationFactor", "replicas")))?;
     Ok(Some(topic))
+}
+
+/// Strimzi takes a list of values as their text with commas between.
+fn join_lists(resource: &mut Value) {
+    let config = resource.pointer_mut("/spec/config").and_then(Value::as_object_mut);
+    for value in config.into_iter().flat_map(|config| config.values_mut()) {
+        if let Value::Array(items) = value {
+            let text = |item: &Value| item.as_str().map_or_else(|| item.to_string(), str::to_owned);
+            *value = Vec::from_iter(items.iter().map(text)).join(",").into();
+        }
+    }
 }
 
 fn without_bookkeeping(entries: Option<BTreeMap<String, String>>) -> Option<BTreeMap<String, String>> {

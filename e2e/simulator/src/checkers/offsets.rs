@@ -26,6 +26,13 @@ impl Offsets {
                 if let Some(offset) = position.low_watermark.filter(|_| !self.is_superseded(scene, partition, epoch)) {
                     raise(&mut self.deleted, partition, offset, epoch);
                 }
+                let deleted = self.deleted.get(&partition).filter(|(_, deleted_in)| epoch >= *deleted_in);
+                if let Some(((deleted, _), log)) = deleted.zip(scene.machines[broker].disk.log(partition))
+                    && log.start < *deleted
+                    && scene.history.ledger(partition).is_some()
+                {
+                    return Err(format!("broker {broker} leads {partition} from {}, below {deleted}", log.start));
+                }
                 let shown = position.latest_offset.filter(|_| scene.history.ledger(partition).is_some());
                 match shown.map(|offset| (offset, raise(&mut self.latest, partition, offset, epoch))) {
                     Some((offset, (seen, seen_in))) if offset < seen && epoch >= seen_in => {
@@ -63,7 +70,8 @@ fn raise(
 /// Where this replica's log would start if it were elected.
 fn start_as_leader(scene: Scene<'_>, id: PartitionId, partition: &Partition, broker: BrokerId) -> Offset {
     let Some(log) = scene.machines[index_of(broker)].disk.log(id) else { return Offset(0) };
-    let applied = partition.missed_deletion.as_deref().map(|deletion| log.epochs.start_after(*deletion, log.end()));
+    let deletion = partition.missed_deletion.as_deref().copied().max(log.epochs.deletion());
+    let applied = deletion.map(|deletion| log.epochs.start_after(deletion, log.end()));
     log.saved_start.max(applied.unwrap_or_default())
 }
 

@@ -159,3 +159,17 @@ fn cluster_that_lost_its_store_before_any_broker_had_saved_metadata_forms_again(
     assert_eq!((world.metadata().cluster.id, world.state(0)), (cluster, BrokerState::Active));
     assert!(!world.brokers[0].received.contains(&paceline_protocol::control::ToBroker::AskMetadata));
 }
+
+#[test]
+fn controller_that_waits_reports_the_brokers_that_really_run() {
+    use paceline_protocol::report::BrokerPhase::{Active, Down};
+    for store_is_lost in [false, true] {
+        let mut world = World::with_topic(&[]);
+        world.store.take_if(|_| store_is_lost);
+        (world.brokers[1].running, world.brokers[2].running) = (false, false);
+        world.fail_over();
+        world.pass(200);
+        let report = world.controller.report(world.now);
+        assert_eq!(Vec::from_iter(report.brokers.iter().map(|broker| broker.state)), [Active, Down, Down]);
+    }
+}

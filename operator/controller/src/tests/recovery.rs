@@ -51,6 +51,15 @@ fn best_log_is_told_of_a_deletion_that_it_missed() {
 }
 
 #[test]
+fn loss_of_every_replica_is_announced_as_an_unclean_election() {
+    let mut world = World::with_topic(&[]);
+    power_cut(&mut world, [(0, 0); 3]);
+    (0..3).for_each(|broker| world.wipe(broker));
+    (0..3).for_each(|broker| world.start(broker));
+    assert_eq!((world.leader(), world.last_election()), (Some(0), Some(ElectionKind::Unclean)));
+}
+
+#[test]
 fn recovery_waits_for_every_replica_and_says_for_which() {
     let mut world = World::with_topic(&[]);
     power_cut(&mut world, [(0, 100); 3]);

@@ -110,9 +110,7 @@ impl Finding {
             ),
             ProblemKind::BrokerDown => (
                 format!("{} down", brokers_are(brokers)),
-                format!(
-                    "See the pod's events and the logs of {them}; one that is recovering its logs needs only time."
-                ),
+                format!("See the logs of {them}, and any pod events; one that is recovering its logs needs only time."),
             ),
             ProblemKind::VolumeOffline => (
                 format!("a volume is offline on {them}"),

@@ -36,6 +36,8 @@ pub struct ObservedBroker {
     pub volumes: Vec<VolumeReport>,
     /// Set while it runs but is still recovering its logs.
     pub recovery: Option<Recovery>,
+    /// Whether its process runs, if that is known while the controller cannot yet bring the metadata up to date.
+    pub running: Option<bool>,
     /// It gets no leaderships back for now.
     pub flapping: bool,
     pub damaged: Vec<PartitionId>,
@@ -198,7 +200,7 @@ fn broker_reports(metadata: &Metadata, observed: &Observed) -> Vec<BrokerReport>
 fn broker_report(metadata: &Metadata, observed: &Observed, id: BrokerId) -> BrokerReport {
     let broker = metadata.brokers.get(&id).cloned().unwrap_or_default();
     let seen = observed.brokers.get(&id);
-    let recovery = seen.and_then(|seen| seen.recovery);
+    let (recovery, running) = (seen.and_then(|seen| seen.recovery), seen.and_then(|seen| seen.running));
     let volumes = (0..).zip(&broker.volumes).map(|(slot, volume)| {
         let news = seen.and_then(|seen| seen.volumes.get(usize::from(slot))).cloned().unwrap_or_default();
         VolumeDetail {
@@ -215,6 +217,8 @@ fn broker_report(metadata: &Metadata, observed: &Observed, id: BrokerId) -> Brok
     BrokerReport {
         id,
         state: match broker.state {
+            _ if running == Some(true) => BrokerPhase::Active,
+            _ if running == Some(false) => BrokerPhase::Down,
             BrokerState::Active => BrokerPhase::Active,
             BrokerState::Stopping => BrokerPhase::Stopping,
             BrokerState::Fenced if recovery.is_some() => BrokerPhase::Recovering,

@@ -88,7 +88,7 @@ impl Broker {
         LogEnd {
             partition,
             leader_epoch,
-            rank: Some(LeaderEpoch(self.log.0)),
+            rank: (self.log.1 > 0).then_some(LeaderEpoch(self.log.0)),
             end: Offset(self.log.1),
             deletion: self.deletion,
         }

@@ -56,16 +56,16 @@ impl Applier {
         let changed = |local: &&Arc<LocalTopic>| {
             everything || metadata.topic(local.topic.id).is_none_or(|topic| !Arc::ptr_eq(topic, &local.topic))
         };
-        for partition in old.partitions().filter(|partition| everything && !partition.disk.load().is_online()) {
-            self.fail_alleged_volume(metadata, partition);
-        }
         let mut of_failed_volumes = Vec::new();
         for partition in old.topics.values().filter(changed).flat_map(|local| local.partitions.iter().flatten()) {
             let disk = partition.disk.load_full();
             if !disk.is_online() || metadata.partition(partition.id).is_none_or(|placed| placed.replica(me).is_none()) {
                 match partition.close() {
                     log if disk.is_online() => self.shelf.stock(&disk, log, Vec::new()),
-                    log => of_failed_volumes.extend(log.map(|log| (log, disk))),
+                    log => {
+                        self.fail_alleged_volume(metadata, partition);
+                        of_failed_volumes.extend(log.map(|log| (log, disk)));
+                    }
                 }
                 self.broker.notices.swapped.lock().remove(&partition.id);
                 self.broker.notices.damaged.lock().remove(&partition.id);
@@ -75,7 +75,7 @@ impl Applier {
         self.shelf.clear_unclaimed(metadata, me);
     }
 
-    /// The controller has yet to learn that this replica was on the failed volume, and takes it for sound. An empty
+    /// If the controller has yet to learn that this replica was on the failed volume, it takes it for sound. An empty
     /// one would be made in its place, and pass for it. Failing the volume that metadata names takes it out of the ISR.
     fn fail_alleged_volume(&self, metadata: &Metadata, partition: &Partition) {
         let slot = partition.disk.load().slot;

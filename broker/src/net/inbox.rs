@@ -78,7 +78,7 @@ impl Inbox {
     /// Waits until [`Inbox::next`] has something new to look at. The end of the stream is an error. It is safe to cancel.
     pub async fn fill(&mut self) -> io::Result<()> {
         // No memory is set aside for a frame whose size `next` has not checked.
-        if self.announced().is_some() && !self.vetted {
+        if self.has_frame() || (self.announced().is_some() && !self.vetted) {
             return Ok(());
         }
         let needed = PREFIX_BYTES + self.peek().map_or(PEEKED_BYTES, |(bytes, _)| bytes);

@@ -17,6 +17,8 @@ const BURST: Duration = Duration::from_millis(250);
 /// How soon a waiter notices a new rate.
 const LONGEST_NAP: Duration = Duration::from_millis(100);
 
+/// A sleep may last this much longer than it was asked to.
+const TIMER_STEP: Duration = Duration::from_millis(1);
 const LONGEST_GAP: Duration = Duration::from_millis(2);
 
 /// Runs that have been read and wait for their turn. Each holds a file open.
@@ -81,7 +83,7 @@ impl Spacing {
             *free_at = Some(due + gap.min(LONGEST_GAP));
             due
         };
-        if due > now {
+        if due > now + TIMER_STEP {
             sleep_until(due).await;
         }
     }

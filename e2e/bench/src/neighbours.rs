@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use rustix::fs::{Advice, fadvise};
 
 use crate::client::{Topic, leaders, patiently};
@@ -97,7 +97,7 @@ fn beside_refill(cluster: &Cluster, live: &Topic) -> Result<f64> {
     let (folder, wiped) = (cluster.broker_dir(REFILLED), cluster.broker_dir(REFILLED).with_extension("wiped"));
     cluster.kill(REFILLED)?;
     fs::rename(folder, &wiped)?;
-    patiently(|| Ok(ensure!(cluster.broker_dir(REFILLED).join("history-0").exists(), "no refill has begun")))?;
+    patiently(|| cluster.broker_dir(REFILLED).join("history-0").metadata().context("no refill has begun"))?;
     let figures = STEADY.run(live)?;
     ensure!(leaders(&cluster.address(0), "history", 3).is_err(), "the refill ended before the measurement did");
     fs::remove_dir_all(wiped)?;

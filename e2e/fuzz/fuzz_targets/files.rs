@@ -82,6 +82,12 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         bytes.inspect(|bytes| fs::write(path, bytes).unwrap());
     }
 
+    // A folder that no longer says whose it is would be set aside.
+    let [found] = &volume.replicas().unwrap()[..] else { panic!("the replica is not listed") };
+    if found.id.is_none() {
+        return;
+    }
+    assert_eq!(found, folder);
     let (mut log, _) = volume.open_log(folder, CONFIG, &mut |_| {}).unwrap();
     let mut from = Offset(0);
     for step in 0.. {

@@ -61,7 +61,7 @@ fn strimzi_topic_is_the_same_however_it_was_saved() {
     for spelling in spellings {
         assert_eq!(converted(&spelling), expected, "{spelling}");
     }
-    let with_policy = |policy| converted(&format!("{STRIMZI}    cleanup.policy: {policy}\n"));
+    let with_policy = |policy| converted(format!("{STRIMZI}    cleanup.policy: {policy}\n"));
     assert_eq!(with_policy("[compact, delete]"), with_policy("compact,delete"));
     let utf16: Vec<_> = format!("\u{feff}{STRIMZI}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_eq!(converted(utf16), expected);

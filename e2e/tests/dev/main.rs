@@ -17,6 +17,7 @@ mod manual;
 mod monitoring;
 mod moves;
 mod protocol;
+mod releases;
 mod restarts;
 mod security;
 mod supervisor;

@@ -15,7 +15,7 @@ use crate::groups::{GROUP, TRANSACTION, ask, coordinator, offsets, quick_groups}
 
 const JOB: (i8, &str) = (TRANSACTION, "job");
 
-fn producer(client: &Client) -> KafkaResult<ThreadedProducer<DefaultProducerContext>> {
+pub fn producer(client: &Client) -> KafkaResult<ThreadedProducer<DefaultProducerContext>> {
     let producer: ThreadedProducer<_> = client.config().set("transactional.id", "job").create()?;
     producer.init_transactions(DEADLINE / 4)?;
     Ok(producer)

@@ -17,7 +17,7 @@ use crate::applier::Applier;
 use crate::broker::Broker;
 use crate::control::{self, Signals};
 use crate::disks::OpenError;
-use crate::net::MemoryPool;
+use crate::net::{MemoryPool, SPARES};
 use crate::options::Options;
 use crate::recovery::{recover, revive_volumes};
 use crate::security::Listener;
@@ -135,8 +135,10 @@ fn network_runtime(broker: &Broker, metadata: &Metadata) -> io::Result<Runtime> 
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
     let automatic = (cores / 2).min(MOST_AUTOMATIC_THREADS).max(broker.options.volumes.len());
     let configured = BrokerConfig::resolve(metadata, broker.id).num_network_threads;
+    let threads = if configured == 0 { automatic } else { configured };
+    SPARES.share_among(threads);
     let runtime = Builder::new_multi_thread()
-        .worker_threads(if configured == 0 { automatic } else { configured })
+        .worker_threads(threads)
         .max_blocking_threads(BLOCKING_THREADS)
         .thread_name("network")
         .enable_all()

@@ -1,7 +1,6 @@
 //! Reading frames. A connection holds a buffer only while it has unread bytes, so an idle one costs nothing, and
-//! busy ones keep reusing the few that their thread has in its cache.
+//! busy ones keep reusing a few that stay in the cache.
 
-use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
@@ -10,7 +9,7 @@ use std::task::{Context, Poll};
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::AsyncRead;
 
-use super::{Charge, MemoryPool};
+use super::{Charge, MemoryPool, SPARES};
 
 const PREFIX_BYTES: usize = 4;
 const PEEKED_BYTES: usize = 2;
@@ -20,12 +19,6 @@ const ROOMY_BYTES: usize = (1 << 20) + (64 << 10);
 
 /// What a connection may always have, so that heartbeats and the like get through a full pool.
 const FRUGAL_BYTES: usize = 4096;
-
-const SPARES_PER_THREAD: usize = 4;
-
-thread_local! {
-    static SPARES: RefCell<Vec<BytesMut>> = const { RefCell::new(Vec::new()) };
-}
 
 /// The receiving half of a connection.
 pub struct Inbox {
@@ -114,7 +107,7 @@ impl Inbox {
     fn grow(&mut self, needed: usize) {
         let roomy = needed <= ROOMY_BYTES && self.pool.as_ref().is_none_or(MemoryPool::is_plentiful);
         let bytes = if roomy { ROOMY_BYTES } else { needed.max(FRUGAL_BYTES) };
-        let spare = if roomy { SPARES.with_borrow_mut(Vec::pop) } else { None };
+        let spare = if roomy { SPARES.take() } else { None };
         let mut larger = spare.unwrap_or_else(|| BytesMut::with_capacity(bytes));
         larger.extend_from_slice(&self.buffer);
         self.buffer.clear();
@@ -131,7 +124,7 @@ impl Inbox {
         let mut buffer = std::mem::take(&mut self.buffer);
         self.charge = None;
         if std::mem::take(&mut self.roomy) && buffer.try_reclaim(ROOMY_BYTES) {
-            SPARES.with_borrow_mut(|spares| spares.extend((spares.len() < SPARES_PER_THREAD).then_some(buffer)));
+            SPARES.keep(buffer);
         }
     }
 }

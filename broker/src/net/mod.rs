@@ -3,6 +3,7 @@
 mod inbox;
 mod memory;
 mod outbox;
+mod spares;
 
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use tokio::net::{TcpListener, TcpStream};
 pub use inbox::Inbox;
 pub use memory::{Charge, MemoryPool};
 pub use outbox::{COPY_BELOW_BYTES, Outbox};
+pub use spares::SPARES;
 
 /// The two directions of a connection. Without a `pool`, what it reads is not counted against any.
 pub fn split(stream: Stream, pool: Option<MemoryPool>) -> (Inbox, Outbox) {

@@ -43,6 +43,20 @@ fn follower_that_is_always_one_round_behind_joins_because_commits_wait_for_it() 
 }
 
 #[test]
+fn follower_that_still_holds_deleted_records_does_not_join() {
+    let mut stage = with_straggler();
+    stage.report(2);
+    stage.send(2, usize::MAX);
+    stage.hosts[0].records.drain(..40);
+    stage.hosts[0].start = 40;
+    stage.log_changed(0);
+    stage.report(2);
+    assert_eq!(stage.requests, []);
+    stage.replicate(&[2]);
+    assert_eq!((stage.hosts[2].start, members(&stage.requests[0])), (40, vec![0, 1, 2]));
+}
+
+#[test]
 fn commits_stop_waiting_for_a_joiner_that_stalls() {
     let mut stage = with_straggler();
     stage.report(2);

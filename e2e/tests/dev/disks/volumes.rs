@@ -106,6 +106,29 @@ fn hung_disk_costs_its_broker_the_leaderships_and_no_record() {
 }
 
 #[test]
+fn broker_that_hangs_in_creating_a_replica_holds_up_no_partition_of_its_sound_volume() {
+    let mut cluster = Cluster::builder().volumes(2).prepare();
+    let Some(mount) = Mount::new(&cluster, cluster.broker_dir(0).join("volume-1"), 48) else { return };
+    cluster.resume();
+    cluster.create_topic("orders", 12, 3, &[]);
+    let workload = Workload::start(&cluster.client(), "orders");
+    mount.freeze();
+    let topic = "apiVersion: paceline.dev/v1alpha1\nkind: Topic\nmetadata: {name: late}\n\
+                 spec: {partitions: 6, replicationFactor: 3}";
+    cluster.apply(topic).ok();
+    // It can take up no new role on either volume, so it must lead nothing.
+    for index in 0..12 {
+        cluster.wait_for_partition("orders", index, "another leader", |one| one.leader.is_some_and(|id| id.0 != 0));
+    }
+    workload.progress();
+    mount.thaw();
+    workload.progress();
+    workload.finish();
+    cluster.wait_identical("orders");
+    cluster.wait_in_sync("late");
+}
+
+#[test]
 fn power_cut_of_every_broker_keeps_what_the_flush_settings_promise() {
     let mut cluster = Cluster::builder().prepare();
     let Some(mount) = Mount::new(&cluster, cluster.dir(), 64) else { return };

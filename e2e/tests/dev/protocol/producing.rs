@@ -124,6 +124,33 @@ fn retry_gets_its_first_offset_from_the_next_leader_and_after_a_restart() {
 }
 
 #[test]
+fn batch_behind_a_refused_one_gets_the_same_error_until_the_gap_is_real() {
+    let (cluster, leader, mut connection) = with_topic(Cluster::start(), &[("min.insync.replicas", "3")]);
+    let producer = connection.call(4, &InitProducerIdRequest::default()).producer_id;
+    let send = |connection: &mut Connection, sequence: i32| {
+        produce(connection, -1, batch_of(Builder::new().producer(producer, 0, sequence), &["value"])).error_code
+    };
+    let refuse = |connection: &mut Connection, sequence: i32| {
+        let mut other = cluster.connect(leader);
+        cluster.crash(followers_of(leader)[0]);
+        wait_until("refusals", || {
+            produce(&mut other, -1, batch(&["probe"])).error_code == ErrorCode::NOT_ENOUGH_REPLICAS
+        });
+        assert_eq!(send(connection, sequence), ErrorCode::NOT_ENOUGH_REPLICAS);
+        cluster.revive(followers_of(leader)[0]);
+        wait_until("commits", || produce(&mut other, -1, batch(&["probe"])).error_code.is_ok());
+    };
+    assert_eq!(send(&mut connection, 0), ErrorCode::NONE);
+    refuse(&mut connection, 1);
+    assert_eq!([2, 3, 4, 5].map(|sequence| send(&mut connection, sequence)), [ErrorCode::NOT_ENOUGH_REPLICAS; 4]);
+    assert_eq!([1, 2].map(|sequence| send(&mut connection, sequence)), [ErrorCode::NONE; 2]);
+    assert_eq!(send(&mut connection, 4), ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
+
+    refuse(&mut connection, 3);
+    assert!((0..20).any(|_| send(&mut connection, 4) == ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
+}
+
+#[test]
 fn below_min_isr_acks_all_is_refused_and_acks_1_stays_unreadable() {
     let (cluster, leader, mut connection) = with_topic(Cluster::start(), &[]);
     write(&mut connection, &["committed"]);

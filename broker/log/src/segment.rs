@@ -215,9 +215,15 @@ impl Segment {
     pub fn locate(&self, offset: Offset) -> Result<Spot> {
         let floor = self.floor(|spot| spot.offset <= offset)?;
         let mut scanner = self.scan_from(floor)?;
+        // A damaged length on the way leads astray, and a damaged count makes a batch claim the offsets behind it.
+        // Only its checksum shows either.
+        let is_plain = |step| match step {
+            Step::Batch(header) => header.base_offset >= offset,
+            Step::End => true,
+            Step::Bad(_) => false,
+        };
         match Self::walk(&mut scanner, floor, offset) {
-            Ok(spot) if !matches!(scanner.peek()?, Step::Bad(_)) => Ok(spot),
-            // A damaged length on the way leads astray, and only its batch's checksum shows that.
+            Ok(spot) if is_plain(scanner.peek()?) => Ok(spot),
             Ok(_) | Err(LogError::Damaged { .. }) => Self::walk(&mut self.scan_from(floor)?.verifying(), floor, offset),
             Err(error) => Err(error),
         }

@@ -92,11 +92,16 @@ fn damage_below_the_synced_point_is_kept_and_never_served() {
 }
 
 #[test]
-fn reads_behind_a_damaged_length_start_at_a_batch() {
+fn reads_behind_a_damaged_header_start_at_their_own_batch() {
     let mut fixture = filled();
     let sound = [1, 2, 3].map(|from| fixture.read(Offset(from), END, 1 << 20).unwrap().position);
-    flip(&files(fixture.log.path(), "log")[0], 11, 0x80);
-    assert_eq!([1, 2, 3].map(|from| fixture.read(Offset(from), END, 1 << 20).unwrap().position), sound);
+    let segment = files(fixture.log.path(), "log").remove(0);
+    for (byte, bit) in (0..paceline_records::HEADER_BYTES as u64).flat_map(|byte| (0..8).map(move |bit| (byte, bit))) {
+        flip(&segment, byte, 1 << bit);
+        let found = [1, 2, 3].map(|from| fixture.read(Offset(from), END, 1 << 20).unwrap().position);
+        assert_eq!(found, sound, "bit {bit} of byte {byte}");
+        flip(&segment, byte, 1 << bit);
+    }
 }
 
 #[test]

@@ -10,7 +10,7 @@ use paceline_protocol::Offset;
 
 use crate::error::{During, LogError, Result};
 use crate::scan::Step;
-use crate::segment::Segment;
+use crate::segment::{Damage, Segment};
 use crate::tail::Mark;
 use crate::{Job, Log, Lookup};
 
@@ -77,9 +77,16 @@ impl Log {
             return Ok(Lookup::Ready(Slice::between(segment.file()?, start, end)));
         }
         let segment = segment.clone();
+        let overlaps = |damage: &Damage| damage.from < segment.summary.end && damage.to > segment.summary.base;
+        let is_damaged = self.damage.iter().any(overlaps);
         Ok(Lookup::Job(Job::reading(self, move |origin| {
             let _busy = origin.folder.disk.busy();
             let slice = segment.slice(from, upto, max_bytes as u64)?;
+            let slice = if is_damaged {
+                slice.map(|slice| segment.sound_part(slice, from)).transpose()?.flatten()
+            } else {
+                slice
+            };
             match slice.as_ref().map_or(Ok(()), Slice::warm) {
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
                     origin.folder.suspect(from);
@@ -92,6 +99,22 @@ impl Log {
 }
 
 impl Segment {
+    /// The batches before the first bad one. Where damage is known, its bounds may be wrong, or there may be more.
+    fn sound_part(&self, slice: Slice, from: Offset) -> Result<Option<Slice>> {
+        let first = self.locate(from)?;
+        let mut scanner = self.scan_from(first)?.verifying();
+        scanner.end_position = slice.position + slice.length as u64;
+        loop {
+            match scanner.peek()? {
+                Step::Batch(header) => scanner.advance(&header),
+                Step::Bad(cause) if scanner.position == first.position => return Err(scanner.damaged(cause)),
+                Step::Bad(_) | Step::End => break,
+            }
+        }
+        let start = Mark { offset: first.offset, position: first.position };
+        Ok(Slice::between(slice.file, start, Mark { offset: scanner.offset, position: scanner.position }))
+    }
+
     pub(crate) fn slice(&self, from: Offset, upto: Offset, max_bytes: u64) -> Result<Option<Slice>> {
         let first = self.locate(from)?;
         let start = Mark { offset: first.offset, position: first.position };

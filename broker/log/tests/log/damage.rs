@@ -105,6 +105,20 @@ fn reads_behind_a_damaged_header_start_at_their_own_batch() {
 }
 
 #[test]
+fn segment_with_known_damage_serves_nothing_unchecked() {
+    let mut fixture = filled();
+    let segment = files(fixture.log.path(), "log").remove(0);
+    let [third, tenth] = [3, 10].map(|from| fixture.read(Offset(from), END, 1 << 20).unwrap().position);
+    flip(&segment, third + 100, 1);
+    fixture.log.run(fixture.log.scrub(Offset(0), 1 << 20).unwrap()).unwrap();
+    assert_eq!(ranges(&fixture), [(3, 4)]);
+    flip(&segment, tenth + 100, 1);
+    assert_eq!(fixture.read(Offset(4), END, 1 << 20).unwrap().next_offset, Offset(10));
+    let lookup = fixture.log.read(Offset(10), END, 1 << 20).unwrap();
+    assert!(matches!(fixture.log.resolve(lookup), Err(LogError::Damaged { .. })));
+}
+
+#[test]
 fn repair_changes_nothing_when_the_peer_is_damaged_too() {
     let [mut fixture, peer] = [filled(), filled()].map(|fixture| {
         flip(&files(fixture.log.path(), "log")[1], 2000, 1);

@@ -52,7 +52,7 @@ jobs:
           helm registry login "$REGISTRY" --username "$REGISTRY_USER" --password-stdin <<<"$REGISTRY_TOKEN"
       - name: Image
         run: |
-          docker buildx build --platform linux/amd64,linux/arm64 --build-arg BINARY=prebuilt \
+          docker buildx build --platform linux/amd64,linux/arm64 --target prebuilt \
             --tag "$PREFIX/paceline:${GITHUB_REF_NAME#v}" --push .
       - name: Chart
         run: |

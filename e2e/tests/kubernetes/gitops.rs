@@ -170,11 +170,7 @@ fn build_image(folder: &std::path::Path, name: &str) {
     run(Command::new("cp").args(["-L", "--parents", "-t", &file("base")]).args(libraries)).ok();
     fs::write(file("Base"), "FROM scratch\nCOPY . /\n").unwrap();
     buildah(&["build", "--file", &file("Base"), "--tag", "localhost/base", &file("base")]);
-    let bases = [
-        "--build-arg=BINARY=prebuilt",
-        "--build-arg=RUNTIME_IMAGE=localhost/base",
-        "--build-arg=BUILD_IMAGE=localhost/base",
-    ];
+    let bases = ["--target=prebuilt", "--build-arg=RUNTIME_IMAGE=localhost/base"];
     buildah(
         &[&["build", "--pull-never", "--file", &path("Dockerfile"), "--tag", name], &bases[..], &[&file("context")]]
             .concat(),

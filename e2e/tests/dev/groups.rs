@@ -81,13 +81,32 @@ fn delete(cluster: &Cluster, group: &str) -> ErrorCode {
     code(&ask(cluster, (GROUP, group), 2, &DeleteGroupsRequest { groups_names: vec![group.into()] }, code))
 }
 
-fn member(client: &Client, group: &str) -> BaseConsumer {
+/// librdkafka can hang in closing a consumer whose assignment is on its way, so a test waits only so long for that.
+struct Member(Option<BaseConsumer>);
+
+impl std::ops::Deref for Member {
+    type Target = BaseConsumer;
+
+    fn deref(&self) -> &BaseConsumer {
+        self.0.as_ref().unwrap()
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        let (consumer, (closing, closed)) = (self.0.take(), std::sync::mpsc::channel::<()>());
+        std::thread::spawn(move || drop((consumer, closing)));
+        let _ = closed.recv_timeout(DEADLINE);
+    }
+}
+
+fn member(client: &Client, group: &str) -> Member {
     let mut config = client.config();
     config.set("group.id", group).set("heartbeat.interval.ms", "100").set("fetch.wait.max.ms", "50");
     config.set("enable.auto.commit", "false").set("auto.offset.reset", "earliest");
     let consumer: BaseConsumer = config.create().unwrap();
     consumer.subscribe(&["orders"]).unwrap();
-    consumer
+    Member(Some(consumer))
 }
 
 /// Polls until the members hold `each` partitions apiece, and none twice.
@@ -141,11 +160,12 @@ fn static_member_returns_to_its_partitions_and_fences_a_twin() {
     let restarted = instance("b");
     assert_eq!(settle(&[&restarted], 2)[0], before[1]);
 
-    let _twin = instance("b");
+    let twin = instance("b");
     wait_until("the fencing", || {
         restarted.poll(Duration::from_millis(10));
         restarted.client().fatal_error().is_some_and(|(code, _)| code == RDKafkaErrorCode::FencedInstanceId)
     });
+    assert_eq!(settle(&[&twin], 2)[0], before[1]);
 }
 
 #[test]

@@ -27,8 +27,6 @@ use crate::partition::{Locked, Partition};
 /// After this much the link writes, and urgent partitions get their turn again.
 const GATHER_BYTES: usize = 512 << 10;
 
-const LARGE_WRITE_BYTES: usize = 64 << 10;
-
 /// A throttled run takes at most this fraction of a second, which keeps the rate smooth.
 const THROTTLED_RUNS_PER_SECOND: u64 = 64;
 
@@ -61,10 +59,8 @@ impl Run {
 
 pub(super) async fn run(broker: Arc<Broker>, link: Arc<Downstream>, mut outbox: Outbox) -> io::Result<()> {
     let mut ping = pin!(sleep_until(clock::next_beat(PING_INTERVAL)));
-    let mut batch_bytes = 0;
     loop {
-        let has_backlog = !link.queue.is_empty();
-        if !has_backlog {
+        if link.queue.is_empty() {
             tokio::select! {
                 biased;
                 () = link.queue.wakeup.notified() => {}
@@ -74,14 +70,11 @@ pub(super) async fn run(broker: Arc<Broker>, link: Arc<Downstream>, mut outbox: 
                 }
             }
         }
-        // Every connection that is ready appends first, so that one write carries it all. Where writes are large
-        // anyway, that would only leave the follower idle. A link that is catching up must let others have a turn.
-        if has_backlog || batch_bytes < LARGE_WRITE_BYTES {
-            tokio::task::yield_now().await;
-        }
+        // Every connection that is ready appends first, so that one write carries it all.
+        tokio::task::yield_now().await;
         let config = broker.glance().config.clone();
         let max_bytes = config.replica_fetch_max_bytes as usize;
-        batch_bytes = gather(&broker, &link, max_bytes, &mut outbox)?;
+        let mut batch_bytes = gather(&broker, &link, max_bytes, &mut outbox)?;
         if batch_bytes > 0 && batch_bytes < config.replica_fetch_min_bytes as usize {
             let deadline = Instant::now() + config.replica_fetch_wait_max;
             while batch_bytes < config.replica_fetch_min_bytes as usize

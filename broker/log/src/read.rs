@@ -81,12 +81,7 @@ impl Log {
         let is_damaged = self.damage.iter().any(overlaps);
         Ok(Lookup::Job(Job::reading(self, move |origin| {
             let _busy = origin.folder.disk.busy();
-            let slice = segment.slice(from, upto, max_bytes as u64)?;
-            let slice = if is_damaged {
-                slice.map(|slice| segment.sound_part(slice, from)).transpose()?.flatten()
-            } else {
-                slice
-            };
+            let slice = segment.slice(from, upto, max_bytes as u64, is_damaged)?;
             match slice.as_ref().map_or(Ok(()), Slice::warm) {
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
                     origin.folder.suspect(from);
@@ -99,32 +94,21 @@ impl Log {
 }
 
 impl Segment {
-    /// The batches before the first bad one. Where damage is known, its bounds may be wrong, or there may be more.
-    fn sound_part(&self, slice: Slice, from: Offset) -> Result<Option<Slice>> {
-        let first = self.locate(from)?;
-        let mut scanner = self.scan_from(first)?.verifying();
-        scanner.end_position = slice.position + slice.length as u64;
-        loop {
-            match scanner.peek()? {
-                Step::Batch(header) => scanner.advance(&header),
-                Step::Bad(cause) if scanner.position == first.position => return Err(scanner.damaged(cause)),
-                Step::Bad(_) | Step::End => break,
-            }
-        }
-        let start = Mark { offset: first.offset, position: first.position };
-        Ok(Slice::between(slice.file, start, Mark { offset: scanner.offset, position: scanner.position }))
-    }
-
-    pub(crate) fn slice(&self, from: Offset, upto: Offset, max_bytes: u64) -> Result<Option<Slice>> {
+    /// With `verify` it checks every batch. Where damage is known, its bounds may be wrong, or there may be more.
+    fn slice(&self, from: Offset, upto: Offset, max_bytes: u64, verify: bool) -> Result<Option<Slice>> {
         let first = self.locate(from)?;
         let start = Mark { offset: first.offset, position: first.position };
         let limit = start.position.saturating_add(max_bytes);
-        if self.summary.end <= upto && self.summary.bytes <= limit && self.summary.bytes > start.position {
+        if !verify && self.summary.end <= upto && self.summary.bytes <= limit && self.summary.bytes > start.position {
             let end = Mark { offset: self.summary.end, position: self.summary.bytes };
             return Ok(Slice::between(self.file()?, start, end));
         }
-        let indexed = self.floor(|spot| spot.offset <= upto && spot.position <= limit)?;
-        let mut scanner = self.scan_from(if indexed.position > first.position { indexed } else { first })?;
+        let mut scanner = if verify {
+            self.scan_from(first)?.verifying()
+        } else {
+            let indexed = self.floor(|spot| spot.offset <= upto && spot.position <= limit)?;
+            self.scan_from(if indexed.position > first.position { indexed } else { first })?
+        };
         loop {
             let empty = scanner.position == start.position;
             match scanner.peek()? {

@@ -143,6 +143,7 @@ impl Operator {
         let on_record = metadata.cluster.planned_stop.as_ref().map(|stop| stop.broker);
         let step = next_roll_step(&RollState {
             metadata,
+            controller_active: true,
             brokers: &[],
             pods: workload.pods,
             revision: workload.revision,

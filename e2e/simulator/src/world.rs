@@ -245,7 +245,7 @@ impl World {
             outdated: machine.revision != self.revision,
             terminating: machine.deleted,
             ready: machine.is_ready(),
-            failure: None,
+            ..Pod::default()
         };
         let pods: BTreeMap<_, _> = self.machines.iter().map(|it| (broker_id(it.index), pod(it))).collect();
         let revision = self.revision.to_string();

@@ -217,6 +217,19 @@ impl Kube {
         self.get(&format!("pods/{}", text(&lease["spec"]["holderIdentity"])))
     }
 
+    /// Stops both operators, does `meanwhile`, and starts new ones.
+    pub fn restart_operators(&self, meanwhile: impl FnOnce()) {
+        let scale =
+            |replicas| self.kubectl(&["scale", "deployment", "-l", "app.kubernetes.io/name=paceline", replicas]).ok();
+        scale("--replicas=0");
+        wait_within(PATIENCE, "the operators to stop", || match self.list("pods", OPERATOR_PODS).len() {
+            0 => Ok(()),
+            left => Err(left),
+        });
+        meanwhile();
+        scale("--replicas=2");
+    }
+
     /// The UIDs of `main`'s pods, by name.
     pub fn broker_uids(&self) -> Vec<String> {
         self.list("pods", "paceline.dev/cluster=main")

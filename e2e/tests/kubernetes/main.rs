@@ -12,6 +12,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod control_plane;
+mod failing_pods;
 mod gitops;
 mod harness;
 mod moves;
@@ -64,6 +65,7 @@ const SCENARIOS: &[Scenario] = scenarios![
     Anywhere gitops::monitoring_objects_select_the_pods_and_carry_the_tested_files,
     Destructive rolls::upgrade_outlives_its_operator_and_loses_nothing,
     Destructive rolls::bad_image_stalls_at_one_broker_until_it_is_reverted,
+    Destructive failing_pods::failing_sidecars_stop_no_broker_and_crashing_brokers_are_mended,
     Destructive rolls::lagging_follower_holds_rolls_and_evictions_but_nothing_else,
     Destructive rolls::every_node_is_drained_in_turn,
     Destructive rolls::demotion_and_claim_growth_restart_nothing,

@@ -11,7 +11,7 @@ use kube::runtime::watcher::{self, Event};
 use paceline_e2e::{repository, run, wait_until};
 use serde_json::{Value, json};
 
-use crate::harness::{Kube, condition, text};
+use crate::harness::{Kube, condition, items, text};
 
 pub fn testcluster(arguments: &[&str]) -> Command {
     let mut command = Command::new(repository().join("e2e/testcluster"));
@@ -56,6 +56,8 @@ impl Drop for Lag {
 
 #[derive(Default)]
 struct Seen {
+    /// The container whose readiness counts, if not the whole pod's.
+    container: Option<&'static str>,
     listed: bool,
     down: BTreeSet<String>,
     worst: BTreeSet<String>,
@@ -70,7 +72,15 @@ pub struct PodWatch {
 
 impl PodWatch {
     pub fn start(kube: &Kube) -> Self {
-        let seen = Arc::new(Mutex::new(Seen::default()));
+        Self::with(kube, Seen::default())
+    }
+
+    pub fn of_container(kube: &Kube, container: &'static str) -> Self {
+        Self::with(kube, Seen { container: Some(container), ..Seen::default() })
+    }
+
+    fn with(kube: &Kube, seen: Seen) -> Self {
+        let seen = Arc::new(Mutex::new(seen));
         let api = Api::<Pod>::namespaced(kube.client.clone(), &kube.namespace);
         let shared = seen.clone();
         let events = watcher::watcher(api, watcher::Config::default().labels("paceline.dev/cluster=main"));
@@ -101,7 +111,12 @@ impl Seen {
     fn note(&mut self, pod: &Value) {
         let name = text(&pod["metadata"]["name"]).to_owned();
         self.uids.entry(name.clone()).or_default().insert(text(&pod["metadata"]["uid"]).to_owned());
-        if condition(pod, "Ready")["status"] == "True" && pod["metadata"]["deletionTimestamp"].is_null() {
+        let ready = self.container.map_or(condition(pod, "Ready")["status"] == "True", |container| {
+            items(&pod["status"]["containerStatuses"])
+                .iter()
+                .any(|one| one["name"] == container && one["ready"] == true)
+        });
+        if ready && pod["metadata"]["deletionTimestamp"].is_null() {
             self.down.remove(&name);
         } else {
             self.down.insert(name);

@@ -116,7 +116,7 @@ pub fn bad_image_stalls_at_one_broker_until_it_is_reverted(kube: &Kube) {
     assert_eq!(load.finish("its revert"), [0, 0, 2]);
 }
 
-fn evict(kube: &Kube, pod: &str) -> Result<String, paceline_e2e::Run> {
+pub fn evict(kube: &Kube, pod: &str) -> Result<String, paceline_e2e::Run> {
     let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
     let url = kube.url(&format!("pods/{pod}/eviction?dryRun=All"));
     run_with_input(&mut kube.command("kubectl", &["create", "--raw", &url, "-f", "-"]), eviction.to_string()).result()

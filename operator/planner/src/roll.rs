@@ -2,6 +2,9 @@
 //!
 //! A roll has no memory but the pods and the stop on record in the metadata. So an operator that takes over at any
 //! point carries on, and a broker whose pod is up to date is never restarted again. No step has a deadline.
+//!
+//! Only the controller's state shows that a broker may stop. A pod can be unready or failing because of a sidecar or a
+//! probe while its broker serves, so a pod's health only ever holds a roll back, as evidence against the new template.
 
 use std::collections::BTreeMap;
 
@@ -21,8 +24,23 @@ pub struct Pod {
     pub terminating: bool,
     /// It is ready, and answers at its advertised address.
     pub ready: bool,
-    /// Why it does not start, such as an image that cannot be pulled or a container that keeps crashing.
+    /// The broker's process runs, whatever the pod's other containers do.
+    pub running: bool,
+    /// Why some part of it does not start, such as an image that cannot be pulled or a container that keeps crashing.
     pub failure: Option<String>,
+}
+
+impl Pod {
+    /// Whether its failure keeps the broker itself from running.
+    pub fn broker_fails(&self) -> bool {
+        self.failure.is_some() && !self.running
+    }
+
+    /// Its failure, in a sentence that names the broker.
+    pub fn describe_failure(&self, broker: BrokerId) -> Option<String> {
+        let what = if self.running { "runs, but its pod is failing" } else { "does not start" };
+        Some(format!("broker {broker} {what}: {}", self.failure.as_ref()?))
+    }
 }
 
 /// All that the next step depends on.
@@ -30,6 +48,8 @@ pub struct Pod {
 pub struct RollState<'a> {
     /// The default one while the cluster has none, so that pods which never started can still be replaced.
     pub metadata: &'a Metadata,
+    /// If not, `metadata` says nothing of which brokers are down.
+    pub controller_active: bool,
     /// From the latest report, for which brokers are recovering or flapping.
     pub brokers: &'a [BrokerReport],
     /// One for every broker that should be running.
@@ -127,14 +147,15 @@ impl RollState<'_> {
         let on_record = self.metadata.cluster.planned_stop.as_ref().map(|stop| stop.broker);
         let updated = || self.pods.iter().filter(|(_, pod)| !pod.outdated);
         // Until the new template is seen to work, a broker that may come back by itself is better left as it is.
-        let broken = updated().any(|(_, pod)| pod.failure.is_some());
-        let unproven = updated().any(|(broker, _)| self.state(*broker) != BrokerState::Active);
+        let broken = updated().any(|(_, pod)| pod.broker_fails());
+        let unproven = updated().any(|(broker, _)| self.state(*broker) != BrokerState::Active)
+            || self.pods.values().any(|pod| pod.terminating);
         let (&broker, _) = self.pods.iter().rev().find(|(broker, pod)| {
-            let its_turn =
-                on_record == Some(**broker) || !(self.paused || broken || (unproven && pod.failure.is_none()));
-            // The controller takes a moment to notice a death, and one that is not active notices none.
-            let down = self.state(**broker) == BrokerState::Fenced || (pod.failure.is_some() && !pod.ready);
-            let recovering = pod.failure.is_none() && self.is_recovering(**broker);
+            let its_turn = on_record == Some(**broker) || !(self.paused || broken || (unproven && !pod.broker_fails()));
+            // A broker that has ended serves nothing until an active controller registers it again.
+            let down =
+                if self.controller_active { self.state(**broker) == BrokerState::Fenced } else { pod.broker_fails() };
+            let recovering = !pod.broker_fails() && self.is_recovering(**broker);
             pod.outdated && !pod.terminating && down && !recovering && its_turn
         })?;
         let message = format!("replacing the pod of broker {broker}, which is down");
@@ -156,7 +177,7 @@ impl RollState<'_> {
         } else if pod.outdated {
             // It came back on a template that has been reverted since, or registered anew in the old pod.
             self.begin(broker).unwrap_or_else(|reason| Turn::blocked(broker, &reason))
-        } else if stopping && pod.ready {
+        } else if stopping && (pod.ready || (pod.running && pod.failure.is_some())) {
             end(RollPhase::CatchingUp, format!("broker {broker} needs no restart after all"))
         } else if let Some(turn) = self.unsettled(broker, pod) {
             turn
@@ -233,16 +254,21 @@ impl RollState<'_> {
     }
 
     fn other_down(&self, broker: BrokerId) -> Option<BrokerId> {
-        let is_down = |other, pod: &Pod| pod.terminating || !pod.ready || self.state(other) != BrokerState::Active;
+        let is_down = |other, pod: &Pod| {
+            // The pod is missing or new, and the controller may not have noticed that the last one is gone.
+            let starting = !pod.outdated && !pod.ready && pod.failure.is_none();
+            pod.terminating || starting || self.state(other) != BrokerState::Active
+        };
         self.pods.iter().find(|(other, pod)| **other != broker && is_down(**other, pod)).map(|(other, _)| *other)
     }
 
-    /// What `broker` still lacks to be in full service.
+    /// What `broker` still lacks to be in full service. The health of an outdated pod does not count while its
+    /// broker is active, since the new template may be its cure.
     fn unsettled(&self, broker: BrokerId, pod: &Pod) -> Option<Turn> {
         let turn = |phase, what: &str| Some(Turn::new(phase, broker, format!("broker {broker} {what}")));
         if pod.terminating {
             turn(RollPhase::Restarting, "is stopping")
-        } else if pod.failure.is_some() {
+        } else if pod.failure.is_some() && (!pod.outdated || self.state(broker) != BrokerState::Active) {
             stalled(broker, pod)
         } else if self.is_recovering(broker) {
             turn(RollPhase::Restarting, "is recovering its logs")
@@ -250,7 +276,7 @@ impl RollState<'_> {
             turn(RollPhase::Restarting, "has not registered yet")
         } else if let behind @ 1.. = self.replicas_behind(broker) {
             turn(RollPhase::CatchingUp, &format!("is catching up on {}", count(behind, "partition")))
-        } else if !pod.ready {
+        } else if !pod.ready && !pod.outdated {
             turn(RollPhase::CatchingUp, "does not answer at its advertised address yet")
         } else {
             None
@@ -297,6 +323,5 @@ impl RollState<'_> {
 }
 
 fn stalled(broker: BrokerId, pod: &Pod) -> Option<Turn> {
-    let failure = pod.failure.as_ref()?;
-    Some(Turn::new(RollPhase::Stalled, broker, format!("broker {broker} does not start: {failure}")))
+    Some(Turn::new(RollPhase::Stalled, broker, pod.describe_failure(broker)?))
 }

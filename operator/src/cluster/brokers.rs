@@ -8,11 +8,12 @@ use k8s_openapi::api::core::v1::{ContainerStatus, Node, Pod, PodCondition};
 use kube::ResourceExt;
 use paceline_driver::Target;
 use paceline_protocol::BrokerId;
-use paceline_protocol::metadata::Endpoint;
+use paceline_protocol::metadata::{BrokerState, Endpoint};
 use paceline_resources::names::CLUSTER_LABEL;
 use paceline_resources::{BrokerCluster, Listener};
 
 use crate::kubernetes::age;
+use crate::objects::stateful_set::CONTAINER;
 use crate::objects::{self, CONTROL_PORT, network};
 use crate::reconciler::{Pass, Reconciler, Triggers};
 use crate::term::Term;
@@ -38,7 +39,7 @@ pub fn rack(cluster: &BrokerCluster, node: &Node) -> Option<String> {
 /// Brokers that should lead nothing: their node is cordoned, or clients may not reach their new pod yet.
 pub fn cordoned(term: &Term) -> BTreeSet<BrokerId> {
     let is_cordoned = |pod: &Pod| node(term, pod).and_then(|node| node.spec.as_ref()?.unschedulable) == Some(true);
-    pods(term).into_iter().filter(|(_, pod)| is_cordoned(pod) || !is_ready(pod)).map(|(broker, _)| broker).collect()
+    pods(term).into_iter().filter(|(_, pod)| is_cordoned(pod) || !is_reachable(pod)).map(|(broker, _)| broker).collect()
 }
 
 /// `spec.replicas`, or more while the controller needs a broker beyond them or cannot tell yet.
@@ -63,12 +64,78 @@ fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
     pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == kind)
 }
 
-pub fn is_ready(pod: &Pod) -> bool {
-    condition(pod, "Ready").is_some_and(|ready| ready.status == "True")
+fn holds(pod: &Pod, kind: &str) -> bool {
+    condition(pod, kind).is_some_and(|condition| condition.status == "True")
 }
 
-/// Why a pod does not start. The words stay the same from one attempt to the next.
-pub fn failure(pod: &Pod) -> Option<String> {
+/// Whether all of its containers are ready. Its broker may serve though it is not.
+pub fn is_ready(pod: &Pod) -> bool {
+    holds(pod, "Ready")
+}
+
+fn broker_container(pod: &Pod) -> Option<&ContainerStatus> {
+    pod.status.as_ref()?.container_statuses.iter().flatten().find(|container| container.name == CONTAINER)
+}
+
+/// Readiness without the sidecars. A load balancer tells by a readiness gate that it has taken the pod in.
+fn is_reachable(pod: &Pod) -> bool {
+    let mut gates = pod.spec.iter().flat_map(|spec| spec.readiness_gates.iter().flatten());
+    broker_container(pod).is_some_and(|container| container.ready) && gates.all(|gate| holds(pod, &gate.condition_type))
+}
+
+/// A pod as the planner sees it. Whether it is outdated is left for the caller.
+pub fn describe(pod: &Pod) -> paceline_planner::Pod {
+    paceline_planner::Pod {
+        outdated: false,
+        terminating: pod.metadata.deletion_timestamp.is_some(),
+        ready: is_ready(pod),
+        running: broker_container(pod).and_then(|container| container.state.as_ref()?.running.as_ref()).is_some(),
+        failure: failure(pod),
+    }
+}
+
+/// Where pod readiness, by which Kubernetes routes and evicts, differs from what the brokers do.
+#[derive(Default)]
+pub struct Readiness {
+    pub ready: usize,
+    /// Brokers whose pod is not ready, though they may be serving.
+    pub unready_serving: Vec<BrokerId>,
+    /// Pods that are not ready, and whose broker is known to be down.
+    pub unready_down: usize,
+}
+
+impl Readiness {
+    pub fn of(term: &Term) -> Self {
+        let (mut readiness, metadata) = (Self::default(), term.metadata());
+        for (broker, pod) in pods(term) {
+            let pod = describe(&pod);
+            let is_down = metadata.as_ref().map_or(!pod.running, |metadata| {
+                metadata.brokers.get(&broker).is_none_or(|known| known.state == BrokerState::Fenced)
+            });
+            match (pod.ready, is_down) {
+                _ if pod.terminating => {}
+                (true, _) => readiness.ready += 1,
+                (false, true) => readiness.unready_down += 1,
+                (false, false) => readiness.unready_serving.push(broker),
+            }
+        }
+        readiness
+    }
+
+    /// Whether evicting all unready pods at once would stop no broker. False while there are none, so that the
+    /// answer stays safe if pods turn unready while no operator runs.
+    pub fn may_evict_unready(&self) -> bool {
+        self.unready_down > 0 && self.unready_serving.is_empty()
+    }
+
+    /// Whether clients would find no broker behind a Service that leads only to ready pods.
+    pub fn hides_every_broker(&self) -> bool {
+        self.ready == 0 && !self.unready_serving.is_empty()
+    }
+}
+
+/// Why some part of a pod does not start. The words stay the same from one attempt to the next.
+fn failure(pod: &Pod) -> Option<String> {
     if let Some(scheduled) = condition(pod, "PodScheduled").filter(|scheduled| scheduled.status == "False") {
         let cause = scheduled.message.as_deref().unwrap_or_default();
         return (age(pod) > SCHEDULING_GRACE).then(|| format!("its pod cannot be scheduled: {cause}"));

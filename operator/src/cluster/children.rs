@@ -15,6 +15,7 @@ use paceline_resources::{BrokerCluster, parse_bytes};
 use serde_json::json;
 
 use super::Findings;
+use super::brokers::Readiness;
 use crate::kubernetes::{Children, Progress, call, digest};
 use crate::objects::network;
 use crate::objects::stateful_set::{CONFIG_ANNOTATION, CONTAINER, Inputs, stateful_set};
@@ -33,7 +34,7 @@ pub(super) async fn keep_services(
     let caches = term.caches();
     let mut unwanted = caches.services.in_namespace(&term.namespace);
     unwanted.retain(|service| service.owner_references().iter().any(|owner| owner.uid == term.uid));
-    for wanted in network::services(cluster, pods) {
+    for wanted in network::services(cluster, pods, Readiness::of(term).hides_every_broker()) {
         unwanted.retain(|service| wanted["metadata"]["name"] != service.name_any());
         findings.note_call("apply a Service", children.apply(&caches.services, wanted).await);
     }

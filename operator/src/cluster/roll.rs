@@ -14,7 +14,7 @@ use paceline_protocol::report::{RollPhase, RollReport};
 use paceline_resources::BrokerCluster;
 use tokio::net::TcpStream;
 
-use super::{Findings, brokers};
+use super::{Findings, brokers, status};
 use crate::kubernetes::{Children, Progress};
 use crate::objects::{self, CONTROL_PORT};
 use crate::reconciler::Pass;
@@ -73,16 +73,19 @@ impl Roll {
         let metadata = active.clone().unwrap_or_default();
         let on_record = metadata.cluster.planned_stop.as_ref().map(|stop| stop.broker);
 
+        // A controller that is not active yet still knows who has answered it and who refuses connections.
+        let observed = if active.is_none() { term.controller.observed().await.ok() } else { None };
         let (live, mut pods) = (brokers::pods(term), BTreeMap::new());
         for broker in (0..set.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or_default()).map(BrokerId) {
             let mut pod = live.get(&broker).map_or_else(Pod::default, |pod| Pod {
                 outdated: revision.is_some_and(|wanted| {
                     pod.labels().get("controller-revision-hash").is_none_or(|made_from| made_from != wanted)
                 }),
-                terminating: pod.metadata.deletion_timestamp.is_some(),
-                ready: brokers::is_ready(pod),
-                failure: brokers::failure(pod),
+                ..brokers::describe(pod)
             });
+            if let Some(running) = observed.as_ref().and_then(|observed| observed.brokers.get(&broker)?.running) {
+                pod.running = running;
+            }
             if on_record == Some(broker) && pod.ready && !pod.outdated {
                 pod.ready = answers(term, broker).await;
             }
@@ -94,8 +97,9 @@ impl Roll {
         let report = term.controller.reports().borrow().clone();
         let may_stop = term.controller.view().borrow().may_stop;
         let strict = cluster.spec.rollout.wait_for_fragile_topics;
-        let mut step = next_roll_step(&RollState {
+        let step = next_roll_step(&RollState {
             metadata: &metadata,
+            controller_active: active.is_some(),
             brokers: &report.brokers,
             pods: &pods,
             revision: revision.unwrap_or_default(),
@@ -111,18 +115,19 @@ impl Roll {
             (_, true) => eviction_risk(&metadata, strict),
             (_, false) => eviction_risk(&metadata, strict).or_else(|| Some("a roll is under way".to_owned())),
         };
-        let budget = objects::budget(cluster, findings.evictions_blocked.is_none());
+        let readiness = brokers::Readiness::of(term);
+        let budget = objects::budget(cluster, findings.evictions_blocked.is_none(), readiness.may_evict_unready());
+        // Kubernetes counts each against the budget.
+        if let unready @ [_, _, ..] = &readiness.unready_serving[..] {
+            findings.evictions_blocked.get_or_insert(format!("the pods of {} are not ready", status::list(unready)));
+        }
         findings.note_call("apply the disruption budget", children.apply(budgets, budget).await);
 
         if revision.is_none() {
             findings.obstacles.push(Progress::working("Applying", "Kubernetes has not seen the new StatefulSet yet"));
             return;
         }
-        if active.is_none() {
-            // Without the controller a healthy broker looks like one that is down. Only a failing pod is known to be.
-            let failing = |broker: &BrokerId| pods.get(broker).is_some_and(|pod: &Pod| pod.failure.is_some());
-            step.action.take_if(|action| !matches!(action, RollAction::DeletePod(broker) if failing(broker)));
-        } else {
+        if active.is_some() {
             self.announce(term, cluster, step.report.as_ref());
             findings.roll = step.report;
         }

@@ -44,15 +44,14 @@ pub async fn report_failure(operator: &Operator, cluster: &BrokerCluster, failur
     operator.statuses.write(&operator.caches.clusters, &cluster, status).await;
 }
 
-fn list(brokers: &[BrokerId]) -> String {
+pub(super) fn list(brokers: &[BrokerId]) -> String {
     let numbers = brokers.iter().map(BrokerId::to_string).collect::<Vec<_>>().join(", ");
     format!("{} {numbers}", if brokers.len() == 1 { "broker" } else { "brokers" })
 }
 
 /// What keeps the cluster from being as its spec says, apart from the pass's own obstacles.
 fn progress(term: &Term, cluster: &BrokerCluster, pods: &Pods, report: &Report, findings: &Findings) -> Progress {
-    let failing = pods.iter().find_map(|(broker, pod)| Some((broker, brokers::failure(pod)?)));
-    let failing = failing.map(|(broker, cause)| format!("broker {broker} does not start: {cause}"));
+    let failing = pods.iter().find_map(|(broker, pod)| brokers::describe(pod).describe_failure(*broker));
     let wait = |kind| report.waits.iter().find(|wait| wait.kind == kind);
     let Some(metadata) = term.metadata() else {
         let waiting_for = match &term.controller.view().borrow().phase {

@@ -52,15 +52,15 @@ pub fn broker_of(cluster: &str, pod: &str) -> Option<BrokerId> {
     pod.strip_prefix(cluster)?.strip_prefix('-')?.parse().ok().map(BrokerId)
 }
 
-/// The disruption budget. While it is closed, no broker that serves can be evicted.
-pub fn budget(cluster: &BrokerCluster, open: bool) -> Value {
+/// The disruption budget. While it is closed, no broker that serves can be evicted. With `evict_unready`, pods that
+/// are not ready can be evicted whatever it says, all at once.
+pub fn budget(cluster: &BrokerCluster, open: bool, evict_unready: bool) -> Value {
     json!({
         "metadata": child(cluster, &cluster.name_any()),
         "spec": {
             "selector": {"matchLabels": selector(cluster)},
             "maxUnavailable": i32::from(open),
-            // A broker that is not ready is in no ISR, so its going costs nothing.
-            "unhealthyPodEvictionPolicy": "AlwaysAllow",
+            "unhealthyPodEvictionPolicy": if evict_unready { "AlwaysAllow" } else { "IfHealthyBudget" },
         },
     })
 }

@@ -38,8 +38,9 @@ fn service(cluster: &BrokerCluster, name: &str, broker: Option<BrokerId>, ports:
     service
 }
 
-/// Every Service of a cluster with this many pods.
-pub fn services(cluster: &BrokerCluster, pods: i32) -> Vec<Value> {
+/// Every Service of a cluster with this many pods. The bootstrap Services lead only to ready pods, unless
+/// `bootstrap_to_unready`.
+pub fn services(cluster: &BrokerCluster, pods: i32, bootstrap_to_unready: bool) -> Vec<Value> {
     let name = cluster.name_any();
     let listeners = cluster.spec.effective_listeners();
     let (inside, outside): (Vec<_>, Vec<_>) = listeners.iter().partition(|one| one.exposure == Exposure::ClusterIP);
@@ -64,6 +65,9 @@ pub fn services(cluster: &BrokerCluster, pods: i32) -> Vec<Value> {
             }
             services.push(service);
         }
+    }
+    if bootstrap_to_unready {
+        services.iter_mut().for_each(|service| service["spec"]["publishNotReadyAddresses"] = json!(true));
     }
     services
 }

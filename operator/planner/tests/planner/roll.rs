@@ -12,6 +12,7 @@ struct Roll {
     metadata: Metadata,
     pods: BTreeMap<BrokerId, Pod>,
     brokers: Vec<BrokerReport>,
+    no_controller: bool,
     paused: bool,
     strict: bool,
     budget_closed: bool,
@@ -23,13 +24,25 @@ impl Roll {
     fn new() -> Self {
         let mut metadata = cluster("abc");
         placed_topic(&mut metadata, "t", 3, 3);
-        let pods = (0..3).map(|id| (BrokerId(id), Pod { outdated: true, ready: true, ..Pod::default() })).collect();
+        let pod = Pod { outdated: true, ready: true, running: true, ..Pod::default() };
+        let pods = (0..3).map(|id| (BrokerId(id), pod.clone())).collect();
         Roll { metadata, pods, budget_closed: true, ..Roll::default() }
     }
 
     fn step(&self) -> RollStep {
-        let Roll { ref metadata, ref pods, ref brokers, paused, strict, budget_closed, may_stop } = *self;
-        next_roll_step(&RollState { metadata, brokers, pods, revision: "2", paused, strict, budget_closed, may_stop })
+        let Roll { ref metadata, ref pods, ref brokers, no_controller, paused, strict, budget_closed, may_stop } =
+            *self;
+        next_roll_step(&RollState {
+            metadata,
+            controller_active: !no_controller,
+            brokers,
+            pods,
+            revision: "2",
+            paused,
+            strict,
+            budget_closed,
+            may_stop,
+        })
     }
 
     fn pod(&mut self, broker: i32) -> &mut Pod {
@@ -62,10 +75,28 @@ impl Roll {
         *self.pod(broker) = Pod::default();
     }
 
+    /// It is back in `pod`, in all its ISRs and with its leaderships.
+    fn returns(&mut self, broker: i32, pod: Pod) {
+        *self.pod(broker) = pod;
+        self.registers(broker);
+        edit_all(&mut self.metadata, |partition| {
+            partition.isr.push(BrokerId(broker));
+            partition.leader = Some(partition.replicas[0].broker);
+        });
+    }
+
     fn registers(&mut self, id: i32) {
         let broker = self.metadata.brokers.get_mut(&BrokerId(id)).unwrap();
         (broker.state, broker.epoch) = (BrokerState::Active, broker.epoch.next());
     }
+}
+
+fn crashing() -> Pod {
+    Pod { outdated: true, failure: Some("container broker keeps ending".into()), ..Pod::default() }
+}
+
+fn with_failing_sidecar() -> Pod {
+    Pod { outdated: true, running: true, failure: Some("container sidecar keeps ending".into()), ..Pod::default() }
 }
 
 #[test]
@@ -108,8 +139,8 @@ fn broken_image_stops_at_one_broker_and_a_revert_heals_it() {
 
 #[test]
 fn cluster_that_never_started_has_every_pod_replaced() {
-    let mut roll = Roll { metadata: Metadata::default(), ..Roll::new() };
-    roll.pods.values_mut().for_each(|pod| (pod.ready, pod.failure) = (false, Some("ErrImagePull".into())));
+    let mut roll = Roll { metadata: Metadata::default(), no_controller: true, ..Roll::new() };
+    roll.pods.values_mut().for_each(|pod| *pod = crashing());
     for broker in [2, 1, 0] {
         assert_eq!(roll.step().action, Some(RollAction::DeletePod(BrokerId(broker))));
         *roll.pod(broker) = Pod::default();
@@ -173,4 +204,72 @@ fn topic_with_no_replica_to_spare_warns_or_waits() {
     assert!(roll.step().budget_open);
     roll.strict = false;
     roll.begins(2);
+}
+
+#[test]
+fn unready_pods_whose_brokers_serve_are_replaced_one_at_a_time() {
+    let with_failing_probe = Pod { failure: None, ..with_failing_sidecar() };
+    for unready in [with_failing_sidecar(), with_failing_probe] {
+        let mut roll = Roll::new();
+        roll.pods.values_mut().for_each(|pod| *pod = unready.clone());
+        for broker in [2, 1, 0] {
+            roll.begins(broker);
+            roll.waits(RollPhase::HandingOff, "handing off");
+            roll.replaces(broker);
+            roll.waits(RollPhase::Restarting, "has not registered");
+            roll.returns(broker, Pod { ready: true, running: true, ..Pod::default() });
+            assert_eq!(roll.step().action, Some(RollAction::EndStop(BrokerId(broker))));
+            roll.metadata.cluster.planned_stop = None;
+        }
+        assert_eq!(roll.step().report, None);
+    }
+}
+
+#[test]
+fn sidecar_that_still_fails_stalls_at_one_broker_until_the_next_template() {
+    let mut roll = Roll::new();
+    roll.pods.values_mut().for_each(|pod| *pod = with_failing_sidecar());
+    roll.begins(2);
+    roll.replaces(2);
+    roll.returns(2, Pod { outdated: false, ..with_failing_sidecar() });
+    roll.waits(RollPhase::Stalled, "broker 2 runs, but its pod is failing: container sidecar");
+    roll.pod(2).outdated = true;
+    roll.begins(2);
+    roll.pods.values_mut().for_each(|pod| pod.outdated = false);
+    assert_eq!(roll.step().action, Some(RollAction::EndStop(BrokerId(2))));
+}
+
+#[test]
+fn without_a_controller_only_brokers_that_do_not_run_are_replaced() {
+    let mut roll = Roll { metadata: Metadata::default(), no_controller: true, ..Roll::new() };
+    roll.pods.values_mut().for_each(|pod| *pod = with_failing_sidecar());
+    assert_eq!(roll.step().action, None);
+    *roll.pod(0) = crashing();
+    assert_eq!(roll.step().action, Some(RollAction::DeletePod(BrokerId(0))));
+}
+
+#[test]
+fn crashing_brokers_are_mended_by_a_template_whose_sidecar_fails() {
+    let mut roll = Roll::new();
+    for broker in 0..3 {
+        fence(&mut roll.metadata, broker);
+        *roll.pod(broker) = crashing();
+    }
+    for broker in [2, 1, 0] {
+        assert_eq!(roll.step().action, Some(RollAction::DeletePod(BrokerId(broker))));
+        *roll.pod(broker) = Pod { outdated: false, ..with_failing_sidecar() };
+    }
+}
+
+#[test]
+fn fenced_brokers_that_still_run_are_replaced_one_at_a_time() {
+    let mut roll = Roll::new();
+    (0..3).for_each(|broker| fence(&mut roll.metadata, broker));
+    assert_eq!(roll.step().action, Some(RollAction::DeletePod(BrokerId(2))));
+    roll.pod(2).terminating = true;
+    assert_eq!(roll.step().action, None);
+    *roll.pod(2) = Pod::default();
+    assert_eq!(roll.step().action, None);
+    roll.registers(2);
+    assert_eq!(roll.step().action, Some(RollAction::DeletePod(BrokerId(1))));
 }

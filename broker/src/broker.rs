@@ -20,6 +20,7 @@ use crate::control::ControllerLink;
 use crate::disks::Disks;
 use crate::groups::Groups;
 use crate::metrics::Metrics;
+use crate::open_files::OpenFiles;
 use crate::options::Options;
 use crate::partition::Ticker;
 use crate::producer_ids::ProducerIds;
@@ -55,6 +56,7 @@ pub struct Broker {
     pub transactions: Transactions,
     pub meters: Meters,
     pub metrics: Metrics,
+    pub open_files: OpenFiles,
     /// A signal has come, and leaderships are being handed over.
     pub stopping: CancellationToken,
     /// The controller has taken all that it can.
@@ -73,7 +75,10 @@ pub struct Notices {
 
 impl Broker {
     pub fn new(options: Options, events: mpsc::Sender<Event>) -> Self {
+        // Before the logs take their share of it.
+        let open_files = OpenFiles::raise();
         Broker {
+            open_files,
             id: options.id,
             incarnation: Incarnation(uuid::Uuid::new_v4().as_u128()),
             disks: Disks::new(&options, events.clone()),

@@ -19,6 +19,7 @@ mod groups;
 mod hosting;
 mod metrics;
 mod net;
+mod open_files;
 mod options;
 mod partition;
 mod producer_ids;

@@ -60,7 +60,7 @@ impl Metrics {
         page.gauge("paceline_broker_request_memory_bytes", "What requests and unread answers hold.", &[], memory);
         page.gauge("paceline_broker_connections", "Open client connections.", &[], self.connections.load(Relaxed));
         for (name, help, counter) in [
-            ("paceline_broker_connections_refused", "Connections past max.connections.", &self.connections_refused),
+            ("paceline_broker_connections_refused", "Connections past the limit.", &self.connections_refused),
             ("paceline_broker_failed_logins", "Connections that failed TLS or SASL.", &self.failed_logins),
             ("paceline_broker_produced_bytes", "Batches that clients have written.", &self.produced_bytes),
             ("paceline_broker_fetched_bytes", "Batches that clients have read.", &self.fetched_bytes),
@@ -177,5 +177,8 @@ fn write_process(page: &mut Page) {
     }
     if let Ok(open) = std::fs::read_dir("/proc/self/fd") {
         page.gauge("process_open_fds", "Open file descriptors.", &[], open.count());
+    }
+    if let Some(limit) = rustix::process::getrlimit(rustix::process::Resource::Nofile).current {
+        page.gauge("process_max_fds", "The limit on open file descriptors.", &[], limit);
     }
 }

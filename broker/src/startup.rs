@@ -154,6 +154,11 @@ fn serve(broker: &Arc<Broker>, network: &Runtime, ports: Ports) -> Result<(), Br
     for (listener, port) in ports.clients {
         network.spawn(server::serve(broker.clone(), listener, port.listen(network)?, pool.clone()));
     }
+    let room = server::room_for_clients(broker);
+    if room < view.config.max_connections {
+        let limit = broker.open_files.limit;
+        tracing::info!("the limit of {limit} open files leaves room for {room} clients, fewer than max.connections");
+    }
     network.spawn(control::watch_isolation(broker.clone()));
     network.spawn(groups::run(broker.clone()));
     network.spawn(transactions::run(broker.clone()));

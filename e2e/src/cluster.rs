@@ -21,6 +21,7 @@ pub struct ClusterBuilder {
     volumes: u16,
     settings: BTreeMap<String, String>,
     environment: BTreeMap<String, String>,
+    open_files: Option<(u64, u64)>,
 }
 
 impl ClusterBuilder {
@@ -43,6 +44,12 @@ impl ClusterBuilder {
     /// An environment variable for all of the cluster's processes.
     pub fn env(mut self, name: &str, value: impl ToString) -> Self {
         self.environment.insert(name.into(), value.to_string());
+        self
+    }
+
+    /// The soft and hard limits on open files that the cluster's processes start with.
+    pub fn open_files(mut self, soft: u64, hard: u64) -> Self {
+        self.open_files = Some((soft, hard));
         self
     }
 
@@ -77,13 +84,24 @@ impl Cluster {
     }
 
     pub fn builder() -> ClusterBuilder {
-        ClusterBuilder { brokers: 3, volumes: 1, settings: BTreeMap::new(), environment: BTreeMap::new() }
+        ClusterBuilder {
+            brokers: 3,
+            volumes: 1,
+            settings: BTreeMap::new(),
+            environment: BTreeMap::new(),
+            open_files: None,
+        }
     }
 
     /// The `paceline dev` command line of this cluster.
     pub fn dev_command(&self) -> Command {
-        let ClusterBuilder { brokers, volumes, settings, environment } = &self.options;
-        let mut command = paceline(&["dev", "--port", &self.port().to_string()]);
+        let ClusterBuilder { brokers, volumes, settings, environment, open_files } = &self.options;
+        let mut command = paceline(&[]);
+        if let Some((soft, hard)) = open_files {
+            command = Command::new("prlimit");
+            command.arg(format!("--nofile={soft}:{hard}")).arg(crate::binary());
+        }
+        command.args(["dev", "--port", &self.port().to_string()]);
         command.args(["--brokers", &brokers.to_string(), "--volumes", &volumes.to_string()]);
         command.arg("--data-dir").arg(self.dir()).envs(environment);
         command.args(settings.iter().flat_map(|(key, value)| ["--set".to_owned(), format!("{key}={value}")]));

@@ -24,6 +24,8 @@ pub struct Files {
     limit: usize,
     /// Second-chance eviction, so that using an open file takes no shared lock.
     open: Mutex<VecDeque<Weak<Handle>>>,
+    /// More than `limit` are open, and all are in use.
+    exhausted: AtomicBool,
     pub(crate) spare_marks: AtomicUsize,
 }
 
@@ -42,15 +44,33 @@ impl Handle {
 }
 
 impl Files {
-    /// Keeps at most `limit` segments open, apart from those that a slice or a job still holds.
+    /// Keeps at most `limit` segments open, unless slices and jobs hold more than that.
     pub fn new(limit: usize) -> Arc<Files> {
-        Arc::new(Files { limit: limit.max(1), open: Mutex::default(), spare_marks: AtomicUsize::new(SHARED_MARKS) })
+        Arc::new(Files {
+            limit: limit.max(1),
+            open: Mutex::default(),
+            exhausted: AtomicBool::new(false),
+            spare_marks: AtomicUsize::new(SHARED_MARKS),
+        })
     }
 
     /// Takes half of the process's limit on open files, and leaves the rest for connections.
     pub fn within_process_limit() -> Arc<Files> {
         let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
-        Files::new((limit / 2).min(16_384) as usize)
+        Files::new(Files::share_of(limit.try_into().unwrap_or(usize::MAX)))
+    }
+
+    /// How many of a process's open files may be segments.
+    pub fn share_of(limit: usize) -> usize {
+        (limit / 2).min(16_384)
+    }
+
+    /// Whether slices hold all the files that may be open. A reader should then copy what it needs and let go.
+    pub fn is_exhausted(&self) -> bool {
+        if self.exhausted.load(Relaxed) {
+            drop(self.evict(None));
+        }
+        self.exhausted.load(Relaxed)
     }
 
     pub(crate) fn get(&self, handle: &Arc<Handle>) -> Result<Arc<File>> {
@@ -61,24 +81,31 @@ impl Files {
         let file = Arc::new(OpenOptions::new().read(true).write(true).open(&handle.path).during("open", &handle.path)?);
         if handle.file.lock().replace(file.clone()).is_none() {
             // Closing can wait for the disk, so it happens after the queue is unlocked.
-            drop(self.admit(handle));
+            drop(self.evict(Some(handle)));
         }
         Ok(file)
     }
 
-    fn admit(&self, handle: &Arc<Handle>) -> Option<Arc<File>> {
+    /// Takes out files beyond the limit. One that is in use stays and counts, since it would not be closed.
+    fn evict(&self, opened: Option<&Arc<Handle>>) -> Vec<Arc<File>> {
         let mut open = self.open.lock();
-        open.push_back(Arc::downgrade(handle));
-        let mut chances = open.len();
-        while open.len() > self.limit {
-            let Some(oldest) = open.pop_front()?.upgrade() else { continue };
-            if chances == 0 || !oldest.used.swap(false, Relaxed) {
-                return oldest.file.lock().take();
+        open.extend(opened.map(Arc::downgrade));
+        let (mut evicted, round) = (Vec::new(), open.len());
+        for turn in 0..2 * round {
+            if open.len() <= self.limit {
+                break;
             }
-            chances -= 1;
-            open.push_back(Arc::downgrade(&oldest));
+            let Some(oldest) = open.pop_front().and_then(|oldest| oldest.upgrade()) else { continue };
+            let recent = turn < round && oldest.used.swap(false, Relaxed);
+            let mut file = oldest.file.lock();
+            if recent || file.as_ref().is_some_and(|file| Arc::strong_count(file) > 1) {
+                open.push_back(Arc::downgrade(&oldest));
+            } else {
+                evicted.extend(file.take());
+            }
         }
-        None
+        self.exhausted.store(open.len() > self.limit, Relaxed);
+        evicted
     }
 }
 

@@ -78,7 +78,7 @@ impl Disk {
 /// All volumes, by slot.
 pub struct Disks {
     broker: BrokerId,
-    files: Arc<Files>,
+    pub files: Arc<Files>,
     slots: Vec<(PathBuf, ArcSwapOption<Disk>)>,
     /// The slots that have been seen with a filesystem of their own.
     mounts: Mutex<BTreeSet<VolumeSlot>>,

@@ -48,18 +48,31 @@ impl Client {
     }
 }
 
-/// Counts a connection until it is dropped.
-struct Seat(Arc<Broker>);
+/// How many client connections the limit on open files has room for.
+pub fn room_for_clients(broker: &Broker) -> usize {
+    let view = broker.view();
+    broker.open_files.for_clients(view.metadata.brokers.len(), view.config.num_replica_fetchers)
+}
 
-impl Seat {
-    fn take(broker: &Arc<Broker>) -> Option<Seat> {
+/// Counts a connection until it is dropped.
+struct ConnectionPermit(Arc<Broker>);
+
+impl ConnectionPermit {
+    /// The error names the limit that is reached.
+    fn take(broker: &Arc<Broker>) -> Result<Self, &'static str> {
         let taken = broker.metrics.connections.fetch_add(1, Ordering::Relaxed);
-        let seat = Seat(broker.clone());
-        (taken < broker.view().config.max_connections as u64).then_some(seat)
+        let permit = Self(broker.clone());
+        if taken >= broker.view().config.max_connections as u64 {
+            Err("max.connections")
+        } else if taken >= room_for_clients(broker) as u64 {
+            Err("the clients' share of the limit on open files")
+        } else {
+            Ok(permit)
+        }
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
         self.0.metrics.connections.fetch_sub(1, Ordering::Relaxed);
     }
@@ -67,19 +80,23 @@ impl Drop for Seat {
 
 pub async fn serve(broker: Arc<Broker>, listener: Listener, socket: TcpListener, pool: MemoryPool) {
     broker.metrics.request_memory.get_or_init(|| pool.clone());
-    let strangers = Arc::new(Strangers::default());
+    let strangers = Arc::new(Strangers::within(room_for_clients(&broker) / broker.options.listeners.len().max(1)));
     loop {
         let tcp = net::accept(&socket).await;
         let Ok(address) = tcp.peer_addr() else { continue };
-        let Some(seat) = Seat::take(&broker) else {
-            if broker.metrics.connections_refused.fetch_add(1, Ordering::Relaxed).saturating_add(1).is_power_of_two() {
-                tracing::warn!(%address, "refusing connections: max.connections is reached");
+        let permit = match ConnectionPermit::take(&broker) {
+            Ok(permit) => permit,
+            Err(limit) => {
+                let refused = broker.metrics.connections_refused.fetch_add(1, Ordering::Relaxed);
+                if refused.saturating_add(1).is_power_of_two() {
+                    tracing::warn!(%address, "refusing connections: {limit} is reached");
+                }
+                continue;
             }
-            continue;
         };
         let (listener, strangers, pool) = (listener.clone(), strangers.clone(), pool.clone());
         tokio::spawn(async move {
-            let broker = &seat.0;
+            let broker = &permit.0;
             let admission = listener.admit(tcp, &strangers, || broker.view().metadata.clone(), api::served_versions);
             match admission.await {
                 Ok((stream, principal)) => {

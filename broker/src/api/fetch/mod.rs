@@ -72,9 +72,11 @@ async fn gather(call: &Call, request: &FetchRequest, session: &Session) -> Vec<F
         let is_full = |slices: usize, copied: usize| slices >= MAX_SLICES || copied >= max_copied;
         for wanted in &session.wanted {
             let room = if is_full(slices, copied) { 0 } else { limit.saturating_sub(bytes) };
+            let must_copy = call.broker.disks.files.is_exhausted();
+            let room = if must_copy { room.min(max_copied) } else { room };
             let mut found = reader.read(wanted, room, bytes == 0).await;
             match found.slice.take() {
-                Some(slice) if slice.length < COPY_BELOW_BYTES => match slice.to_bytes() {
+                Some(slice) if must_copy || slice.length < COPY_BELOW_BYTES => match slice.to_bytes() {
                     Ok(records) => found.data.records = Records::Bytes(records),
                     Err(_) => found.data.error_code = ErrorCode::KAFKA_STORAGE_ERROR,
                 },

@@ -2,6 +2,7 @@
 
 mod fetching;
 mod limits;
+mod open_files;
 mod producing;
 
 use bytes::Bytes;

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 use kube::core::object::HasStatus;
-use paceline_resources::{BrokerCluster, BrokerUser, Condition, Reassignment, Topic};
+use paceline_resources::{BrokerUser, Condition, Reassignment, Topic};
 use serde::Serialize;
 
-use crate::kubernetes::{Cache, Namespaced, Progress, stamp};
+use crate::kubernetes::{Cache, Caches, Namespaced, Progress, stamp};
 use crate::operator::Operator;
 use crate::reconciler::{Pass, Triggers};
 use crate::term::Term;
@@ -42,9 +42,8 @@ macro_rules! bound {
 bound!(Topic, Reassignment, BrokerUser);
 
 /// A cluster that is missing may yet be applied, so that is no reason to stall.
-fn bind(named: Option<&str>, clusters: &[Arc<BrokerCluster>]) -> Result<String, Progress> {
-    let names: Vec<_> = clusters.iter().map(|cluster| cluster.name_any()).collect();
-    match (named, &names[..]) {
+fn bind(named: Option<&str>, names: &[String]) -> Result<String, Progress> {
+    match (named, names) {
         (Some(name), _) if names.iter().any(|known| known == name) => Ok(name.to_owned()),
         (Some(name), _) => {
             Err(Progress::working("UnknownCluster", format!("this namespace has no BrokerCluster named {name}")))
@@ -57,20 +56,36 @@ fn bind(named: Option<&str>, clusters: &[Arc<BrokerCluster>]) -> Result<String, 
     }
 }
 
+/// An unreadable cluster counts, or a resource that names none could be bound to the wrong one for good.
+fn cluster_names(caches: &Caches, namespace: &str) -> Vec<String> {
+    caches.clusters.existing(namespace).into_keys().collect()
+}
+
 /// The resources of the term's cluster, the oldest first.
 pub fn members<K: Bound>(term: &Term, cache: &Cache<K>) -> Vec<Arc<K>> {
-    let clusters = term.caches().clusters.in_namespace(&term.namespace);
+    let clusters = cluster_names(term.caches(), &term.namespace);
     let mut resources = cache.in_namespace(&term.namespace);
     resources.retain(|resource| bind(resource.named_cluster(), &clusters).is_ok_and(|name| name == term.name));
     resources.sort_by_key(|resource| resource.creation_timestamp());
     resources
 }
 
-async fn report<K: Bound>(operator: &Operator, cache: &Cache<K>) -> Pass {
+async fn report_unreadable<K: Namespaced>(operator: &Operator, cache: &Cache<K>) -> Pass {
     let mut pass = Pass::Settled;
+    for resource in cache.unreadable() {
+        if !operator.statuses.write_unreadable::<K>(&resource).await {
+            pass = Pass::Failed;
+        }
+    }
+    pass
+}
+
+async fn report<K: Bound>(operator: &Operator, cache: &Cache<K>) -> Pass {
+    let mut pass = report_unreadable(operator, cache).await;
     for resource in cache.all() {
-        let clusters = operator.caches.clusters.in_namespace(&resource.namespace().unwrap_or_default());
-        if let Err(progress) = bind(resource.named_cluster(), &clusters)
+        let namespace = resource.namespace().unwrap_or_default();
+        if let Err(progress) = bind(resource.named_cluster(), &cluster_names(&operator.caches, &namespace))
+            && operator.caches.watches.have_listed(&namespace)
             && !operator.statuses.write(cache, &resource, resource.status_with(progress.conditions())).await
         {
             pass = Pass::Failed;
@@ -79,7 +94,8 @@ async fn report<K: Bound>(operator: &Operator, cache: &Cache<K>) -> Pass {
     pass
 }
 
-/// Says why a resource has no cluster. No Lease covers those, so every replica does it, and the first write wins.
+/// Says why a resource has no cluster, or cannot be read. No Lease covers those, so every replica does it, and the
+/// first write wins.
 pub async fn report_unbound(operator: &Operator) {
     let caches = &operator.caches;
     let mut triggers = Triggers::default()
@@ -88,8 +104,10 @@ pub async fn report_unbound(operator: &Operator) {
         .on(caches.reassignments.changes())
         .on(caches.users.changes());
     loop {
-        let topics = report(operator, &caches.topics).await;
-        let pass = topics.max(report(operator, &caches.reassignments).await).max(report(operator, &caches.users).await);
+        let mut pass = report_unreadable(operator, &caches.clusters).await;
+        pass = pass.max(report(operator, &caches.topics).await);
+        pass = pass.max(report(operator, &caches.reassignments).await);
+        pass = pass.max(report(operator, &caches.users).await);
         triggers.next(pass, Duration::from_secs(1)).await;
     }
 }

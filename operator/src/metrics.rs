@@ -66,5 +66,5 @@ pub async fn serve(operator: Arc<Operator>, listener: TcpListener) {
         let operator = operator.clone();
         async move { operator.metrics.page().await }
     };
-    paceline_rpc::serve_http(listener, page, move || for_probe.caches.are_listed()).await;
+    paceline_rpc::serve_http(listener, page, move || for_probe.caches.watches.are_ready()).await;
 }

@@ -9,7 +9,8 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{Patch, PatchParams};
-use kube::{Api, Client, Config};
+use kube::core::{ObjectMeta, PartialObjectMetaExt};
+use kube::{Api, Client, Config, ResourceExt};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -17,6 +18,11 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::kubernetes::{ApiError, Caches, Events, MANAGER, Scope, StatusWriter, call, call_within, uid};
 use crate::metrics::Metrics;
 use crate::{binding, term};
+
+/// The rights of a new install take a moment to apply.
+const FIRST_LIST_GRACE: Duration = Duration::from_secs(5);
+/// Events expire, by default after an hour.
+const REPEAT_WARNINGS_AFTER: Duration = Duration::from_secs(600);
 
 /// How the operator runs.
 #[derive(Clone, Debug)]
@@ -121,6 +127,7 @@ pub async fn run(settings: Settings, stop: impl Future<Output = ()>) -> Result<(
     let metrics = Metrics::default();
     let operator = Arc::new(Operator { settings, namespace, default_image, client, caches, events, statuses, metrics });
     tasks.spawn(publish);
+    tasks.spawn(report_unwatched(operator.clone(), scope));
     tasks.spawn(crate::metrics::serve(operator.clone(), listener));
 
     let (stopping, mut candidacies) = (CancellationToken::new(), JoinSet::new());
@@ -134,14 +141,38 @@ pub async fn run(settings: Settings, stop: impl Future<Output = ()>) -> Result<(
     result
 }
 
+/// Says why a namespace is not served, in events on the operator's pod and on the clusters that it can see there.
+async fn report_unwatched(operator: Arc<Operator>, scope: Scope) {
+    let own = ObjectMeta {
+        namespace: Some(operator.namespace.clone()),
+        name: Some(operator.settings.pod_name.clone()),
+        ..ObjectMeta::default()
+    };
+    let (own, caches) = (own.into_request_partial::<Pod>(), &operator.caches);
+    let namespaces = match scope {
+        Scope::All => vec![operator.namespace.clone()],
+        Scope::Namespaces(names) => names,
+    };
+    tokio::time::sleep(FIRST_LIST_GRACE).await;
+    loop {
+        for failure in namespaces.iter().filter_map(|namespace| caches.watches.failure(namespace)) {
+            operator.events.record(&own, true, "WatchFailed", &failure);
+        }
+        for cluster in caches.clusters.all() {
+            if let Some(failure) = caches.watches.failure(&cluster.namespace().unwrap_or_default()) {
+                operator.events.record(&*cluster, true, "WatchFailed", &failure);
+            }
+        }
+        tokio::time::sleep(REPEAT_WARNINGS_AFTER).await;
+    }
+}
+
 async fn supervise(
     operator: &Arc<Operator>,
     stopping: &CancellationToken,
     candidacies: &mut JoinSet<()>,
 ) -> Result<(), OperatorError> {
-    while !operator.caches.are_listed() {
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
+    let watches = &operator.caches.watches;
     let mut unbound = pin!(binding::report_unbound(operator));
     let mut changes = operator.caches.clusters.changes();
     let mut running: HashMap<String, DropGuard> = HashMap::new();
@@ -149,6 +180,8 @@ async fn supervise(
         let mut clusters = operator.caches.clusters.all();
         clusters.retain(|cluster| cluster.metadata.deletion_timestamp.is_none());
         running.retain(|known, _| clusters.iter().any(|cluster| uid(&**cluster) == known));
+        let (clusters, waiting): (Vec<_>, Vec<_>) =
+            clusters.into_iter().partition(|cluster| watches.have_listed(&cluster.namespace().unwrap_or_default()));
         for cluster in clusters {
             running.entry(uid(&*cluster).to_owned()).or_insert_with(|| {
                 let stop = stopping.child_token();
@@ -158,6 +191,7 @@ async fn supervise(
         }
         tokio::select! {
             _ = changes.changed() => {}
+            () = tokio::time::sleep(Duration::from_millis(50)), if !waiting.is_empty() => {}
             () = &mut unbound => return Ok(()),
             Some(ended) = candidacies.join_next() => ended.map_err(|error| OperatorError::Task(error.to_string()))?,
         }

@@ -13,7 +13,7 @@ use paceline_resources::{
 
 use crate::binding::{self, Bound};
 use crate::declarations::Declarations;
-use crate::kubernetes::{Progress, age, call, uid};
+use crate::kubernetes::{Parsed, Progress, age, call, uid};
 use crate::reconciler::{Pass, Reconciler, Triggers};
 use crate::term::Term;
 
@@ -106,13 +106,14 @@ impl Reconciler for ReassignmentReconciler {
 }
 
 async fn forget_deleted(term: &Term, metadata: &Metadata) -> Pass {
-    let api = Api::<Reassignment>::namespaced(term.operator.client.clone(), &term.namespace);
+    let api = Api::<Parsed<Reassignment>>::namespaced(term.operator.client.clone(), &term.namespace);
     let mut pass = Pass::Settled;
+    let existing = term.caches().reassignments.existing(&term.namespace);
     // Those with a colon in their name are the controller's own.
     for (name, record) in
         metadata.reassignments.iter().filter(|(name, record)| !name.contains(':') && !record.forgotten)
     {
-        if term.caches().reassignments.get(&term.namespace, name).is_some_and(|known| uid(&*known) == record.uid) {
+        if existing.get(name) == Some(&record.uid) {
             continue;
         }
         // The cache may be behind, and forgetting reverts the moves.

@@ -78,6 +78,9 @@ async fn remove_deleted(term: &Term, metadata: &Metadata, users: &[Arc<BrokerUse
     let declared: HashSet<_> = users.iter().map(|user| user.name_any()).collect();
     let mut pass = Pass::Settled;
     for name in metadata.users.keys().filter(|name| !declared.contains(*name)) {
+        if term.caches().users.get_unreadable(&term.namespace, name).is_some() {
+            continue;
+        }
         // The cache may be behind.
         let elsewhere = |user: BrokerUser| user.named_cluster() != Some(&term.name);
         let gone = call(api.get_opt(name)).await.is_ok_and(|live| live.is_none_or(elsewhere));

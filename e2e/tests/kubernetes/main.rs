@@ -11,6 +11,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod bad_objects;
 mod control_plane;
 mod failing_pods;
 mod gitops;
@@ -67,6 +68,8 @@ const SCENARIOS: &[Scenario] = scenarios![
     Destructive rolls::bad_image_stalls_at_one_broker_until_it_is_reverted,
     Destructive failing_pods::failing_sidecars_stop_no_broker_and_crashing_brokers_are_mended,
     Destructive rolls::lagging_follower_holds_rolls_and_evictions_but_nothing_else,
+    Anywhere bad_objects::unreadable_resources_cost_only_themselves,
+    Anywhere bad_objects::namespace_that_is_gone_or_forbidden_holds_up_no_other,
     Destructive rolls::every_node_is_drained_in_turn,
     Destructive rolls::demotion_and_claim_growth_restart_nothing,
     Anywhere moves::cluster_grows_to_six_and_shrinks_to_four_where_a_move_is_throttled_and_cancelled,

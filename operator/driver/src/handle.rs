@@ -141,6 +141,11 @@ impl Handle {
         self.call(Request::Report).await
     }
 
+    /// What the controller has last heard from each broker.
+    pub async fn observed(&self) -> Result<Observed, Refusal> {
+        self.call(Request::Observed).await
+    }
+
     /// One topic, or all by name, with offsets fresh from the brokers that answer.
     pub async fn topics(&self, name: Option<&str>) -> Result<Vec<TopicDetail>, Refusal> {
         let unknown = |name| Reason::UnknownTopic.because(format!("there is no topic {name:?}"));
@@ -153,7 +158,7 @@ impl Handle {
                 by_topic.entry(replica.partition.topic).or_default().entry(broker).or_default().push(replica);
             }
         }
-        let observed = self.call(Request::Observed).await?;
+        let observed = self.observed().await?;
         let metadata = self.metadata()?;
         let mut topics: Vec<_> = metadata.topics().filter(|topic| only.is_none_or(|id| id == topic.id)).collect();
         topics.sort_by_key(|topic| &topic.name);

@@ -45,7 +45,7 @@ pub struct BrokerClusterSpec {
     pub config: ConfigValues,
     /// Brokers that lead nothing while another can.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 1000), inner(range(min = 0)))]
+    #[schemars(length(max = 1000), inner(range(min = 0, max = i32::MAX)))]
     pub demoted: Vec<i32>,
     /// How brokers are restarted.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -1,6 +1,9 @@
 //! Local copies of the objects that the operator acts on. A standby keeps them too, so it can take over at once.
+//!
+//! An object that stops parsing keeps its last readable version here, so nothing takes it for deleted. One that has
+//! never parsed is known only by its name and UID, which [`Cache::existing`] includes.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,7 +22,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::{Namespaced, Object, uid};
+use super::watches::{WatchId, Watches};
+use super::{Namespaced, Object, Parsed, Unreadable, uid};
 
 /// A watch ends after this long, so one that died silently is noticed a few seconds later.
 const WATCH_SECONDS: u32 = 20;
@@ -42,8 +46,7 @@ pub struct Cache<K> {
 
 struct Content<K> {
     objects: BTreeMap<Key, Arc<K>>,
-    /// Watches that have not yet listed their objects once.
-    unlisted: usize,
+    unreadable: BTreeMap<Key, Arc<Unreadable>>,
     deletions: VecDeque<(Instant, Arc<K>)>,
 }
 
@@ -74,9 +77,7 @@ impl<K: Object> Cache<K> {
     }
 
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<K>> {
-        let content = self.content.lock();
-        let from = content.objects.range((namespace.to_owned(), String::new())..);
-        from.take_while(|(key, _)| key.0 == namespace).map(|(_, object)| object.clone()).collect()
+        range(&self.content.lock().objects, namespace).map(|(_, object)| object.clone()).collect()
     }
 
     /// The last state of an object whose deletion a watch reported, and when. One that merely went missing from a
@@ -105,69 +106,158 @@ impl<K: Object> Cache<K> {
         object
     }
 
-    fn is_listed(&self) -> bool {
-        self.content.lock().unlisted == 0
+    /// Objects that exist but do not parse, in all namespaces.
+    pub fn unreadable(&self) -> Vec<Arc<Unreadable>> {
+        self.content.lock().unreadable.values().cloned().collect()
     }
 
-    async fn follow(self: Arc<Self>, source: Source<K>) {
-        let mut events = pin!(watcher::watcher(source.api, source.config.timeout(WATCH_SECONDS)));
-        let (mut listing, mut listed, mut failing) = (BTreeMap::new(), false, false);
+    pub fn get_unreadable(&self, namespace: &str, name: &str) -> Option<Arc<Unreadable>> {
+        self.content.lock().unreadable.get(&(namespace.to_owned(), name.to_owned())).cloned()
+    }
+
+    /// The UIDs of all that exists in a namespace, readable or not, by name.
+    pub fn existing(&self, namespace: &str) -> BTreeMap<String, String> {
+        let content = self.content.lock();
+        let readable = range(&content.objects, namespace).map(|(name, object)| (name, uid(&**object)));
+        let unreadable = range(&content.unreadable, namespace).map(|(name, object)| (name, object.uid()));
+        readable.chain(unreadable).map(|(name, uid)| (name.clone(), uid.to_owned())).collect()
+    }
+
+    async fn follow(self: Arc<Self>, source: Source<K>, watches: Arc<Watches>) {
+        let mut events = pin!(watcher::watcher(source.api.clone(), source.config.clone().timeout(WATCH_SECONDS)));
+        let (mut listing, mut failing) = (Vec::new(), false);
+        let id = source.id();
         while let Some(event) = events.next().await {
             let event = match event {
-                Ok(event) => event.modify(source.slim),
-                Err(error) => {
-                    if !std::mem::replace(&mut failing, true) {
-                        tracing::warn!("cannot watch {}: {error}", K::plural(&()));
+                Ok(event) => event.modify(|parsed| {
+                    if let Parsed::Readable(object) = parsed {
+                        (source.slim)(object);
                     }
+                }),
+                Err(error) => {
+                    let place = id.0.as_ref().map(|name| format!(" in namespace {name}")).unwrap_or_default();
+                    let failure = format!("cannot watch {}{place}: {}", id.1, explain(&error));
+                    if !std::mem::replace(&mut failing, true) {
+                        tracing::warn!("{failure}");
+                    }
+                    watches.note_failure(&id, failure);
                     tokio::time::sleep(Duration::from_secs(1)).await;
                     continue;
                 }
             };
             failing &= matches!(event, Event::Init);
             let mut content = self.content.lock();
-            match event {
-                Event::Init => listing.clear(),
-                Event::InitApply(object) => drop(listing.insert(key(&object), Arc::new(trimmed(object)))),
+            let changed = match event {
+                Event::Init => {
+                    listing.clear();
+                    false
+                }
+                Event::InitApply(object) => {
+                    listing.push(object);
+                    false
+                }
                 Event::InitDone => {
-                    content.objects.retain(|key, _| source.namespace.as_ref().is_some_and(|own| *own != key.0));
-                    content.objects.append(&mut listing);
-                    content.unlisted -= usize::from(!std::mem::replace(&mut listed, true));
-                    self.changed.send_replace(());
+                    content.replace(source.namespace.as_deref(), std::mem::take(&mut listing));
+                    watches.note_listed(&id);
+                    true
                 }
-                Event::Apply(object) => {
-                    let object = trimmed(object);
-                    let known = content.objects.get(&key(&object));
-                    let is_news = |known: &Arc<K>| match version(&object) {
-                        Some(new) => version(&**known) < Some(new),
-                        None => serde_json::json!(**known) != serde_json::json!(object),
-                    };
-                    if known.is_none_or(is_news) {
-                        content.objects.insert(key(&object), Arc::new(object));
-                        self.changed.send_replace(());
-                    }
-                }
+                Event::Apply(object) => content.update(object),
                 Event::Delete(object) => {
-                    content.objects.remove(&key(&object));
-                    if source.remember_deletions {
-                        content.deletions.push_front((Instant::now(), Arc::new(trimmed(object))));
-                        content.deletions.truncate(REMEMBERED_DELETIONS);
-                    }
-                    self.changed.send_replace(());
+                    content.delete(object, source.remember_deletions);
+                    true
                 }
+            };
+            if changed {
+                self.changed.send_replace(());
             }
         }
     }
 }
 
+fn explain(error: &watcher::Error) -> String {
+    match error {
+        watcher::Error::InitialListFailed(kube::Error::Api(status))
+        | watcher::Error::WatchStartFailed(kube::Error::Api(status)) => status.message.clone(),
+        other => other.to_string(),
+    }
+}
+
+fn range<'a, V>(map: &'a BTreeMap<Key, V>, namespace: &'a str) -> impl Iterator<Item = (&'a String, &'a V)> {
+    let from = map.range((namespace.to_owned(), String::new())..);
+    from.take_while(move |(key, _)| key.0 == namespace).map(|(key, value)| (&key.1, value))
+}
+
+impl<K: Object> Content<K> {
+    /// Takes a fresh list of one namespace, or with None of all.
+    fn replace(&mut self, namespace: Option<&str>, listing: Vec<Parsed<K>>) {
+        let is_elsewhere = |key: &Key| namespace.is_some_and(|own| own != key.0);
+        let unreadable = listing.iter().filter(|object| matches!(object, Parsed::Unreadable(_)));
+        let unreadable: BTreeSet<_> = unreadable.map(key).collect();
+        self.objects.retain(|key, _| is_elsewhere(key) || unreadable.contains(key));
+        self.unreadable.retain(|key, _| is_elsewhere(key) || unreadable.contains(key));
+        for object in listing {
+            self.update(object);
+        }
+    }
+
+    /// Returns whether anything has changed.
+    fn update(&mut self, object: Parsed<K>) -> bool {
+        let key = key(&object);
+        let known = self.objects.get(&key);
+        match object {
+            Parsed::Readable(object) => {
+                let object = trimmed(object);
+                let is_newer = known.is_none_or(|known| match version(&object) {
+                    Some(new) => version(&**known) < Some(new),
+                    None => serde_json::json!(**known) != serde_json::json!(object),
+                });
+                let mended = self.unreadable.remove(&key).is_some();
+                if is_newer {
+                    self.objects.insert(key, Arc::new(object));
+                }
+                is_newer || mended
+            }
+            Parsed::Unreadable(object) => {
+                if known.is_some_and(|known| uid(&**known) != object.uid()) {
+                    self.objects.remove(&key);
+                }
+                if self.unreadable.get(&key).is_none_or(|known| known.cause != object.cause) {
+                    let (kind, (namespace, name), cause) = (K::kind(&()), &key, &object.cause);
+                    tracing::warn!(?cause, "cannot read {kind} {namespace}/{name}");
+                }
+                self.unreadable.insert(key, object.into());
+                true
+            }
+        }
+    }
+
+    fn delete(&mut self, object: Parsed<K>, remember: bool) {
+        self.objects.remove(&key(&object));
+        self.unreadable.remove(&key(&object));
+        // An earlier version cannot stand in here: the last one may have asked for its data to be kept.
+        if let (Parsed::Readable(object), true) = (object, remember) {
+            self.deletions.push_front((Instant::now(), Arc::new(trimmed(object))));
+            self.deletions.truncate(REMEMBERED_DELETIONS);
+        }
+    }
+}
+
 struct Source<K> {
-    api: Api<K>,
+    api: Api<Parsed<K>>,
     namespace: Option<String>,
     config: watcher::Config,
     slim: fn(&mut K),
     remember_deletions: bool,
 }
 
+impl<K: Object> Source<K> {
+    fn id(&self) -> WatchId {
+        (self.namespace.clone(), K::plural(&()).into_owned())
+    }
+}
+
 struct Builder<'a> {
+    watches: Arc<Watches>,
     client: &'a Client,
     scope: &'a Scope,
     tasks: &'a mut JoinSet<()>,
@@ -175,10 +265,11 @@ struct Builder<'a> {
 
 impl Builder<'_> {
     fn start<K: Object>(&mut self, sources: Vec<Source<K>>) -> Arc<Cache<K>> {
-        let content = Content { objects: BTreeMap::new(), unlisted: sources.len(), deletions: VecDeque::new() };
+        let content = Content { objects: BTreeMap::new(), unreadable: BTreeMap::new(), deletions: VecDeque::new() };
         let cache = Arc::new(Cache { content: Mutex::new(content), changed: watch::Sender::new(()) });
         for source in sources {
-            self.tasks.spawn(cache.clone().follow(source));
+            self.watches.expect(source.id());
+            self.tasks.spawn(cache.clone().follow(source, self.watches.clone()));
         }
         cache
     }
@@ -219,12 +310,13 @@ pub struct Caches {
     /// Only names and versions: the operator reads the content of no Secret that it has no use for.
     pub secrets: Arc<Cache<PartialObjectMeta<Secret>>>,
     pub nodes: Arc<Cache<Node>>,
+    pub watches: Arc<Watches>,
 }
 
 impl Caches {
     /// Starts the watches, which run until `tasks` is dropped.
     pub fn start(client: &Client, scope: &Scope, tasks: &mut JoinSet<()>) -> Self {
-        let mut builder = Builder { client, scope, tasks };
+        let mut builder = Builder { watches: Arc::default(), client, scope, tasks };
         let all = watcher::Config::default();
         let ours = all.clone().labels(CLUSTER_LABEL);
         let secrets = all.clone().fields(&format!("type!={},type!=helm.sh/release.v1", crate::store::SECRET_TYPE));
@@ -243,22 +335,7 @@ impl Caches {
             network_policies: builder.scoped(&ours, false),
             secrets: builder.scoped(&secrets, false),
             nodes: builder.start(vec![nodes]),
+            watches: builder.watches,
         }
-    }
-
-    /// Whether every cache has been filled. Until then, a missing object means nothing.
-    pub fn are_listed(&self) -> bool {
-        self.clusters.is_listed()
-            && self.topics.is_listed()
-            && self.reassignments.is_listed()
-            && self.users.is_listed()
-            && self.stateful_sets.is_listed()
-            && self.pods.is_listed()
-            && self.services.is_listed()
-            && self.claims.is_listed()
-            && self.budgets.is_listed()
-            && self.network_policies.is_listed()
-            && self.secrets.is_listed()
-            && self.nodes.is_listed()
     }
 }

@@ -7,7 +7,7 @@ use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
-use super::{ApiError, Cache, MANAGER, Namespaced, call};
+use super::{ApiError, Cache, MANAGER, Namespaced, Parsed, call};
 
 /// A short name for a value, which is the same in every release.
 pub fn digest(value: &Value) -> String {
@@ -45,6 +45,11 @@ impl Children {
         }
         let api = Api::<K>::namespaced(self.client.clone(), &self.namespace);
         if live.is_none() {
+            // What is wanted depends on the live object, as the brokers' image does.
+            if let Some(unreadable) = cache.get_unreadable(&self.namespace, &name) {
+                let message = format!("{} {name} cannot be read: {}", K::kind(&()), unreadable.cause);
+                return Err(ApiError::Refused { code: 422, message });
+            }
             refuse_stranger(&api, &name, &wanted).await?;
         }
         let object = call(api.patch(&name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(&wanted))).await?;
@@ -54,7 +59,7 @@ impl Children {
 
     /// Deletes this very object, and not a later one of its name.
     pub async fn delete<K: Namespaced>(&mut self, object: &K) -> Result<(), ApiError> {
-        let api = Api::<K>::namespaced(self.client.clone(), &self.namespace);
+        let api = Api::<Parsed<K>>::namespaced(self.client.clone(), &self.namespace);
         let preconditions = Preconditions { uid: object.uid(), resource_version: None };
         self.applied.remove(&(K::kind(&()).into_owned(), object.name_any()));
         match call(api.delete(&object.name_any(), &DeleteParams::default().preconditions(preconditions))).await {

@@ -6,8 +6,10 @@
 mod cache;
 mod children;
 mod events;
+mod parsed;
 mod secrets;
 mod status;
+mod watches;
 
 use std::fmt::Debug;
 use std::time::Duration;
@@ -18,6 +20,7 @@ use serde::de::DeserializeOwned;
 pub use cache::{Cache, Caches, Scope};
 pub use children::{Children, digest};
 pub use events::Events;
+pub use parsed::{Parsed, Unreadable};
 pub use secrets::{SecretData, Secrets};
 pub use status::{Progress, StatusWriter, stamp};
 

@@ -4,14 +4,18 @@ use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
+use kube::core::PartialObjectMetaExt;
 use kube::core::object::HasStatus;
 use kube::{Api, Client, ResourceExt};
-use paceline_resources::Condition;
 use paceline_resources::conditions::{READY, RECONCILING, STALLED};
+use paceline_resources::{Condition, Phase};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{ApiError, Cache, Events, MANAGER, Namespaced, call};
+use super::{ApiError, Cache, Events, MANAGER, Namespaced, Parsed, Unreadable, call};
+
+/// A cause quotes the value at fault, which may be long.
+const CAUSE_CHARACTERS: usize = 500;
 
 /// Where a resource stands, with a one-word reason and a message.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,6 +90,10 @@ impl StatusWriter {
             return true;
         }
         let (name, meta) = (object.name_any(), object.meta());
+        // Its status says that it is unreadable, which matters more than how its last readable version fares.
+        if cache.get_unreadable(meta.namespace.as_deref().unwrap_or_default(), &name).is_some() {
+            return true;
+        }
         let patch = json!({
             "apiVersion": K::api_version(&()),
             "kind": K::kind(&()),
@@ -108,6 +116,35 @@ impl StatusWriter {
                 false
             }
         }
+    }
+
+    /// Makes a resource that does not parse `Stalled`, and leaves the rest of its status, which binds it to its
+    /// cluster and records how far it came. Returns whether that is there now.
+    pub async fn write_unreadable<K: Namespaced>(&self, object: &Unreadable) -> bool {
+        const REASON: &str = "Unreadable";
+        let cause: String = object.cause.chars().take(CAUSE_CHARACTERS).collect();
+        let message = format!("the operator cannot read this resource, and leaves all as it was: {cause}");
+        let generation = object.metadata.generation.unwrap_or_default();
+        let before = conditions_of(Some(&object.status));
+        let conditions = stamp(Progress::stalled(REASON, &message).conditions(), &before, generation);
+        if conditions == before {
+            return true;
+        }
+        let mut status = json!({"observedGeneration": generation, "conditions": conditions});
+        match &*K::kind(&()) {
+            "Topic" | "BrokerCluster" => status["summary"] = json!(REASON),
+            "Reassignment" if object.status["phase"].is_null() => status["phase"] = json!(Phase::Failed),
+            _ => {}
+        }
+        let patch = json!({"metadata": {"resourceVersion": object.metadata.resource_version}, "status": status});
+        let object = object.metadata.clone().into_request_partial::<K>();
+        let api = Api::<Parsed<K>>::namespaced(self.client.clone(), &object.namespace().unwrap_or_default());
+        let parameters = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
+        let written = call(api.patch_status(&object.name_any(), &parameters, &Patch::Merge(&patch))).await.is_ok();
+        if written {
+            self.events.record(&object, true, REASON, &message);
+        }
+        written
     }
 
     /// A first status that is fine is no news, which spares a thousand new Topics a thousand events.

@@ -14,7 +14,7 @@ use paceline_protocol::admin::Command;
 use paceline_protocol::metadata::{self, Metadata, Owner};
 use paceline_resources::{BrokerCluster, DeletionPolicy, Topic};
 
-use crate::kubernetes::{ApiError, call, uid};
+use crate::kubernetes::{ApiError, Parsed, call, uid};
 use crate::reconciler::Pass;
 use crate::term::Term;
 
@@ -32,7 +32,8 @@ enum Fate {
 async fn fate(term: &Term, owner: &Owner) -> Result<Fate, ApiError> {
     let client = || term.operator.client.clone();
     let Some((at, deleted)) = term.caches().topics.seen_deleted(&owner.resource.uid) else {
-        let live = call(Api::<Topic>::namespaced(client(), &term.namespace).get_opt(&owner.resource.name)).await?;
+        let live =
+            call(Api::<Parsed<Topic>>::namespaced(client(), &term.namespace).get_opt(&owner.resource.name)).await?;
         return Ok(match owner.deletion_policy {
             _ if live.is_some_and(|live| uid(&live) == owner.resource.uid) => Fate::Undecided,
             metadata::DeletionPolicy::Retain => Fate::Keep,
@@ -50,7 +51,8 @@ async fn fate(term: &Term, owner: &Owner) -> Result<Fate, ApiError> {
     }
     let namespace = call(Api::<Namespace>::all(client()).get_metadata_opt(&term.namespace)).await?;
     let definition = call(Api::<CustomResourceDefinition>::all(client()).get_metadata_opt(Topic::crd_name())).await?;
-    let cluster = call(Api::<BrokerCluster>::namespaced(client(), &term.namespace).get_opt(&term.name)).await?;
+    let cluster =
+        call(Api::<BrokerCluster>::namespaced(client(), &term.namespace).get_metadata_opt(&term.name)).await?;
     // One that is younger than the Topic was deleted and made again.
     let outlived = |around: &ObjectMeta| {
         around.deletion_timestamp.is_none() && around.creation_timestamp <= deleted.metadata.creation_timestamp
@@ -68,8 +70,7 @@ async fn fate(term: &Term, owner: &Owner) -> Result<Fate, ApiError> {
 }
 
 pub(super) async fn release_orphans(term: &Term, cluster: &BrokerCluster, metadata: &Metadata) -> Pass {
-    let resources = term.caches().topics.in_namespace(&term.namespace);
-    let known: HashSet<_> = resources.iter().map(|resource| uid(&**resource)).collect();
+    let known: HashSet<_> = term.caches().topics.existing(&term.namespace).into_values().collect();
     let mut pass = Pass::Settled;
     term.retained.lock().retain(|name, _| {
         let owner = metadata.topic_named(name).map(|topic| topic.settings.owner.as_ref());

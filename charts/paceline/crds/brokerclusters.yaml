@@ -51,6 +51,7 @@ spec:
                 description: Brokers that lead nothing while another can.
                 items:
                   format: int32
+                  maximum: 2147483647
                   minimum: 0
                   type: integer
                 maxItems: 1000

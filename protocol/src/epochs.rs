@@ -11,6 +11,15 @@ pub struct EpochOffset {
     pub offset: Offset,
 }
 
+/// What compaction has purged from one copy of a log: the tombstones and markers whose time was over.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Purged {
+    /// None is missing from here on.
+    pub to: Offset,
+    /// Changes whenever more of them go.
+    pub version: u64,
+}
+
 /// Where each leader epoch starts in one log.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EpochTable {

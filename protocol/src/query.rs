@@ -61,6 +61,9 @@ pub struct ReplicaStatus {
     pub log_end: Offset,
     /// Below this, compaction has rewritten the log, so replicas may differ in their bytes.
     pub compacted_to: Offset,
+    /// See [`crate::epochs::Purged::version`]. Release 0.1.0 does not say.
+    #[serde(default)]
+    pub purge_version: Option<u64>,
     pub bytes: u64,
     /// How much of it has been copied to its `next_volume`.
     pub copied_bytes: u64,

@@ -11,13 +11,12 @@ use paceline_records::{Batch, HEADER_BYTES, Header, Marker, PREFIX_BYTES, batche
 
 use crate::error::{During, LogError, Result};
 use crate::log::wall_clock_ms;
-use crate::producers::Producer;
-use crate::segment::Segment;
-use crate::{Log, Refusal};
+use crate::producers::{History, Producer};
+use crate::segment::{Segment, Summary};
+use crate::{Log, LogConfig, Refusal};
 
 /// The most slices that one system call takes.
 const MAX_SLICES: usize = 1024;
-const REMEMBERED_REFUSALS: usize = 64;
 
 /// Where a staged batch will be once the log is flushed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,8 +46,6 @@ pub(crate) struct Staging {
     /// Their producers as they will be, and whether each will have an open transaction.
     producers: Vec<(Producer, bool)>,
     bytes: usize,
-    /// The ID, epoch and lowest sequence of unknown producers whose batch was turned away.
-    refused: Vec<(i64, i16, i32)>,
 }
 
 impl Staging {
@@ -105,22 +102,6 @@ impl Log {
         self.staged_producer(producer_id).is_some_and(|(producer, open)| open && producer.epoch == producer_epoch)
     }
 
-    /// Notes that a batch was turned away with an error that its producer will retry.
-    ///
-    /// A producer that the log does not know may start at any sequence, because it may only have been forgotten. So
-    /// without this, a second batch in flight could get in ahead of a first one that met, say, too small an ISR.
-    pub fn note_refused(&mut self, header: &Header) {
-        let (id, epoch, sequence) = (header.producer_id, header.producer_epoch, header.base_sequence);
-        let refused = &mut self.staging.refused;
-        if sequence != 0 || id < 0 || self.producers.get(id).is_some() || refused.contains(&(id, epoch, sequence)) {
-            return;
-        }
-        if refused.len() == REMEMBERED_REFUSALS {
-            refused.remove(0);
-        }
-        refused.push((id, epoch, sequence));
-    }
-
     /// Returns the base offset of the earlier copy, if the batch is a retry.
     fn stage_producer(
         &mut self,
@@ -129,23 +110,22 @@ impl Log {
     ) -> std::result::Result<Option<Offset>, Refusal> {
         let producer = header.producer_id;
         let known = self.staged_producer(producer);
-        match &known {
-            Some((known, open)) => {
-                if let Some(earlier) = known.check(header, marker, *open)? {
-                    return Ok(Some(earlier));
-                }
+        let history = History { in_transaction: known.is_some_and(|(_, open)| open), compacted_to: self.rewritten_to };
+        if let Some((known, _)) = &known
+            && let Some(earlier) = known.check(header, marker, history)?
+        {
+            return Ok(Some(earlier));
+        }
+        if !known.is_some_and(|(known, _)| known.has_sequence()) {
+            let first = if self.producers.forgotten.contains(producer) { self.awaited.before(header) } else { Some(0) };
+            if let Some(expected) = first.filter(|&first| header.base_sequence >= 0 && header.base_sequence != first) {
+                return Err(Refusal::OutOfOrder { producer, found: header.base_sequence, expected });
             }
-            None => {
-                if header.base_sequence > 0 && self.staging.refused.contains(&(producer, header.producer_epoch, 0)) {
-                    return Err(Refusal::OutOfOrder { producer, found: header.base_sequence, expected: 0 });
-                }
-                // A marker has to be written, or its transaction could never end.
-                let (newcomers, limit) = (self.staging.producers.len() + 1, self.folder.disk.max_producers());
-                if !header.is_control() && !self.producers.make_room(newcomers, limit, wall_clock_ms()) {
-                    return Err(Refusal::TooManyProducers);
-                }
-                self.staging.refused.retain(|&(id, ..)| id != producer);
-            }
+        }
+        // A marker has to be written, or its transaction could never end.
+        let (newcomers, limit) = (self.staging.producers.len() + 1, self.folder.disk.max_producers());
+        if known.is_none() && !header.is_control() && !self.producers.make_room(newcomers, limit, wall_clock_ms()) {
+            return Err(Refusal::TooManyProducers);
         }
         let open = header.is_transactional() && !header.is_control();
         let after = (Producer::after(known.as_ref().map(|(known, _)| known), header, marker, 0), open);
@@ -220,17 +200,18 @@ impl Log {
     /// The entries that start a new segment. The rule looks at one batch at a time, so that replicas roll at the
     /// same offsets however their appends were grouped.
     fn rolls(&self, entries: &[Entry], now_ms: i64) -> Vec<usize> {
-        let active = &self.active().summary;
-        let mut bytes = active.bytes;
-        let mut aged = now_ms.saturating_sub(active.first_write_ms) > self.config.segment_ms && bytes > 0;
+        let (active, LogConfig { segment_bytes, segment_ms }) = (&self.active().summary, self.config);
+        let mut segment = Summary { open: Vec::new(), ..*active };
+        let mut aged = now_ms.saturating_sub(active.first_write_ms) > segment_ms;
         let mut rolls = Vec::new();
-        for (index, entry) in entries.iter().enumerate() {
-            if std::mem::take(&mut aged) || (bytes > 0 && bytes + entry.header.bytes as u64 > self.config.segment_bytes)
-            {
+        for (index, Entry { header, .. }) in entries.iter().enumerate() {
+            let is_full = segment.bytes + header.bytes as u64 > segment_bytes;
+            let is_old = std::mem::take(&mut aged) || segment.is_older_than(header.max_timestamp, segment_ms);
+            if segment.bytes > 0 && (is_full || is_old) {
                 rolls.push(index);
-                bytes = 0;
+                segment = Summary::empty(Offset(0), Vec::new());
             }
-            bytes += entry.header.bytes as u64;
+            segment.note(header);
         }
         rolls
     }

@@ -42,6 +42,9 @@ pub(crate) struct Checkpoint {
     pub damage: Vec<Damage>,
     pub cleaned_to: Offset,
     pub rewritten_to: Offset,
+    /// None if release 0.1.0 wrote this.
+    #[serde(default)]
+    pub purged_to: Option<Offset>,
     /// Recovery found less than had been synced, and the replica has had no role since.
     pub lost: bool,
     /// The log is beginning again at `start`, and whatever segments are found are to be deleted.

@@ -30,6 +30,9 @@ pub enum LogError {
     /// In this log, or in the buffer that was to be appended to it.
     #[error("the record batch at offset {offset} is damaged: {cause}")]
     Damaged { offset: Offset, cause: String },
+    /// Repair it with a [`crate::Recopy`].
+    #[error("the damage at offset {0} lies where replicas have been compacted, and may differ")]
+    Compacted(Offset),
     #[error("batches from offset {offset} cannot follow a log that ends at {end}")]
     Overlap { offset: Offset, end: Offset },
     #[error("the record batch at offset {offset} is from leader epoch {epoch}, which is still to come here")]
@@ -79,6 +82,9 @@ pub enum Refusal {
     /// OUT_OF_ORDER_SEQUENCE_NUMBER.
     #[error("producer {producer} sent sequence {found}, but {expected} is next")]
     OutOfOrder { producer: i64, found: i32, expected: i32 },
+    /// DUPLICATE_SEQUENCE_NUMBER, which clients take for a success without an offset.
+    #[error("producer {producer} has written sequence {found} already, and compaction has removed it since")]
+    Duplicate { producer: i64, found: i32 },
     /// INVALID_PRODUCER_EPOCH.
     #[error("producer {producer} has epoch {found}, but epoch {current} has replaced it")]
     OldEpoch { producer: i64, found: i16, current: i16 },
@@ -102,6 +108,7 @@ impl Refusal {
         match self {
             Refusal::TooManyProducers => 44,
             Refusal::OutOfOrder { .. } => 45,
+            Refusal::Duplicate { .. } => 46,
             Refusal::OldEpoch { .. } => 47,
             Refusal::OutsideTransaction { .. } => 48,
             Refusal::OldCoordinator { .. } => 52,

@@ -14,18 +14,22 @@
 //! | `synced` | How far syncs have gone since the checkpoint |
 
 mod append;
+mod awaited;
 mod checkpoint;
 mod compaction;
 mod disk;
 mod draft;
 mod error;
+mod fetch;
 mod files;
 mod folder;
+mod forgotten;
 mod inspect;
 mod job;
 mod log;
 mod producers;
 mod read;
+mod recopy;
 mod recovery;
 mod repair;
 mod retention;
@@ -42,17 +46,18 @@ mod truncate;
 mod volume;
 
 pub use append::Staged;
-pub use compaction::{Compaction, CompactionConfig};
+pub use compaction::{Compaction, CompactionConfig, Expiry};
 pub use disk::{Busy, Limits, Space};
 pub use draft::{Pace, Replaced};
 pub use error::{LogError, Refusal};
+pub use fetch::Fetched;
 pub use files::Files;
-
 pub use inspect::{Dumped, dump};
 pub use job::{Done, Job, Lookup};
 pub use log::{Log, LogConfig, wall_clock_ms};
 pub use producers::ActiveProducer;
 pub use read::Slice;
+pub use recopy::Recopy;
 pub use recovery::Recovery;
 pub use retention::Retention;
 pub use segment::Damage;

@@ -4,13 +4,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use paceline_protocol::epochs::{EpochOffset, EpochTable};
+use paceline_protocol::epochs::{EpochOffset, EpochTable, Purged};
 use paceline_protocol::{LeaderEpoch, Offset, PartitionId};
 use paceline_records::{Header, Marker};
 
 use crate::append::Staging;
+use crate::awaited::AwaitedBatches;
 use crate::error::Result;
 use crate::folder::Folder;
+use crate::forgotten::Forgotten;
 use crate::producers::Producers;
 use crate::segment::{Damage, Segment};
 use crate::tail::{Mark, Tail};
@@ -19,9 +21,9 @@ use crate::transactions::RecentAborts;
 /// When a log starts a new segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LogConfig {
-    /// `segment.bytes`. A segment is larger only if its one batch is.
+    /// `segment.bytes`. A segment is larger only if its one batch is, or if compaction has merged it.
     pub segment_bytes: u64,
-    /// `segment.ms`, counted from when this replica wrote the segment's first batch.
+    /// `segment.ms`, counted from when this replica wrote the segment's first batch, and from that batch's timestamp.
     pub segment_ms: i64,
 }
 
@@ -49,14 +51,16 @@ pub struct Log {
     pub(crate) recent_aborts: RecentAborts,
     pub(crate) tail: Tail,
     pub(crate) staging: Staging,
+    pub(crate) awaited: AwaitedBatches,
     /// The bases of dropped segments, whose files go once a checkpoint no longer names them.
     pub(crate) doomed: Vec<Offset>,
     /// In order of offset.
     pub(crate) damage: Vec<Damage>,
-    /// This replica has compacted everything below.
+    /// This copy holds no record that one below this offset supersedes.
     pub(crate) cleaned_to: Offset,
     /// Some replica has compacted batches below, so there may be gaps.
     pub(crate) rewritten_to: Offset,
+    pub(crate) purged: Purged,
     pub(crate) lost: bool,
     /// Counts everything that a checkpoint would record.
     pub(crate) changes: u64,
@@ -162,6 +166,7 @@ impl Log {
     pub fn start_epoch(&mut self, epoch: LeaderEpoch) {
         let end = self.end();
         self.epochs.assign(epoch, end);
+        self.awaited.restart_clocks();
         self.note_role();
     }
 
@@ -244,9 +249,15 @@ impl Log {
     pub(crate) fn note(&mut self, header: &Header, marker: Option<Marker>, now_ms: i64) {
         let end = self.end();
         self.epochs.assign(header.leader_epoch, header.base_offset.max(end));
-        if header.base_offset > end || header.records <= header.last_offset_delta || header.delete_horizon().is_some() {
+        if header.has_gaps_from(end) {
+            // Nothing shows what another replica has removed here.
+            self.note_purged(header.next_offset());
+            self.producers.forgotten = Forgotten::any();
+        }
+        if header.has_gaps_from(end) || header.delete_horizon().is_some() {
             self.rewritten_to = self.rewritten_to.max(header.next_offset());
         }
+        self.awaited.remove(header.producer_id);
         let abort = self.producers.apply(header, marker, now_ms);
         self.producers.trim(self.folder.disk.max_producers());
         if let Some(abort) = abort {

@@ -4,6 +4,7 @@ use paceline_protocol::Offset;
 use paceline_records::{Header, Marker};
 use serde::{Deserialize, Serialize};
 
+use crate::forgotten::Forgotten;
 use crate::transactions::{Abort, Transactions};
 use crate::{Log, Refusal};
 
@@ -28,6 +29,25 @@ pub struct ActiveProducer {
 /// A batch's base offset, base sequence and last offset delta.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Written(Offset, i32, i32);
+
+impl Written {
+    fn next_sequence(self) -> i32 {
+        self.1.wrapping_add(self.2).wrapping_add(1) & i32::MAX
+    }
+}
+
+/// Whether `sequence` comes after `other`. Sequences wrap.
+pub(crate) fn is_ahead(sequence: i32, other: i32) -> bool {
+    (1..i32::MAX / 2).contains(&(sequence.wrapping_sub(other) & i32::MAX))
+}
+
+/// What the rest of the log says about a producer's next batch.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct History {
+    pub in_transaction: bool,
+    /// Batches below may have been removed before this replica copied the log.
+    pub compacted_to: Offset,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Producer {
@@ -82,18 +102,25 @@ impl Producer {
         self.batches[0].map_or(-1, |Written(_, sequence, delta)| sequence.wrapping_add(delta) & i32::MAX)
     }
 
-    /// Whether the batch at `base` is one that a follower needs to rebuild this state.
+    /// Whether any of its records have been seen, and not only markers.
+    pub fn has_sequence(&self) -> bool {
+        self.sequenced
+    }
+
+    /// Whether the batch at `base` is its last, or its last with a sequence.
     pub fn rests_on(&self, base: Offset) -> bool {
-        self.last_offset == base || self.batches.iter().flatten().any(|written| written.0 == base)
+        self.last_offset == base || self.batches[0].is_some_and(|written| written.0 == base)
+    }
+
+    /// Whether this is a retry of a batch that it would remember, had compaction not removed that from the log.
+    fn was_compacted(&self, header: &Header, compacted_to: Offset) -> bool {
+        let pairs = self.batches.iter().flatten().zip(&self.batches[1..]);
+        let mut gaps = pairs.filter(|(later, earlier)| earlier.is_none_or(|it| it.next_sequence() != later.1));
+        gaps.next().is_some_and(|(later, _)| later.0 < compacted_to && is_ahead(later.1, header.last_sequence()))
     }
 
     /// Returns the base offset of the earlier copy, if the batch is a retry.
-    pub fn check(
-        &self,
-        header: &Header,
-        marker: Option<Marker>,
-        in_transaction: bool,
-    ) -> Result<Option<Offset>, Refusal> {
+    pub fn check(&self, header: &Header, marker: Option<Marker>, history: History) -> Result<Option<Offset>, Refusal> {
         let producer = self.id;
         if header.producer_epoch < self.epoch {
             return Err(Refusal::OldEpoch { producer, found: header.producer_epoch, current: self.epoch });
@@ -111,13 +138,16 @@ impl Producer {
                 if let Some(earlier) = self.batches.iter().flatten().find(same) {
                     return Ok(Some(earlier.0));
                 }
+                if self.was_compacted(header, history.compacted_to) {
+                    return Err(Refusal::Duplicate { producer, found: header.base_sequence });
+                }
                 expected = self.last_sequence().wrapping_add(1) & i32::MAX;
             }
             if header.base_sequence != expected {
                 return Err(Refusal::OutOfOrder { producer, found: header.base_sequence, expected });
             }
         }
-        if in_transaction && !header.is_transactional() {
+        if history.in_transaction && !header.is_transactional() {
             return Err(Refusal::OutsideTransaction { producer });
         }
         Ok(None)
@@ -129,6 +159,8 @@ pub(crate) struct Producers {
     /// By ID. IDs are issued in order, so new ones land near the end.
     pub known: Vec<Producer>,
     pub transactions: Transactions,
+    #[serde(default = "Forgotten::any")]
+    pub forgotten: Forgotten,
 }
 
 impl Producers {
@@ -165,7 +197,8 @@ impl Producers {
     /// Returns whether any was forgotten. One with an open transaction never is.
     fn forget(&mut self, old: impl Fn(&Producer) -> bool) -> bool {
         let before = self.known.len();
-        self.known.retain(|producer| !old(producer) || self.transactions.first_offset(producer.id).is_some());
+        let idle = |producer: &mut Producer| old(producer) && self.transactions.first_offset(producer.id).is_none();
+        self.known.extract_if(.., idle).for_each(|producer| self.forgotten.insert(producer.id));
         self.known.len() < before
     }
 

@@ -59,41 +59,60 @@ impl Log {
     ///
     /// None means that there is nothing to read yet.
     pub fn read(&self, from: Offset, upto: Offset, max_bytes: usize) -> Result<Lookup<Option<Slice>>> {
+        let Some(upto) = self.readable_to(from, upto)? else { return Ok(Lookup::Ready(None)) };
+        if let Some(slice) = self.read_tail(from, upto, max_bytes)? {
+            return Ok(Lookup::Ready(slice));
+        }
+        let (segment, damage) = (self.segments_from(from)[0].clone(), self.damage.clone());
+        Ok(Lookup::Job(Job::reading(self, move |origin| {
+            let _busy = origin.folder.disk.busy();
+            segment.read(from, upto, max_bytes, &damage)
+        })))
+    }
+
+    /// How far a read from `from` can go, if anywhere.
+    pub(crate) fn readable_to(&self, from: Offset, upto: Offset) -> Result<Option<Offset>> {
         let end = self.end();
         if from < self.start || from > end {
             return Err(LogError::OutOfRange { offset: from, start: self.start, end });
         }
-        let mut upto = upto.min(end);
-        let Some(segment) = self.segments_from(from).first().filter(|_| from < upto) else {
-            return Ok(Lookup::Ready(None));
-        };
-        if let Some(damage) = self.damage.iter().find(|damage| damage.to > from) {
-            if damage.from <= from {
-                return Err(LogError::Damaged { offset: from, cause: "it waits for a repair from a peer".to_owned() });
+        let upto = upto.min(end);
+        match self.damage.iter().find(|damage| damage.to > from) {
+            _ if from >= upto => Ok(None),
+            Some(damage) if damage.from <= from => {
+                Err(LogError::Damaged { offset: from, cause: "it waits for a repair from a peer".to_owned() })
             }
-            upto = upto.min(damage.from);
+            damage => Ok(Some(damage.map_or(upto, |damage| upto.min(damage.from)))),
         }
-        if let Some((start, end)) = self.tail.span(from, upto, max_bytes as u64) {
-            return Ok(Lookup::Ready(Slice::between(segment.file()?, start, end)));
-        }
-        let segment = segment.clone();
-        let overlaps = |damage: &Damage| damage.from < segment.summary.end && damage.to > segment.summary.base;
-        let is_damaged = self.damage.iter().any(overlaps);
-        Ok(Lookup::Job(Job::reading(self, move |origin| {
-            let _busy = origin.folder.disk.busy();
-            let slice = segment.slice(from, upto, max_bytes as u64, is_damaged)?;
-            match slice.as_ref().map_or(Ok(()), Slice::warm) {
-                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                    origin.folder.suspect(from);
-                    Err(LogError::Damaged { offset: from, cause: "its segment has been cut short".to_owned() })
-                }
-                outcome => outcome.during("read", &segment.parts.handle.path).map(|()| slice),
-            }
-        })))
+    }
+
+    /// The outer None means that `from` is too far back to be answered from memory.
+    pub(crate) fn read_tail(&self, from: Offset, upto: Offset, max_bytes: usize) -> Result<Option<Option<Slice>>> {
+        let Some((start, end)) = self.tail.span(from, upto, max_bytes as u64) else { return Ok(None) };
+        Ok(Some(Slice::between(self.active().file()?, start, end)))
     }
 }
 
 impl Segment {
+    /// Finds the slice and brings it into the page cache. It waits for the disk.
+    pub(crate) fn read(
+        &self,
+        from: Offset,
+        upto: Offset,
+        max_bytes: usize,
+        damage: &[Damage],
+    ) -> Result<Option<Slice>> {
+        let is_damaged = damage.iter().any(|damage| damage.from < self.summary.end && damage.to > self.summary.base);
+        let slice = self.slice(from, upto, max_bytes as u64, is_damaged)?;
+        match slice.as_ref().map_or(Ok(()), Slice::warm) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                self.parts.folder.suspect(from);
+                Err(LogError::Damaged { offset: from, cause: "its segment has been cut short".to_owned() })
+            }
+            outcome => outcome.during("read", &self.parts.handle.path).map(|()| slice),
+        }
+    }
+
     /// With `verify` it checks every batch. Where damage is known, its bounds may be wrong, or there may be more.
     fn slice(&self, from: Offset, upto: Offset, max_bytes: u64, verify: bool) -> Result<Option<Slice>> {
         let first = self.locate(from)?;

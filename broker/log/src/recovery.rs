@@ -7,17 +7,20 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use paceline_protocol::epochs::Purged;
 use paceline_protocol::{Offset, PartitionId};
 
 use crate::append::Staging;
+use crate::awaited::AwaitedBatches;
 use crate::checkpoint::{Checkpoint, Saved, Synced};
 use crate::disk::Disk;
 use crate::error::Result;
 use crate::files::remove_if_present;
 use crate::folder::{DRAFT, Folder, list_segments};
+use crate::forgotten::Forgotten;
 use crate::log::{Progress, wall_clock_ms};
 use crate::scan::Step;
-use crate::segment::{Damage, Segment, Summary};
+use crate::segment::{Damage, Rebuilt, Segment, Summary};
 use crate::tail::Tail;
 use crate::transactions::RecentAborts;
 use crate::{Log, LogConfig};
@@ -46,7 +49,9 @@ struct Recoverer<'a> {
     changed: bool,
     /// The log ends below its checkpoint.
     short: bool,
+    /// Compaction has been this far, whether or not the checkpoint knows.
     rewritten_to: Offset,
+    gaps_to: Offset,
     progress: &'a mut dyn FnMut(u64),
 }
 
@@ -72,10 +77,16 @@ impl Log {
             producers: from.latest.producers.clone(),
             recent_aborts: RecentAborts::new(from.latest.offset),
             staging: Staging::default(),
+            awaited: AwaitedBatches::default(),
             doomed: Vec::new(),
             damage: Vec::new(),
-            cleaned_to: from.cleaned_to,
+            // Release 0.1.0 could pass over a tombstone and leave its key's older records, and kept no account of purges.
+            cleaned_to: if from.purged_to.is_some() { from.cleaned_to } else { Offset(0) },
             rewritten_to: from.rewritten_to,
+            purged: Purged {
+                to: from.purged_to.unwrap_or(from.rewritten_to),
+                version: uuid::Uuid::new_v4().as_u64_pair().1,
+            },
             lost: from.lost,
             changes: 0,
             progress: Progress {
@@ -125,6 +136,7 @@ impl Log {
             changed: unreadable,
             short: false,
             rewritten_to: Offset(0),
+            gaps_to: Offset(0),
             progress,
         };
         if !checkpoint.restarting {
@@ -141,9 +153,15 @@ impl Log {
         if !recoverer.short && !checkpoint.restarting {
             recoverer.read_tail(&mut log, synced, unreadable)?;
         }
-        let Recoverer { mut found, mut changed, short, damage, rewritten_to, .. } = recoverer;
-        log.rewritten_to = log.rewritten_to.max(rewritten_to);
+        let Recoverer { mut found, mut changed, short, damage, rewritten_to, gaps_to, .. } = recoverer;
+        log.rewritten_to = log.rewritten_to.max(rewritten_to).max(gaps_to);
+        log.note_purged(gaps_to);
         let end = log.end();
+        if end == Offset(0) {
+            log.producers.forgotten = Forgotten::default();
+        } else if log.segments[0].summary.base > checkpoint.latest.offset {
+            log.producers.forgotten = Forgotten::any();
+        }
         found.lost |= end < synced.offset;
         (log.lost, log.damage, log.synced_end) = (found.lost, damage, log.synced_end.max(synced.offset));
         log.note_shorter();
@@ -221,11 +239,13 @@ impl Recoverer<'_> {
             (self.progress)(bytes);
         };
         let merged_limit = known.last().map_or(end, |last| last.base.max(end));
-        let (mut rebuilt, mut damage) = segment.rebuild(size, merged_limit, &mut read)?;
-        if rebuilt.summary.end > end && !known.iter().any(|summary| summary.end == rebuilt.summary.end) {
-            (rebuilt, damage) = segment.rebuild(size, end, &mut read)?;
+        let mut found = segment.rebuild(size, merged_limit, &mut read)?;
+        let found_end = found.segment.summary.end;
+        if found_end > end && !known.iter().any(|summary| summary.end == found_end) {
+            found = segment.rebuild(size, end, &mut read)?;
         }
-        // The checkpoint may not know yet that compaction has been here.
+        let Rebuilt { segment: mut rebuilt, mut damage, gaps_to } = found;
+        self.gaps_to = gaps_to.unwrap_or(self.gaps_to);
         if size != bytes && rebuilt.summary.end >= end {
             self.rewritten_to = rebuilt.summary.end;
         }
@@ -297,6 +317,7 @@ impl Recoverer<'_> {
 
     fn skip(&mut self, log: &mut Log, position: u64, offset: Offset) {
         self.damage.push(log.active_mut().skip_to(position, offset));
+        log.producers.forgotten = Forgotten::any();
         log.restart_tail();
         self.changed = true;
     }

@@ -1,9 +1,13 @@
 //! Replacing damaged batches with another replica's copies. Nothing that can still be read is discarded.
+//!
+//! That works only where neither copy has been compacted. See [`crate::Recopy`] for the rest.
+
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use paceline_protocol::Offset;
 use paceline_protocol::epochs::{EpochOffset, EpochTable};
-use paceline_protocol::{LeaderEpoch, Offset};
-use paceline_records::{Batch, Builder, Header, batches};
+use paceline_records::{Header, batches};
 
 use crate::draft::{Draft, Replaced};
 use crate::error::{LogError, Result};
@@ -13,17 +17,28 @@ use crate::{Job, Log};
 
 /// What the fetched batches tell that the log may have missed.
 #[derive(Default)]
-struct Learned {
+pub(crate) struct Learned {
     epoch_starts: Vec<EpochOffset>,
-    markers: Vec<Header>,
-    rewritten_to: Offset,
+    /// The offset of each producer's last marker.
+    markers: BTreeMap<i64, Offset>,
+}
+
+impl Learned {
+    /// `from` is where the wanted part of the batch begins.
+    pub fn note(&mut self, header: &Header, from: Offset) {
+        if self.epoch_starts.last().is_none_or(|last| last.epoch != header.leader_epoch) {
+            self.epoch_starts.push(EpochOffset { epoch: header.leader_epoch, offset: header.base_offset.max(from) });
+        }
+        if header.is_control() {
+            self.markers.insert(header.producer_id, header.base_offset);
+        }
+    }
 }
 
 struct Repair<F> {
     draft: Draft,
     fetch: F,
     start: Offset,
-    epochs: EpochTable,
     learned: Learned,
 }
 
@@ -40,7 +55,8 @@ impl Log {
     /// Rewrites the segment that holds the damage at `offset`. None if there is no such damage, or if not all the
     /// damage there is sealed and committed: above the high watermark another replica's batches may be different ones.
     ///
-    /// `fetch(from, to)` gives some of a peer's [`Log::sound_batches`], or None if no peer can.
+    /// `fetch(from, to)` gives some of a peer's [`Log::sound_batches`], or None if no peer can. The job fails with
+    /// [`LogError::Compacted`] if compaction has been there, on either replica.
     pub fn repair<F>(&self, offset: Offset, fetch: F) -> Option<Job<Replaced>>
     where
         F: FnMut(Offset, Offset) -> Option<Bytes> + Send + 'static,
@@ -51,9 +67,12 @@ impl Log {
         if damage.last()?.to > self.high_watermark || segment.summary.end > self.progress.closed {
             return None;
         }
-        let (start, epochs) = (self.progress.start, self.epochs.clone());
+        let (start, rewritten_to) = (self.progress.start, self.rewritten_to);
         Some(Job::new(Origin::of(self), move |_| {
-            let mut repair = Repair { draft: Draft::new(&segment)?, fetch, start, epochs, learned: Learned::default() };
+            if rewritten_to > damage[0].from.max(start) {
+                return Err(LogError::Compacted(damage[0].from));
+            }
+            let mut repair = Repair { draft: Draft::new(&segment)?, fetch, start, learned: Learned::default() };
             let mut from = (0, segment.summary.base);
             for damage in &damage {
                 repair.copy(&segment, from, (damage.from_position, damage.from))?;
@@ -61,7 +80,6 @@ impl Log {
                 from = (damage.to_position, damage.to);
             }
             repair.copy(&segment, from, (segment.summary.bytes, segment.summary.end))?;
-            repair.pad(segment.summary.end)?;
             repair.draft.mark_if_same_size(&segment)?;
             repair.draft.sync()?;
             let Repair { draft, learned, .. } = repair;
@@ -74,10 +92,8 @@ impl Log {
     }
 
     /// Recovery has never seen batches that were damaged before a checkpoint covered them.
-    fn learn(&mut self, learned: Learned) {
-        self.rewritten_to = self.rewritten_to.max(learned.rewritten_to);
-        for marker in learned.markers {
-            let (id, offset) = (marker.producer_id, marker.base_offset);
+    pub(crate) fn learn(&mut self, learned: Learned) {
+        for (id, offset) in learned.markers {
             if self.producers.get(id).is_some_and(|producer| producer.last_offset < offset) {
                 self.producers.transactions.open.retain(|open| open.producer_id != id);
                 self.recent_aborts = crate::transactions::RecentAborts::new(self.end());
@@ -95,6 +111,7 @@ impl Log {
             if let Some(epoch) = self.epochs.rank(end) {
                 table.reach(EpochOffset { epoch, offset: end });
             }
+            self.epochs.deletion().inspect(|&deletion| table.note_deletion(deletion));
             self.epochs = table;
         }
     }
@@ -123,11 +140,8 @@ impl<F: FnMut(Offset, Offset) -> Option<Bytes>> Repair<F> {
                 let batch =
                     batch.and_then(|batch| batch.verify().map(|()| batch)).map_err(|cause| unrepaired(&cause))?;
                 let header = batch.header;
-                if header.base_offset > next || header.records <= header.last_offset_delta {
-                    self.learned.rewritten_to = damage.to;
-                }
-                if header.base_offset >= damage.to {
-                    return Ok(());
+                if header.has_gaps_from(next) || header.delete_horizon().is_some() {
+                    return Err(LogError::Compacted(next));
                 }
                 let written = &self.draft.segment.summary;
                 let follows = header.next_offset() > next && (written.bytes == 0 || header.base_offset >= written.end);
@@ -135,26 +149,9 @@ impl<F: FnMut(Offset, Offset) -> Option<Bytes>> Repair<F> {
                     return Err(unrepaired(&"the other replica's batches do not fit between those around it"));
                 }
                 self.draft.push(batch)?;
-                if self.learned.epoch_starts.last().is_none_or(|last| last.epoch != header.leader_epoch) {
-                    let offset = header.base_offset.max(next);
-                    self.learned.epoch_starts.push(EpochOffset { epoch: header.leader_epoch, offset });
-                }
-                if header.is_control() {
-                    self.learned.markers.retain(|marker| marker.producer_id != header.producer_id);
-                    self.learned.markers.push(header);
-                }
+                self.learned.note(&header, next);
                 next = header.next_offset();
             }
-        }
-        Ok(())
-    }
-
-    /// The peer may have compacted away the batch that this segment ended with.
-    fn pad(&mut self, end: Offset) -> Result<()> {
-        if self.draft.segment.summary.end < end {
-            let epoch = self.epochs.epoch_below(end).unwrap_or(LeaderEpoch(0));
-            let (bytes, header) = Builder::new().at(end + -1, epoch).finish();
-            self.draft.push(Batch { header, bytes: &bytes })?;
         }
         Ok(())
     }

@@ -81,7 +81,7 @@ impl Log {
 
 fn reindex(segment: &Segment, from: Offset) -> Result<Finish<Offset>> {
     let (base, end, bytes) = (segment.summary.base, segment.summary.end, segment.summary.bytes);
-    let (mut rebuilt, _) = segment.rebuild(bytes, end, &mut |_| {})?;
+    let mut rebuilt = segment.rebuild(bytes, end, &mut |_| {})?.segment;
     if rebuilt.summary.end < end || rebuilt.summary.bytes < bytes {
         rebuilt.skip_to(bytes, end);
     }

@@ -38,6 +38,9 @@ pub(crate) struct Summary {
     /// Rises each time the file is rewritten.
     pub edition: u32,
     pub max_timestamp: i64,
+    /// The largest timestamp of the first batch that has one.
+    #[serde(default)]
+    pub first_timestamp: Option<i64>,
     /// When this replica wrote the first and the last batch, by its wall clock.
     pub first_write_ms: i64,
     pub last_write_ms: i64,
@@ -49,6 +52,41 @@ pub(crate) struct Summary {
     pub delete_horizon: Option<i64>,
     /// The transactions that were open at its base, so that its aborts can be rebuilt from it alone.
     pub open: Vec<Open>,
+}
+
+impl Summary {
+    pub fn empty(base: Offset, open: Vec<Open>) -> Summary {
+        Summary { base, end: base, max_timestamp: NO_TIMESTAMP, open, ..Summary::default() }
+    }
+
+    /// Accounts for a batch that now ends the file.
+    pub fn note(&mut self, header: &Header) {
+        self.bytes += header.bytes as u64;
+        self.end = header.next_offset();
+        if self.first_timestamp.is_none() {
+            // A segment that release 0.1.0 began has batches, but no first timestamp.
+            self.first_timestamp = [self.max_timestamp, header.max_timestamp].into_iter().find(|&time| time >= 0);
+        }
+        self.max_timestamp = self.max_timestamp.max(header.max_timestamp);
+        if let Some(horizon) = header.delete_horizon() {
+            self.delete_horizon = Some(self.delete_horizon.map_or(horizon, |earliest| earliest.min(horizon)));
+        }
+    }
+
+    /// Whether its first batch is more than `span_ms` older than `timestamp`.
+    pub fn is_older_than(&self, timestamp: i64, span_ms: i64) -> bool {
+        let first = self.first_timestamp.unwrap_or(self.max_timestamp);
+        first >= 0 && timestamp.saturating_sub(first) > span_ms
+    }
+}
+
+/// A segment as reading it has shown it to be.
+pub(crate) struct Rebuilt {
+    pub segment: Segment,
+    /// The damage that has sound batches behind it. Damage at the end is left out of the new summary.
+    pub damage: Vec<Damage>,
+    /// The offset above the last batch that shows compaction to have removed records, if any does.
+    pub gaps_to: Option<Offset>,
 }
 
 /// A boundary between batches.
@@ -95,13 +133,13 @@ impl Segment {
 
     /// A segment of which nothing is noted yet. Its file is not touched.
     pub fn empty(folder: &Arc<Folder>, base: Offset, open: Vec<Open>) -> Segment {
-        Segment::new(folder, Summary { base, end: base, max_timestamp: NO_TIMESTAMP, open, ..Summary::default() })
+        Segment::new(folder, Summary::empty(base, open))
     }
 
     /// The start of this segment's next edition.
     pub fn successor(&self) -> Segment {
         let Summary { base, edition, first_write_ms, last_write_ms, .. } = self.summary;
-        let empty = Segment::empty(&self.parts.folder, base, self.summary.open.clone()).summary;
+        let empty = Summary::empty(base, self.summary.open.clone());
         Segment::new(
             &self.parts.folder,
             Summary { edition: edition.wrapping_add(1), first_write_ms, last_write_ms, ..empty },
@@ -159,16 +197,10 @@ impl Segment {
         if self.summary.bytes.saturating_sub(self.summary.indexed_at) >= INDEX_INTERVAL_BYTES {
             self.add_index_entry();
         }
-        let summary = &mut self.summary;
-        summary.bytes += header.bytes as u64;
-        summary.end = header.next_offset();
-        summary.max_timestamp = summary.max_timestamp.max(header.max_timestamp);
-        if let Some(horizon) = header.delete_horizon() {
-            summary.delete_horizon = Some(summary.delete_horizon.map_or(horizon, |earliest| earliest.min(horizon)));
-        }
+        self.summary.note(header);
         if let Some(abort) = abort {
             self.parts.aborts.push(abort.words());
-            summary.aborts += 1;
+            self.summary.aborts += 1;
         }
     }
 
@@ -242,15 +274,18 @@ impl Segment {
     }
 
     /// Reads the first `bytes` of the file, which hold no offset from `limit` up, and makes its summary and indexes
-    /// anew. Damage with sound batches behind it is returned. Damage at the end is left out of the new summary.
-    pub fn rebuild(&self, bytes: u64, limit: Offset, progress: &mut dyn FnMut(u64)) -> Result<(Segment, Vec<Damage>)> {
+    /// anew.
+    pub fn rebuild(&self, bytes: u64, limit: Offset, progress: &mut dyn FnMut(u64)) -> Result<Rebuilt> {
         let mut rebuilt = self.successor();
-        let mut damage = Vec::new();
+        let (mut damage, mut gaps_to) = (Vec::new(), None);
         let mut transactions = Transactions::from_open(self.summary.open.clone());
         let mut scanner = self.scan((0, self.summary.base), (bytes, limit))?.verifying();
         loop {
             match scanner.peek()? {
                 Step::Batch(header) => {
+                    if header.has_gaps_from(rebuilt.summary.end) {
+                        gaps_to = Some(header.next_offset());
+                    }
                     rebuilt.note(&header, transactions.apply(&header, scanner.marker(&header)?));
                     transactions.settle(header.next_offset());
                     scanner.advance(&header);
@@ -259,7 +294,7 @@ impl Segment {
                 Step::Bad(_) if scanner.skip_damage()? => {
                     damage.push(rebuilt.skip_to(scanner.position, scanner.offset))
                 }
-                Step::Bad(_) | Step::End => return Ok((rebuilt, damage)),
+                Step::Bad(_) | Step::End => return Ok(Rebuilt { segment: rebuilt, damage, gaps_to }),
             }
         }
     }

@@ -252,6 +252,7 @@ impl Log {
             damage: self.damage.clone(),
             cleaned_to: self.cleaned_to,
             rewritten_to: self.rewritten_to,
+            purged_to: Some(self.purged.to),
             lost: self.lost,
             restarting: false,
         }

@@ -6,9 +6,9 @@ use paceline_protocol::Offset;
 use paceline_records::{Header, Marker};
 use serde::{Deserialize, Serialize};
 
+use crate::Log;
 use crate::error::{LogError, Result};
 use crate::segment::Segment;
-use crate::{Job, Log, Lookup};
 
 const RECENT_ABORTS: usize = 128;
 
@@ -104,6 +104,12 @@ impl RecentAborts {
         RecentAborts { from, aborts: VecDeque::new() }
     }
 
+    /// The segments below `offset` have been rewritten, and only their own indexes say which aborts are left.
+    pub fn forget_below(&mut self, offset: Offset) {
+        self.from = self.from.max(offset);
+        self.aborts.retain(|abort| abort.marker >= offset);
+    }
+
     pub fn push(&mut self, abort: Abort) {
         if self.aborts.len() == RECENT_ABORTS
             && let Some(oldest) = self.aborts.pop_front()
@@ -111,6 +117,25 @@ impl RecentAborts {
             self.from = oldest.marker.next();
         }
         self.aborts.push_back(abort);
+    }
+}
+
+/// Where the aborts from some offset on are to be found, as the log was at one moment.
+#[derive(Default)]
+pub(crate) struct Aborts {
+    recent: Vec<Abort>,
+    segments: Vec<Segment>,
+}
+
+impl Aborts {
+    pub fn are_in_memory(&self) -> bool {
+        self.segments.is_empty()
+    }
+
+    /// Those that touch `from..upto`, which lies below the last stable offset.
+    pub fn touching(&self, from: Offset, upto: Offset) -> Result<Vec<Aborted>> {
+        let recent = self.recent.iter().copied().filter(|abort| abort.marker >= from && abort.first < upto);
+        Ok(recent.chain(find_aborts(&self.segments, from, upto)?).map(Abort::public).collect())
     }
 }
 
@@ -144,23 +169,21 @@ impl Log {
         self.producers.transactions.stable(high_watermark).max(self.start.min(high_watermark))
     }
 
+    /// Whether any transaction has records here, or had, and no marker yet.
+    pub fn has_open_transactions(&self) -> bool {
+        !self.producers.transactions.open.is_empty()
+    }
+
     /// The segments that may hold the marker of an abort that touches `from` or above.
     pub(crate) fn segments_with_aborts(&self, from: Offset) -> Vec<Segment> {
         self.segments_from(from).iter().filter(|segment| segment.summary.aborts > 0).cloned().collect()
     }
 
-    /// The aborted transactions that touch `from..upto`, which lies below the last stable offset.
-    pub fn aborted(&self, from: Offset, upto: Offset) -> Lookup<Vec<Aborted>> {
-        if from >= self.recent_aborts.from {
-            let touching = self.recent_aborts.aborts.iter().filter(|abort| abort.marker >= from && abort.first < upto);
-            return Lookup::Ready(touching.map(|abort| abort.public()).collect());
+    pub(crate) fn aborts_from(&self, from: Offset) -> Aborts {
+        if from < self.recent_aborts.from {
+            return Aborts { recent: Vec::new(), segments: self.segments_with_aborts(from) };
         }
-        let segments = self.segments_with_aborts(from);
-        if segments.is_empty() {
-            return Lookup::Ready(Vec::new());
-        }
-        Lookup::Job(Job::reading(self, move |_| {
-            Ok(find_aborts(&segments, from, upto)?.into_iter().map(Abort::public).collect())
-        }))
+        let recent = self.recent_aborts.aborts.iter().filter(|abort| abort.marker >= from);
+        Aborts { recent: recent.copied().collect(), segments: Vec::new() }
     }
 }

@@ -21,12 +21,22 @@ const NEVER_ROLL: LogConfig = LogConfig { segment_bytes: u64::MAX, segment_ms: i
 /// [`Transfer::sync`] without the lock and then [`Transfer::swap`] under it.
 #[derive(Debug)]
 pub struct Transfer {
-    log: Log,
-    place: PathBuf,
+    pub(crate) log: Log,
+    pub(crate) place: PathBuf,
+    /// The source as it was when the copy had nothing yet.
+    pub(crate) began: Option<Began>,
     /// What `write` has to do first.
     restart_at: Option<Offset>,
     roll: bool,
     source_start: Offset,
+}
+
+/// Compaction goes on in the source, so the copy may hold records that are gone from there.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Began {
+    /// See [`paceline_protocol::epochs::Purged::version`].
+    pub purges: u64,
+    pub cleaned_to: Offset,
 }
 
 impl Volume {
@@ -35,7 +45,15 @@ impl Volume {
         let (place, parent) = (self.place_of(topic, id.index)?, self.path().join(MOVING));
         fs::create_dir_all(&parent).during("create", &parent)?;
         let log = self.create_at(parent.join(uuid::Uuid::new_v4().simple().to_string()), topic, id, NEVER_ROLL)?;
-        Ok(Transfer { log, place, restart_at: None, roll: false, source_start: Offset(0) })
+        Ok(Transfer { log, place, began: None, restart_at: None, roll: false, source_start: Offset(0) })
+    }
+}
+
+impl Log {
+    /// Goes on as `copy`, with what is only in memory.
+    pub(crate) fn become_copy(&mut self, mut copy: Log) {
+        (copy.staging, copy.awaited) = (std::mem::take(&mut self.staging), std::mem::take(&mut self.awaited));
+        *self = copy;
     }
 }
 
@@ -55,7 +73,11 @@ impl Transfer {
         // Two logs whose records at one offset are from the same epoch are the same up to there.
         let matches = end == self.log.start || self.log.epochs.epoch_below(end) == source.epochs.epoch_below(end);
         let follows = (source.start..=source.end()).contains(&end) && self.log.start <= source.start && matches;
-        self.restart_at = (!follows).then_some(source.start);
+        let misses_nothing = self.began.is_some_and(|began| began.purges == source.purged.version);
+        if !(follows && misses_nothing) {
+            self.restart_at = Some(source.start);
+            self.began = Some(Began { purges: source.purged.version, cleaned_to: source.cleaned_to });
+        }
         self.source_start = source.start;
         let from = self.restart_at.unwrap_or(end);
         self.roll = source.segments_from(from).first().is_some_and(|segment| segment.summary.base == from);
@@ -90,7 +112,7 @@ impl Transfer {
     ///
     /// A crash or a failing `from` can leave the replica on both volumes. The one on `to` is then never behind.
     pub fn swap(mut self, source: &mut Log, from: &Volume, to: &Volume) -> Result<()> {
-        let caught_up = self.catch_up(source);
+        let caught_up = self.catch_up(source).and_then(|()| self.sync());
         let Transfer { log, place, .. } = self;
         let draft = log.path().to_owned();
         drop(log);
@@ -110,15 +132,15 @@ impl Transfer {
                 to.disk.fail();
             }
         })?;
-        moved.staging = std::mem::take(&mut source.staging);
-        *source = moved;
+        moved.purged.version = source.purged.version;
+        source.become_copy(moved);
         if let Err(error) = from.disk.durably(|| sync_path(from.path())) {
             tracing::error!(%error, "a replica has left a volume that has failed");
         }
         Ok(())
     }
 
-    fn catch_up(&mut self, source: &mut Log) -> Result<()> {
+    pub(crate) fn catch_up(&mut self, source: &mut Log) -> Result<()> {
         loop {
             let lookup = self.next_below(source, source.end(), PIECE_BYTES)?;
             let slice = source.resolve(lookup)?;
@@ -132,9 +154,10 @@ impl Transfer {
         log.high_watermark = source.high_watermark;
         log.epochs.clone_from(&source.epochs);
         log.producers.clone_from(&source.producers);
-        (log.cleaned_to, log.rewritten_to) = (source.cleaned_to, source.rewritten_to);
+        log.cleaned_to = self.began.map_or(Offset(0), |began| began.cleaned_to.min(source.cleaned_to));
+        (log.rewritten_to, log.purged) = (source.rewritten_to, source.purged);
         log.changes += 1;
-        self.sync()
+        Ok(())
     }
 
     /// Deletes the copy.

@@ -12,6 +12,7 @@ use crate::checkpoint::{Checkpoint, Saved, Snapshot, Synced};
 use crate::error::{During, Result};
 use crate::files::{sync_path, synced};
 use crate::folder::list_segments;
+use crate::forgotten::Forgotten;
 use crate::log::wall_clock_ms;
 use crate::producers::Producers;
 use crate::scan::Step;
@@ -20,7 +21,8 @@ use crate::transactions::{Abort, RecentAborts, Transactions};
 
 impl Log {
     /// Removes the batch that holds `to` and all later ones, durably, and drops staged batches. If that reaches below
-    /// the log's start, the log begins again as by [`Log::restart_at`].
+    /// the log's start, or removes committed records from a compacted log, the log begins again as by
+    /// [`Log::restart_at`].
     pub fn truncate(&mut self, to: Offset) -> Result<()> {
         self.staging.clear();
         self.note_role();
@@ -31,6 +33,10 @@ impl Log {
         }
         if to < self.start {
             return self.restart_at(to);
+        }
+        // Only an unclean election does this. Compaction may have removed what those records had superseded.
+        if to < self.high_watermark && self.rewritten_to > self.start {
+            return self.restart_at(self.start);
         }
         let to = self.damage.iter().find(|damage| damage.to > to).map_or(to, |damage| damage.from.min(to));
         let kept = self.segments.len() - self.segments_from(to).len();
@@ -77,7 +83,9 @@ impl Log {
         self.segments = vec![Segment::empty(&folder, offset, Vec::new())];
         (self.start, self.high_watermark) = (offset, offset);
         self.epochs.restart();
-        self.producers = Producers::default();
+        let forgotten = if offset == Offset(0) { Forgotten::default() } else { Forgotten::any() };
+        self.producers = Producers { forgotten, ..Producers::default() };
+        (self.cleaned_to, self.rewritten_to, self.purged.to) = (Offset(0), Offset(0), Offset(0));
         self.damage.clear();
         self.doomed.clear();
         self.note_shorter();
@@ -97,7 +105,13 @@ impl Log {
 
     pub(crate) fn note_shorter(&mut self) {
         let end = self.end();
-        for offset in [&mut self.high_watermark, &mut self.synced_end, &mut self.cleaned_to, &mut self.rewritten_to] {
+        for offset in [
+            &mut self.high_watermark,
+            &mut self.synced_end,
+            &mut self.cleaned_to,
+            &mut self.rewritten_to,
+            &mut self.purged.to,
+        ] {
             *offset = end.min(*offset);
         }
         self.damage.retain(|damage| damage.to <= end);
@@ -132,7 +146,10 @@ impl Log {
             // Producers whose batches retention has deleted are known only from later snapshots.
             let known = self.producers.known.iter().filter_map(|producer| producer.below(first.base));
             let transactions = Transactions::from_open(first.open.clone());
-            Arc::new(Snapshot { offset: first.base, producers: Producers { known: known.collect(), transactions } })
+            let is_whole = first.base == Offset(0) && self.rewritten_to == Offset(0);
+            let forgotten = if is_whole { Forgotten::default() } else { Forgotten::any() };
+            let producers = Producers { known: known.collect(), transactions, forgotten };
+            Arc::new(Snapshot { offset: first.base, producers })
         };
         let committed = Some(checkpoint.committed()).filter(usable).cloned().unwrap_or_else(oldest);
         let snapshot = Some(&checkpoint.latest).filter(usable).unwrap_or(&committed);
@@ -158,7 +175,7 @@ impl Segment {
         let spot = self.locate(to)?;
         let before = |words| Abort::from_words(words).marker < spot.offset;
         let Some(aborts) = self.aborts().count_while(self.summary.aborts, before)? else {
-            let (mut rebuilt, _) = self.rebuild(spot.position, spot.offset, &mut |_| {})?;
+            let mut rebuilt = self.rebuild(spot.position, spot.offset, &mut |_| {})?.segment;
             rebuilt.skip_to(spot.position, spot.offset);
             return Ok(rebuilt);
         };
@@ -166,6 +183,7 @@ impl Segment {
             end: spot.offset,
             bytes: spot.position,
             max_timestamp: spot.max_timestamp,
+            first_timestamp: self.summary.first_timestamp.filter(|_| spot.max_timestamp >= 0),
             index_entries: spot.index_entries,
             indexed_at: spot.indexed_at,
             aborts,
@@ -181,6 +199,9 @@ impl Segment {
             match scanner.peek()? {
                 Step::Batch(header) => {
                     if header.next_offset() > from {
+                        if header.has_gaps_from(scanner.offset) {
+                            producers.forgotten = Forgotten::any();
+                        }
                         producers.apply(&header, scanner.marker(&header)?, seen_ms);
                         producers.transactions.settle(high_watermark);
                         producers.trim(self.parts.folder.disk.max_producers());
@@ -189,6 +210,7 @@ impl Segment {
                 }
                 Step::Bad(_) => {
                     self.parts.folder.suspect(scanner.offset);
+                    producers.forgotten = Forgotten::any();
                     scanner.skip_damage()?;
                 }
                 Step::End => return Ok(()),

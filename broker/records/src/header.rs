@@ -85,6 +85,16 @@ impl Header {
         self.last_offset().next()
     }
 
+    /// Whether compaction has removed some of its records.
+    pub fn has_gaps(&self) -> bool {
+        self.records <= self.last_offset_delta
+    }
+
+    /// Whether compaction has removed any record from `offset` to the end of this batch.
+    pub fn has_gaps_from(&self, offset: Offset) -> bool {
+        self.base_offset > offset || self.has_gaps()
+    }
+
     /// The sequence number of the last record. Sequences wrap to zero.
     pub fn last_sequence(&self) -> i32 {
         if self.base_sequence < 0 { -1 } else { self.base_sequence.wrapping_add(self.last_offset_delta) & i32::MAX }

@@ -61,6 +61,7 @@ impl Follower {
     pub fn handle_leader(
         &mut self,
         context: Context<'_>,
+        high_watermark: Offset,
         message: ToFollower,
         newest_batch: Option<LeaderEpoch>,
         effects: &mut Vec<Effect>,
@@ -79,8 +80,8 @@ impl Follower {
                 effects.push(Effect::Restart(start));
                 // With no last epoch to name, it could not be told that a later leader has written below its start.
                 effects.extend(last_epoch.map(Effect::InheritEpoch));
-                // It gives up only what is deleted or was never committed, so it keeps its rank.
-                let rank = context.epochs.rank(context.end).filter(|_| context.end >= start);
+                // It keeps its rank if it gives up only what is deleted or was never committed.
+                let rank = context.epochs.rank(context.end).filter(|_| context.end >= start && high_watermark <= start);
                 effects.extend(rank.map(|epoch| Effect::ReachEpoch(EpochOffset { epoch, offset: start })));
                 if rank.or(last_epoch).is_some() {
                     effects.push(Effect::SaveEpochs { sync: true });
@@ -148,8 +149,11 @@ impl Follower {
 
     pub fn peek_report(&self, context: Context<'_>, settings: &Settings) -> Option<Report> {
         match &self.phase {
-            Phase::Closed { retry_at } => (context.now >= *retry_at)
-                .then(|| Report::Open { end: context.end, last_epoch: context.epochs.epoch_below(context.end) }),
+            Phase::Closed { retry_at } => (context.now >= *retry_at).then(|| Report::Open {
+                end: context.end,
+                last_epoch: context.epochs.epoch_below(context.end),
+                has_open_transactions: context.has_open_transactions,
+            }),
             Phase::Opening => None,
             Phase::Streaming(stream) => {
                 let ack = Ack {

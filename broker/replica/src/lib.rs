@@ -22,7 +22,7 @@ mod replica;
 use std::time::Duration;
 
 use paceline_protocol::control::IsrRequest;
-use paceline_protocol::epochs::{EpochOffset, EpochTable};
+use paceline_protocol::epochs::{EpochOffset, EpochTable, Purged};
 use paceline_protocol::metadata::{Brokers, Metadata, Partition};
 use paceline_protocol::{LeaderEpoch, Moment, Offset};
 
@@ -45,6 +45,9 @@ pub struct Context<'a> {
     pub end: Offset,
     pub synced_end: Offset,
     pub epochs: &'a EpochTable,
+    pub purged: Purged,
+    /// Some transaction has no marker in the log yet.
+    pub has_open_transactions: bool,
 }
 
 /// The configs that replication depends on.

@@ -35,6 +35,7 @@ pub enum Report {
     Open {
         end: Offset,
         last_epoch: Option<LeaderEpoch>,
+        has_open_transactions: bool,
     },
     Ack(Ack),
 }
@@ -64,7 +65,8 @@ pub enum News {
     Progress(Progress),
     /// The leader's largest epoch not above the follower's last, and where that ends.
     Diverged(EpochOffset),
-    /// The follower's log ends outside the leader's, which starts here, after a record of this epoch.
+    /// The follower's log ends outside the leader's, or before tombstones or markers that are gone from there. The
+    /// leader's starts here, after a record of this epoch.
     Restart(Offset, Option<LeaderEpoch>),
     /// This broker does not lead that epoch, or not yet.
     Refused,

@@ -9,6 +9,9 @@ use crate::{Ack, Context, News, Progress, Settings};
 /// A follower that covers a lap this quickly is close enough for commits to wait for it.
 const SHORT_LAP: Duration = Duration::from_millis(200);
 
+/// A follower that copies nothing for this long no longer keeps its leader from purging.
+const HOLDS_PURGES_FOR: Duration = Duration::from_secs(5 * 60);
+
 #[derive(Debug)]
 pub(crate) struct Peer {
     pub broker: BrokerId,
@@ -25,6 +28,8 @@ pub(crate) struct Peer {
     lap: Lap,
     /// Since when the high watermark has waited for it, so that it can join.
     pub joining_since: Option<Moment>,
+    /// Its broker epoch and the leader's [`paceline_protocol::epochs::Purged::version`], when it last had nothing.
+    pub refill: Option<(BrokerEpoch, u64)>,
 }
 
 /// The follower's run to where the leader's log ended when the run began.
@@ -72,6 +77,7 @@ impl Peer {
             waiting_since: Some(context.now),
             lap: Lap { goal: context.end, began: context.now, previous: None },
             joining_since: None,
+            refill: None,
         }
     }
 
@@ -92,6 +98,20 @@ impl Peer {
             StreamState::Sending(cursor) => Some(cursor),
             _ => None,
         }
+    }
+
+    /// Whether a log that ends at `end` may hold a record whose tombstone or marker the leader no longer has. It cannot
+    /// if all of it was copied from this leader since the last purge.
+    pub fn may_have_missed_a_purge(&self, context: Context<'_>, broker_epoch: BrokerEpoch, end: Offset) -> bool {
+        end < context.purged.to && self.refill != Some((broker_epoch, context.purged.version))
+    }
+
+    /// From where on a purge would make it begin again. None if it is not worth waiting for.
+    pub fn needs_from(&self, context: Context<'_>) -> Option<Offset> {
+        self.available_at?;
+        let is_copying = self.waiting_since.is_none_or(|since| context.now.since(since) < HOLDS_PURGES_FOR);
+        let end = self.ack.map(|ack| ack.end).filter(|&end| end >= context.purged.to);
+        is_copying.then_some(end.unwrap_or_default())
     }
 
     /// The broker epoch of its open stream, if metadata allows that very incarnation to join.

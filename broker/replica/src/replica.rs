@@ -152,7 +152,7 @@ impl Replica {
     ) {
         let Role::Follower(follower) = &mut self.role else { return };
         let before = effects.len();
-        follower.handle_leader(context, message, newest_batch, effects);
+        follower.handle_leader(context, self.high_watermark, message, newest_batch, effects);
         if effects.len() == before {
             self.handle_log_change(context, effects);
         }
@@ -279,6 +279,13 @@ impl Replica {
     /// On a leader, the log start that every possible successor has saved.
     pub fn low_watermark(&self, context: Context<'_>) -> Option<Offset> {
         self.leader()?.least(context.saved_start, |peer| peer.ack.map(|ack| ack.saved_start))
+    }
+
+    /// Where the tombstones and markers begin that a follower still has to copy. Purging them would be safe, but would
+    /// make it begin again.
+    pub fn needed_from(&self, context: Context<'_>) -> Offset {
+        let peers = self.leader().into_iter().flat_map(|leader| &leader.peers);
+        peers.filter_map(|peer| peer.needs_from(context)).fold(Offset(i64::MAX), Offset::min)
     }
 
     /// This replica's answer to the controller's comparison of logs. None until the first metadata.

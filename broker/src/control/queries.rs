@@ -40,6 +40,7 @@ fn replicas(broker: &Broker, topic: Option<TopicId>) -> Vec<ReplicaStatus> {
             high_watermark: state.replica.high_watermark(),
             log_end: state.log.end(),
             compacted_to: state.log.compacted_to(),
+            purge_version: Some(state.log.purged().version),
             bytes: state.log.bytes(),
             copied_bytes: state.copied_bytes,
         })

@@ -13,6 +13,7 @@ use paceline_replica::{Admission, CommitStatus};
 use paceline_wire::ErrorCode;
 
 use super::{Locked, Partition, State};
+use crate::clock;
 
 const REMEMBERED_MARKERS: usize = 256;
 
@@ -101,10 +102,15 @@ impl State {
             }
             _ => {}
         }
-        let (Staged::Appended { base, last } | Staged::Duplicate { base, last }) = self
-            .log
-            .stage(std::mem::take(&mut write.batch), header, epoch)
-            .map_err(|refusal| Failure::new(ErrorCode(refusal.code()), refusal))?;
+        let (base, last) = match self.log.stage(std::mem::take(&mut write.batch), header, epoch) {
+            Ok(Staged::Appended { base, last } | Staged::Duplicate { base, last }) => (base, last),
+            Err(refusal) if self.log.awaits_earlier_batch(&header, refusal, clock::now()) => {
+                // Every client retries this error, and takes it to mean that nothing was written.
+                let message = format!("an earlier batch must be sent again first: {refusal}");
+                return Err(Failure::new(ErrorCode::NOT_ENOUGH_REPLICAS, message));
+            }
+            Err(refusal) => return Err(Failure::new(ErrorCode(refusal.code()), refusal)),
+        };
         if header.is_control() {
             self.markers.note(header.producer_id, base);
         }

@@ -15,7 +15,16 @@ use crate::replication::Limits;
 use crate::trickle::Trickle;
 
 fn context(log: &Log, saved_start: Offset, now: Moment) -> Context<'_> {
-    Context { now, start: log.start(), saved_start, end: log.end(), synced_end: log.synced_end(), epochs: log.epochs() }
+    Context {
+        now,
+        start: log.start(),
+        saved_start,
+        end: log.end(),
+        synced_end: log.synced_end(),
+        epochs: log.epochs(),
+        purged: log.purged(),
+        has_open_transactions: log.has_open_transactions(),
+    }
 }
 
 impl State {
@@ -88,7 +97,11 @@ impl Locked<'_> {
                 disk.check(block_in_place(|| if restart { log.restart_at(to) } else { log.truncate(to) }))?;
                 *saved_start = log.start().min(*saved_start);
                 partition.broker.metrics.truncations.fetch_add(1, Ordering::Relaxed);
-                let reason = if restart { "the leader's log starts later" } else { "it diverges from the leader's" };
+                let reason = if restart {
+                    "the leader no longer has all that follows it"
+                } else {
+                    "it diverges from the leader's"
+                };
                 static LINES: Trickle = Trickle::new();
                 if let Some(unlogged) = LINES.admit() {
                     tracing::info!(%partition, %from, %to, reason, unlogged, "truncated a log");

@@ -135,10 +135,12 @@ fn get_flag(frame: &mut Bytes) -> Result<bool, TryGetError> {
 
 pub fn put_report(out: &mut Vec<u8>, partition: PartitionId, message: ToLeader) {
     put_frame(out, 0, |out| match message.report {
-        Report::Open { end, last_epoch } => {
+        Report::Open { end, last_epoch, has_open_transactions } => {
             put_stream(out, OPEN, partition, message.stamp);
             out.put_i64(end.0);
             put_epoch(out, last_epoch);
+            // Release 0.1.0 neither sends nor reads this byte.
+            out.extend(has_open_transactions.then_some(1));
         }
         Report::Ack(ack) => {
             put_stream(out, ACK, partition, message.stamp);
@@ -192,7 +194,9 @@ impl Up {
         };
         let (stamp, end) = (get_stamp(frame)?, get_offset(frame)?);
         let report = match kind {
-            OPEN => Report::Open { end, last_epoch: get_epoch(frame)? },
+            OPEN => {
+                Report::Open { end, last_epoch: get_epoch(frame)?, has_open_transactions: frame.first() == Some(&1) }
+            }
             ACK => Report::Ack(Ack {
                 end,
                 saved_start: get_offset(frame)?,
@@ -254,13 +258,24 @@ mod tests {
     #[test]
     fn reports_round_trip_and_every_cut_is_an_error() {
         let ack = Ack { end: Offset(9), saved_start: Offset(2), reached_epoch: true, has_readers: false };
-        let open = |last_epoch| Report::Open { end: Offset(5), last_epoch };
+        let open = |last_epoch| Report::Open { end: Offset(5), last_epoch, has_open_transactions: false };
         for report in [open(None), open(Some(LeaderEpoch(0))), Report::Ack(ack)] {
             let message = ToLeader { stamp: STAMP, report };
             let frame = body(|out| put_report(out, PARTITION, message));
             assert_eq!(Up::decode(frame.clone()).unwrap(), Up::Report(PARTITION, message));
             assert!((0..frame.len()).all(|cut| Up::decode(frame.slice(..cut)).is_err()));
         }
+    }
+
+    #[test]
+    fn open_transactions_are_one_more_byte() {
+        let [without, with] = [false, true].map(|has_open_transactions| {
+            let report = Report::Open { end: Offset(5), last_epoch: None, has_open_transactions };
+            let frame = body(|out| put_report(out, PARTITION, ToLeader { stamp: STAMP, report }));
+            assert_eq!(Up::decode(frame.clone()).unwrap(), Up::Report(PARTITION, ToLeader { stamp: STAMP, report }));
+            frame
+        });
+        assert_eq!(with[..with.len() - 1], without);
     }
 
     #[test]

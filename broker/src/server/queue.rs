@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::connection::Closed;
 use crate::api::PendingReply;
-use crate::api::produce::{PendingProduce, Setbacks};
+use crate::api::produce::PendingProduce;
 use crate::broker::Broker;
 use crate::net::{Charge, MemoryPool, Outbox};
 
@@ -34,7 +34,6 @@ pub struct InFlight {
 pub struct Queue {
     requests: VecDeque<InFlight>,
     charged_bytes: usize,
-    setbacks: Setbacks,
 }
 
 impl Queue {
@@ -80,7 +79,7 @@ impl Queue {
                     if produce.poll_commit(context).is_pending() {
                         break;
                     }
-                    if !produce.answer(broker, &mut self.setbacks, &mut outbox.bytes) {
+                    if !produce.answer(broker, &mut outbox.bytes) {
                         return Poll::Ready(Err(Closed::UnacknowledgedWriteFailed));
                     }
                 }

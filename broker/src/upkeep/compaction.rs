@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use paceline_log::CompactionConfig;
+use paceline_log::{CompactionConfig, Expiry};
 
 use super::{Duty, Halt, Site, checkpoint, complete, millis};
 use crate::clock;
-use crate::partition::Partition;
+use crate::partition::{Partition, State};
 use crate::view::View;
 
 /// A hash map's entry, its control byte, its spare room, and its older half while it grows.
@@ -28,7 +28,7 @@ impl Duty for Cleaner {
             let view = site.broker.view();
             let max_keys = (view.config.cleaner_buffer_bytes / BYTES_PER_KEY) as usize;
             let compacted = view.topics.values().filter(|topic| topic.config.cleanup_policy.compact);
-            // A copy on its way to another volume must not fall behind the removal of a tombstone.
+            // A purge would make a copy on its way to another volume begin again.
             let staying = |partition: &&Arc<Partition>| super::moves::destination(&view, partition).is_none();
             let partitions = compacted.flat_map(|topic| topic.partitions.iter().flatten());
             let partitions: Vec<_> = partitions.filter(|one| site.holds(one)).filter(staying).cloned().collect();
@@ -38,6 +38,10 @@ impl Duty for Cleaner {
             }
         }
     }
+}
+
+fn expiry(state: &State) -> Expiry {
+    Expiry { now_ms: clock::wall_ms(), needed_from: state.replica.needed_from(state.context()) }
 }
 
 /// Returns whether a pass was due.
@@ -50,6 +54,7 @@ fn compact(site: &Site, partition: &Arc<Partition>, max_keys: usize) -> Result<b
         max_lag_ms: state.config.max_compaction_lag.map_or(i64::MAX, millis),
         delete_retention_ms: millis(state.config.delete_retention),
         max_keys,
+        has_retention: state.config.cleanup_policy.delete,
     };
     // Only closed segments are compacted, and an idle log would never close its last.
     let roll_ms = config.max_lag_ms.min(millis(state.config.segment_age));
@@ -61,14 +66,17 @@ fn compact(site: &Site, partition: &Arc<Partition>, max_keys: usize) -> Result<b
     }
     let here = site.clone();
     let state = partition.lock()?;
-    let Some(job) = state.log.plan_compaction(config, now_ms, Arc::new(move |_| here.is_live())) else {
+    let Some(job) = state.log.plan_compaction(config, expiry(&state), Arc::new(move |_| here.is_live())) else {
         return Ok(false);
     };
     let bytes_before = state.log.bytes();
     drop(state);
     let mut pass = complete(partition, job)?;
     loop {
-        let Some(job) = partition.lock()?.log.compact(pass) else { break };
+        let mut state = partition.lock()?;
+        let expiry = expiry(&state);
+        let Some(job) = state.log.compact(pass, expiry) else { break };
+        drop(state);
         pass = complete(partition, job)?.0;
     }
     checkpoint(partition)?;

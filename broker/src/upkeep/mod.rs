@@ -8,9 +8,11 @@ mod compaction;
 mod health;
 mod moves;
 mod queries;
+mod recopy;
 mod repair;
 mod retention;
 mod scrub;
+mod sources;
 mod throttle;
 
 use std::sync::Arc;

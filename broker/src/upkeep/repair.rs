@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use bytes::Bytes;
-use paceline_protocol::query::{Query, Reply};
-use paceline_protocol::{Offset, PartitionId};
-use tokio::runtime::Handle;
+use paceline_log::LogError;
+use paceline_protocol::PartitionId;
 
+use super::recopy::recopy;
+use super::sources::{fetch, sources};
 use super::{Duty, Halt, Site, checkpoint, complete};
 use crate::broker::Broker;
 use crate::partition::Partition;
@@ -19,7 +19,6 @@ const INTERVAL: Duration = Duration::from_millis(500);
 const ROUNDS_PER_RETRY: u64 = 10;
 /// How far beyond a suspect offset to look. A follower's report names the start of a whole frame at worst.
 const SUSPECT_BYTES: u64 = 4 << 20;
-const PEER_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Repairs {
@@ -110,32 +109,25 @@ fn repair(site: &Site, partition: &Arc<Partition>) {
         }
         Ok(damage)
     });
-    let mut repaired = false;
+    let (mut repaired, mut is_compacted) = (false, false);
     for damage in sealed.into_iter().flatten() {
         site.attempt("repair a log", partition, || {
             let (here, id) = (site.clone(), partition.id);
-            let job = partition.lock()?.log.repair(damage.from, move |from, to| fetch(&here, id, from, to));
-            repaired |= job.map(|job| complete(partition, job)).transpose()?.is_some();
+            let fetch =
+                move |from, to| sources(&here, id).into_iter().find_map(|peer| fetch(&here, peer, id, from, to));
+            let job = partition.lock()?.log.repair(damage.from, fetch);
+            match job.map(|job| complete(partition, job)).transpose() {
+                Err(Halt::Log(LogError::Compacted(_))) => is_compacted = true,
+                outcome => repaired |= outcome?.is_some(),
+            }
             Ok(())
         });
+    }
+    if is_compacted {
+        let recopied = |peer| site.attempt("repair a compacted log", partition, || recopy(site, partition, peer));
+        repaired |= sources(site, partition.id).into_iter().find_map(recopied).is_some();
     }
     if repaired {
         site.attempt("write a checkpoint", partition, || checkpoint(partition));
     }
-}
-
-/// Only in-sync replicas are asked: after an unclean election, what another calls committed may have been replaced.
-fn fetch(site: &Site, partition: PartitionId, from: Offset, to: Offset) -> Option<Bytes> {
-    let view = site.broker.view();
-    let state = view.metadata.partition(partition)?;
-    let peers = state.isr.iter().chain(&state.elr).filter(|&&peer| peer != site.broker.id);
-    peers.take_while(|_| site.is_live()).find_map(|&peer| {
-        let asked = async {
-            tokio::time::timeout(PEER_TIMEOUT, site.broker.ask(peer, Query::Batches { partition, from, to })).await
-        };
-        match Handle::current().block_on(asked) {
-            Ok(Reply::Batches(batches)) if !batches.is_empty() => Some(batches),
-            _ => None,
-        }
-    })
 }

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
-use paceline_log::{CompactionConfig, Files, Log, LogConfig, LogError, ReplicaFolder, Volume};
+use paceline_log::{CompactionConfig, Expiry, Files, Log, LogConfig, LogError, ReplicaFolder, Volume};
 use paceline_protocol::{BrokerId, LeaderEpoch, Offset, PartitionId, TopicId};
 use paceline_records::{Builder, Marker, batches};
 
@@ -105,13 +105,13 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         let Some(slice) = tolerate(slice).flatten() else { break };
         assert!(slice.next_offset > from);
         assert!(batches(&slice.to_bytes().unwrap()).all(|batch| batch.unwrap().verify().is_ok()));
-        tolerate(log.resolve(log.aborted(from, slice.next_offset)));
+        tolerate(log.fetch(from, slice.next_offset, 1 << 20, true).and_then(|lookup| log.resolve(lookup)));
         from = slice.next_offset;
     }
     tolerate(log.run(log.find_max_timestamp(END)));
-    if let Some(job) = log.plan_compaction(CompactionConfig::default(), 0, Arc::new(|_| true)) {
+    if let Some(job) = log.plan_compaction(CompactionConfig::default(), Expiry::at(0), Arc::new(|_| true)) {
         let mut pass = tolerate(log.run(job));
-        while let Some(job) = pass.and_then(|pass| log.compact(pass)) {
+        while let Some(job) = pass.and_then(|pass| log.compact(pass, Expiry::at(0))) {
             pass = tolerate(log.run(job)).map(|(pass, _)| pass);
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use paceline_protocol::epochs::EpochTable;
+use paceline_protocol::epochs::{EpochTable, Purged};
 use paceline_protocol::metadata::Metadata;
 use paceline_protocol::{BrokerEpoch, LeaderEpoch, Moment, Offset, PartitionId, VolumeId};
 use paceline_replica::Context;
@@ -50,7 +50,16 @@ impl Log {
 
     pub fn context(&self, now: Moment) -> Context<'_> {
         let (start, saved_start, synced_end) = (self.start, self.saved_start, self.synced_end);
-        Context { now, start, saved_start, end: self.end(), synced_end, epochs: &self.epochs }
+        Context {
+            now,
+            start,
+            saved_start,
+            end: self.end(),
+            synced_end,
+            epochs: &self.epochs,
+            purged: Purged::default(),
+            has_open_transactions: false,
+        }
     }
 
     pub fn get(&self, offset: Offset) -> Option<Record> {

@@ -1,5 +1,6 @@
 //! Retention, compaction, damage and failing volumes.
 
+mod compaction;
 mod damage;
 mod mount;
 mod starting;

@@ -1,7 +1,7 @@
 //! Appending, reading, producers, epochs and retention.
 
 use paceline_log::*;
-use paceline_protocol::{LeaderEpoch, Offset};
+use paceline_protocol::{LeaderEpoch, Moment, Offset};
 use paceline_records::{Builder, batches};
 
 use crate::fixture::*;
@@ -60,10 +60,61 @@ fn truncation_recalls_a_producer_whose_earlier_batch_has_expired() {
 }
 
 #[test]
-fn producer_known_only_by_a_marker_may_go_on_at_any_sequence() {
+fn producer_starts_at_zero_unless_the_log_may_have_forgotten_it() {
     let mut fixture = Fixture::new(1 << 20);
-    fixture.write(marker(1, 0, true));
-    assert!(matches!(fixture.write(sequenced(1, 0, 50)), Staged::Appended { .. }));
+    fixture.write(sequenced(1, 0, 0));
+    fixture.write(sequenced(2, 0, 0));
+    fixture.log.expire_producers(i64::MAX, 0);
+    fixture.write(marker(2, 0, true));
+    fixture.write(marker(8, 0, true));
+    fixture.checkpoint();
+    let mut fixture = fixture.crash(|_| {});
+    let takes_any = [1, 2, 8, 9].map(|producer| stage(&mut fixture, sequenced(producer, 0, 50)).is_ok());
+    assert_eq!(takes_any, [true, true, false, false]);
+    fixture.log.restart_at(Offset(100)).unwrap();
+    assert!(stage(&mut fixture, sequenced(9, 0, 50)).is_ok());
+}
+
+#[test]
+fn gap_is_reported_only_once_it_has_stayed_for_seconds() {
+    let mut fixture = Fixture::new(1 << 20);
+    let awaits = |fixture: &mut Fixture, sequence, now_ms| {
+        let (bytes, header) = sequenced(1, 0, sequence);
+        let refusal = fixture.log.stage(bytes, header, EPOCH).unwrap_err();
+        fixture.log.awaits_earlier_batch(&header, refusal, Moment(now_ms))
+    };
+    assert_eq!(
+        [(2, 0), (3, 4999), (2, 5000)].map(|(sequence, now)| awaits(&mut fixture, sequence, now)),
+        [true, true, false]
+    );
+    fixture.log.start_epoch(EPOCH);
+    assert!(awaits(&mut fixture, 2, 6000));
+    fixture.write(sequenced(1, 0, 0));
+    assert_eq!([20_000, 25_000].map(|now| awaits(&mut fixture, 2, now)), [true, false]);
+    // Waiting cannot help a batch that is too old to be recognised.
+    (1..9).for_each(|sequence| _ = fixture.write(sequenced(1, 0, sequence)));
+    assert!(!awaits(&mut fixture, 0, 25_000));
+}
+
+#[test]
+fn backfilled_records_get_segments_of_their_own_and_expire_by_their_timestamps() {
+    const DAY_MS: i64 = 24 * 60 * 60 * 1000;
+    let (mut leader, mut follower) = (Fixture::new(1 << 20), Fixture::new(1 << 20));
+    for day in [0, 7, 8, 1, 30] {
+        let mut builder = Builder::new();
+        builder.push(day * DAY_MS, None, None);
+        leader.write(builder.finish());
+    }
+    follower.log.append(&leader.contents(), EPOCH).unwrap();
+    for fixture in [leader, follower] {
+        let mut log = fixture.crash(|_| {});
+        log.log.set_high_watermark(END);
+        let starts = [15, 30].map(|day| {
+            log.log.expire(Retention { ms: Some(7 * DAY_MS), bytes: None }, day * DAY_MS).unwrap();
+            log.log.start().0
+        });
+        assert_eq!(starts, [2, 4]);
+    }
 }
 
 #[test]
@@ -82,7 +133,8 @@ fn epochs_are_kept_until_the_start_that_passed_them_is_durable() {
 #[test]
 fn sequences_wrap() {
     let mut fixture = Fixture::new(1 << 20);
-    fixture.write(sequenced(1, 0, i32::MAX));
+    fixture.log.append(&sequenced(1, 0, i32::MAX).0, EPOCH).unwrap();
+    assert_eq!(stage(&mut fixture, sequenced(1, 0, 1)), Err(45));
     assert!(matches!(fixture.write(sequenced(1, 0, 0)), Staged::Appended { .. }));
 }
 

@@ -1,6 +1,7 @@
 //! What compaction removes, and when. The model test shows what it keeps.
 
 use paceline_log::*;
+use paceline_protocol::Offset;
 use paceline_records::{Builder, batches};
 
 use crate::fixture::*;
@@ -11,13 +12,8 @@ const CONFIG: CompactionConfig = CompactionConfig {
     max_lag_ms: i64::MAX,
     delete_retention_ms: 100,
     max_keys: 100,
+    has_retention: false,
 };
-
-fn settle(fixture: &mut Fixture) {
-    fixture.log.roll().unwrap();
-    fixture.log.set_high_watermark(END);
-    fixture.checkpoint();
-}
 
 fn put(fixture: &mut Fixture, key: &str, value: Option<&str>) {
     fixture.write(record(Builder::new(), key, value));
@@ -31,13 +27,19 @@ fn offsets(fixture: &mut Fixture) -> Vec<i64> {
     found
 }
 
+fn live_keys(fixture: &mut Fixture) -> Vec<String> {
+    let latest: std::collections::BTreeMap<_, _> =
+        fixture.consume().into_iter().map(|(_, key, value)| (key, value)).collect();
+    latest.into_iter().filter_map(|(key, value)| value.and(Some(key))).collect()
+}
+
 #[test]
 fn tombstone_stays_for_its_retention() {
     let mut fixture = Fixture::new(1 << 20);
     for (key, value) in [("a", Some("1")), ("b", Some("1")), ("a", Some("2")), ("b", None)] {
         put(&mut fixture, key, value);
     }
-    settle(&mut fixture);
+    fixture.settle();
     assert!(!fixture.compact(CompactionConfig { min_lag_ms: 5000, ..CONFIG }, 2000, 99));
     assert!(fixture.compact(CONFIG, 2000, 99));
     assert_eq!(offsets(&mut fixture), [2, 3]);
@@ -53,7 +55,7 @@ fn tombstone_stays_for_its_retention() {
 fn small_map_takes_several_passes_and_segments_merge() {
     let mut fixture = Fixture::new(1000);
     (0..200).for_each(|index| put(&mut fixture, &(index % 10).to_string(), Some("value")));
-    settle(&mut fixture);
+    fixture.settle();
     let config = CompactionConfig { max_keys: 7, min_dirty_ratio: 0.0, ..CONFIG };
     assert!((0..100).take_while(|_| fixture.compact(config, 0, 99)).count() > 20);
     assert_eq!(offsets(&mut fixture), (190..200).collect::<Vec<_>>());
@@ -66,21 +68,106 @@ fn tombstone_that_was_truncated_away_leaves_the_log_due_only_once() {
     let mut fixture = Fixture::new(1 << 20);
     put(&mut fixture, "a", Some("1"));
     put(&mut fixture, "b", None);
-    settle(&mut fixture);
+    fixture.settle();
     fixture.compact(CONFIG, 0, 99);
-    fixture.log.truncate(paceline_protocol::Offset(1)).unwrap();
-    settle(&mut fixture);
-    assert_eq!([500, 501].map(|now_ms| fixture.compact(CONFIG, now_ms, 99)), [true, false]);
+    let mut follower = Fixture::new(1 << 20);
+    follower.log.append(&fixture.contents(), EPOCH).unwrap();
+    follower.log.truncate(Offset(1)).unwrap();
+    follower.settle();
+    assert_eq!([500, 501].map(|now_ms| follower.compact(CONFIG, now_ms, 99)), [true, false]);
+}
+
+#[test]
+fn compacted_log_that_loses_committed_records_begins_again() {
+    let mut fixture = Fixture::new(1 << 20);
+    ["b", "a", "a"].into_iter().for_each(|key| put(&mut fixture, key, Some("value")));
+    fixture.settle();
+    fixture.compact(CONFIG, 0, 99);
+    fixture.log.truncate(Offset(2)).unwrap();
+    assert_eq!(fixture.log.end(), Offset(0));
+}
+
+#[test]
+fn deleted_key_never_returns_wherever_the_map_fills_and_the_pass_stops() {
+    let batch =
+        [("a", Some("1")), ("gone", Some("old")), ("gone", None), ("b", Some("1")), ("early", None), ("c", Some("1"))];
+    for (max_keys, steps) in (1..7).flat_map(|max_keys| [1, 2, 99].map(|steps| (max_keys, steps))) {
+        let mut fixture = Fixture::new(100);
+        put(&mut fixture, "early", Some("old"));
+        let mut builder = Builder::new();
+        batch.iter().for_each(|(key, value)| builder.push(1000, Some(key.as_bytes()), value.map(str::as_bytes)));
+        fixture.write(builder.finish());
+        for round in 0..20 {
+            fixture.settle();
+            let steps = if round % 2 == 0 { steps } else { 99 };
+            fixture.compact(CompactionConfig { max_keys, min_dirty_ratio: 0.0, ..CONFIG }, round * 100, steps);
+            assert_eq!(live_keys(&mut fixture), ["a", "b", "c"], "{max_keys} keys, {steps} steps, round {round}");
+        }
+        assert_eq!(offsets(&mut fixture), [1, 4, 6]);
+    }
+}
+
+#[test]
+fn horizon_from_another_copy_does_not_count_until_this_one_has_lost_the_older_records() {
+    let (mut leader, mut follower) = (Fixture::new(100), Fixture::new(100));
+    put(&mut leader, "gone", Some("old"));
+    follower.log.append(&leader.contents(), EPOCH).unwrap();
+    put(&mut leader, "gone", None);
+    leader.settle();
+    leader.compact(CONFIG, 0, 99);
+    follower.log.append(&leader.read(Offset(1), END, 5000).unwrap().to_bytes().unwrap(), EPOCH).unwrap();
+    follower.settle();
+    follower.compact(CONFIG, 1000, 99);
+    assert_eq!(offsets(&mut follower), [1]);
+    follower.compact(CONFIG, 1100, 99);
+    assert_eq!((offsets(&mut follower), follower.log.purged().to), (vec![], Offset(2)));
+}
+
+#[test]
+fn tombstone_stays_while_another_replica_needs_it() {
+    let mut fixture = Fixture::new(1 << 20);
+    put(&mut fixture, "gone", None);
+    fixture.settle();
+    fixture.compact(CONFIG, 0, 99);
+    let is_due = |needed_from| {
+        let expiry = Expiry { now_ms: 1000, needed_from: Offset(needed_from) };
+        fixture.log.plan_compaction(CONFIG, expiry, std::sync::Arc::new(|_| true)).is_some()
+    };
+    assert_eq!([0, 1].map(is_due), [false, true]);
+}
+
+#[test]
+fn copy_to_another_volume_keeps_no_value_whose_tombstone_is_purged_meanwhile() {
+    for passes in 1..4 {
+        let mut fixture = Fixture::new(100);
+        for (key, value) in [("gone", Some("old")), ("kept", Some("1")), ("gone", None)] {
+            put(&mut fixture, key, value);
+        }
+        fixture.settle();
+        let directory = scratch();
+        let target = Volume::open(directory.path(), paceline_protocol::BrokerId(0), Files::new(3)).unwrap();
+        let mut transfer = target.begin_transfer("orders", ID).unwrap();
+        let lookup = transfer.next(&fixture.log, 1).unwrap();
+        transfer.write(fixture.log.resolve(lookup).unwrap().as_ref()).unwrap();
+        (0..passes).for_each(|pass| _ = fixture.compact(CONFIG, pass * 100, 99));
+        transfer.swap(&mut fixture.log, &fixture.volume, &target).unwrap();
+        for pass in passes..8 {
+            assert_eq!(live_keys(&mut fixture), ["kept"]);
+            fixture.settle();
+            fixture.compact(CONFIG, pass * 100, 99);
+        }
+        assert_eq!(offsets(&mut fixture), [1]);
+    }
 }
 
 #[test]
 fn little_new_data_waits_for_the_maximum_lag() {
     let mut fixture = Fixture::new(1 << 20);
     fixture.fill(10);
-    settle(&mut fixture);
+    fixture.settle();
     assert!(fixture.compact(CONFIG, 0, 99));
     put(&mut fixture, "0", Some("new"));
-    settle(&mut fixture);
+    fixture.settle();
     assert!(!fixture.compact(CONFIG, i64::MAX - 1, 99));
     assert!(fixture.compact(CompactionConfig { max_lag_ms: 1000, ..CONFIG }, i64::MAX - 1, 99));
     assert_eq!(offsets(&mut fixture)[0], 1);
@@ -95,9 +182,9 @@ fn aborted_records_go_first_then_their_marker_and_a_refill_still_knows_the_produ
     fixture.write(record(within(1), "a", Some("aborted")));
     fixture.write(marker(1, 0, false));
     fixture.write(marker(1, 0, false));
-    settle(&mut fixture);
+    fixture.settle();
     fixture.write(record(Builder::new().producer(2, 0, 0).transactional(), "a", Some("open")));
-    settle(&mut fixture);
+    fixture.settle();
     fixture.compact(CONFIG, 0, 99);
     assert_eq!(offsets(&mut fixture), [0, 1, 3, 4, 5]);
     fixture.compact(CONFIG, 100, 99);

@@ -32,7 +32,16 @@ fn repair(fixture: &mut Fixture, peer: Fixture) -> Result<(), LogError> {
             let log = &mut peer.lock().unwrap().log;
             log.sound_batches(from, to).and_then(|job| log.run(job)).ok()
         };
-        fixture.log.run(fixture.log.repair(damage.from, fetch).unwrap())?;
+        match fixture.log.run(fixture.log.repair(damage.from, fetch.clone()).unwrap()) {
+            Err(LogError::Compacted(_)) => {
+                let mut recopy = Recopy::plan(fixture.volume.begin_transfer("orders", ID)?, &fixture.log);
+                while let Some((from, to)) = recopy.wanted() {
+                    recopy.write(&fetch(from, to).unwrap())?;
+                }
+                recopy.swap(&mut fixture.log, &fixture.volume)?;
+            }
+            outcome => drop(outcome?),
+        }
     }
     Ok(())
 }
@@ -150,7 +159,32 @@ fn repair_takes_a_peer_that_has_compacted_the_batches_away() {
     fixture.scrub();
     repair(&mut fixture, peer).unwrap();
     let mut fixture = fixture.crash(|_| {});
-    assert_eq!((fixture.consume().len(), fixture.recovery.lost, ranges(&fixture)), (259, false, vec![]));
+    assert_eq!((fixture.consume().len(), fixture.recovery.lost, ranges(&fixture)), (130, false, vec![]));
+}
+
+#[test]
+fn repair_brings_back_no_value_whose_tombstone_is_purged_here() {
+    let [mut fixture, peer] = [(); 2].map(|()| {
+        let mut fixture = Fixture::new(100);
+        for (key, value) in
+            [("a", Some("1")), ("gone", Some("old")), ("b", Some("1")), ("gone", None), ("c", Some("1"))]
+        {
+            fixture.write(record(Builder::new(), key, value));
+        }
+        fixture.settle();
+        fixture
+    });
+    let config = CompactionConfig { delete_retention_ms: 0, ..Default::default() };
+    (0..2).for_each(|now_ms| assert!(fixture.compact(config, now_ms, 99)));
+    fixture.checkpoint();
+    let second = files(fixture.log.path(), "log").remove(1);
+    flip(&second, size(&second) - 2, 1);
+    fixture.scrub();
+    repair(&mut fixture, peer).unwrap();
+    let mut fixture = fixture.crash(|_| {});
+    let keys: Vec<_> = fixture.consume().into_iter().map(|(_, key, value)| (key, value.is_some())).collect();
+    assert_eq!(keys.iter().rfind(|(key, _)| key == "gone"), Some(&("gone".to_owned(), false)));
+    assert_eq!(keys.len(), 5);
 }
 
 #[test]

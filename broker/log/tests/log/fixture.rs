@@ -77,8 +77,20 @@ impl Fixture {
         self.log.run(self.log.checkpoint().into()).unwrap();
     }
 
+    /// Lets compaction reach everything that has been written.
+    pub fn settle(&mut self) {
+        self.log.roll().unwrap();
+        self.log.set_high_watermark(END);
+        self.checkpoint();
+    }
+
     pub fn read(&mut self, from: Offset, upto: Offset, max_bytes: usize) -> Option<Slice> {
         let lookup = self.log.read(from, upto, max_bytes).unwrap();
+        self.log.resolve(lookup).unwrap()
+    }
+
+    pub fn fetch(&mut self, from: Offset, upto: Offset) -> Option<Fetched> {
+        let lookup = self.log.fetch(from, upto, 5000, true).unwrap();
         self.log.resolve(lookup).unwrap()
     }
 
@@ -96,8 +108,7 @@ impl Fixture {
     pub fn consume(&mut self) -> Vec<(i64, String, Option<String>)> {
         let (mut records, mut from) = (Vec::new(), self.log.start());
         let stable = self.log.last_stable_offset(self.log.high_watermark());
-        while let Some(slice) = self.read(from, stable, 5000) {
-            let mut aborted = self.log.resolve(self.log.aborted(from, slice.next_offset)).unwrap();
+        while let Some(Fetched { slice, mut aborted, .. }) = self.fetch(from, stable) {
             for batch in batches(&slice.to_bytes().unwrap()).map(Result::unwrap) {
                 let header = batch.header;
                 let begun = |abort: &Aborted| {
@@ -129,10 +140,10 @@ impl Fixture {
 
     /// Runs at most `steps` rewrites of a pass, and returns whether one was due.
     pub fn compact(&mut self, config: CompactionConfig, now_ms: i64, steps: usize) -> bool {
-        let Some(job) = self.log.plan_compaction(config, now_ms, Arc::new(|_| true)) else { return false };
+        let Some(job) = self.log.plan_compaction(config, Expiry::at(now_ms), Arc::new(|_| true)) else { return false };
         let mut pass = self.log.run(job).unwrap();
         for _ in 0..steps {
-            let Some(job) = self.log.compact(pass) else { break };
+            let Some(job) = self.log.compact(pass, Expiry::at(now_ms)) else { break };
             pass = self.log.run(job).unwrap().0;
         }
         true

@@ -4,6 +4,7 @@
 mod appends;
 mod compaction;
 mod damage;
+mod fetching;
 mod fixture;
 mod model;
 mod volumes;

@@ -23,7 +23,10 @@ impl Leader {
         let current = peer.stream.as_ref().map(|stream| (stream.broker_epoch, stream.attempt));
         let named = Some((origin.epoch, attempt));
         match message.report {
-            Report::Open { end, last_epoch } if named > current => {
+            Report::Open { end, last_epoch, has_open_transactions } if named > current => {
+                if end == context.start && !has_open_transactions {
+                    peer.refill = Some((origin.epoch, context.purged.version));
+                }
                 let state = match objection(context, end, last_epoch) {
                     Some(news) => StreamState::Ending(news),
                     None => {
@@ -54,6 +57,9 @@ impl Leader {
             StreamState::Ending(news) => *news,
             StreamState::Ended => return None,
             StreamState::Sending(cursor) if cursor.next < context.start => restart(context),
+            StreamState::Sending(cursor) if peer.may_have_missed_a_purge(context, stream.broker_epoch, cursor.next) => {
+                restart(context)
+            }
             StreamState::Sending(cursor) => News::Progress(self.progress(context, high_watermark, peer, cursor)?),
         };
         Some(ToFollower { stamp: Stamp { leader_epoch: self.epoch, attempt: stream.attempt }, news })

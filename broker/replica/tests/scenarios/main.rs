@@ -4,5 +4,6 @@
 mod commit;
 mod handoff;
 mod membership;
+mod purges;
 mod stage;
 mod truncation;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use paceline_protocol::control::{Handoff, IsrRequest};
-use paceline_protocol::epochs::EpochTable;
+use paceline_protocol::epochs::{EpochTable, Purged};
 use paceline_protocol::metadata::{self, Broker, BrokerState, Brokers, Metadata, Partition, Volume};
 use paceline_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, Moment, Offset, PartitionId, TopicId};
 use paceline_replica::{Admission, Assignment, Context, Effect, News, Origin, Replica, Settings, TICK};
@@ -20,6 +20,9 @@ pub struct Host {
     pub epochs: EpochTable,
     pub saved_epochs: EpochTable,
     pub broker_epoch: BrokerEpoch,
+    pub purged: Purged,
+    pub has_open_transactions: bool,
+    pub restarts: usize,
 }
 
 pub struct Stage {
@@ -75,6 +78,9 @@ impl Stage {
             epochs: EpochTable::default(),
             saved_epochs: EpochTable::default(),
             broker_epoch: BrokerEpoch(0),
+            purged: Purged::default(),
+            has_open_transactions: false,
+            restarts: 0,
         };
         let mut stage = Stage {
             now: Moment(1000),
@@ -99,7 +105,16 @@ impl Stage {
         let host = &mut self.hosts[broker];
         let (start, end, mut effects) = (Offset(host.start), Offset(host.end()), Vec::new());
         let synced_end = Offset(host.synced);
-        let context = Context { now: self.now, start, saved_start: start, end, synced_end, epochs: &host.epochs };
+        let context = Context {
+            now: self.now,
+            start,
+            saved_start: start,
+            end,
+            synced_end,
+            epochs: &host.epochs,
+            purged: host.purged,
+            has_open_transactions: host.has_open_transactions,
+        };
         let result = input(&mut host.replica, context, &mut effects);
         let changed = !effects.is_empty();
         for effect in effects {
@@ -113,7 +128,8 @@ impl Stage {
                     host.records.truncate((to.0 - host.start) as usize);
                 }
                 Effect::Restart(at) => {
-                    (host.start, host.records) = (at.0, vec![]);
+                    (host.start, host.records, host.has_open_transactions) = (at.0, vec![], false);
+                    host.restarts += 1;
                     host.epochs.restart();
                 }
                 Effect::InheritEpoch(epoch) => drop(host.epochs.assign(epoch, Offset(host.start - 1))),

@@ -83,7 +83,8 @@ async fn gather(call: &Call, request: &FetchRequest, session: &Session) -> Vec<F
                 Some(slice) => (found.data.records, found.slice) = (Records::Spliced(slice.length), Some(slice)),
                 None => {}
             }
-            bytes += found.data.records.len();
+            // A client that cannot get past an empty batch asks again at once, so that one does not end the wait.
+            bytes += if found.has_records { found.data.records.len() } else { 0 };
             if found.slice.is_some() {
                 slices += 1
             } else {

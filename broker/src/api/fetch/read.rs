@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::Context;
 
-use paceline_log::{LogError, Lookup, Slice};
+use paceline_log::{Fetched, LogError, Slice};
 use paceline_protocol::users::Operation;
 use paceline_protocol::{BrokerId, LeaderEpoch, Offset};
 use paceline_wire::{AbortedTransaction, ErrorCode, FetchPartitionData, FetchRequest};
@@ -31,6 +31,8 @@ pub struct Found {
     /// Without its records.
     pub data: FetchPartitionData,
     pub slice: Option<Slice>,
+    /// False if there is no slice, or only one that compaction has emptied.
+    pub has_records: bool,
     /// More is readable than the response holds.
     has_more: bool,
     source: Option<(Arc<Partition>, Standing)>,
@@ -88,7 +90,7 @@ impl Reader<'_> {
     pub async fn read(&self, wanted: &Wanted, room: usize, first: bool) -> Found {
         loop {
             let data = FetchPartitionData { partition_index: wanted.index, high_watermark: -1, ..Default::default() };
-            let mut found = Found { data, slice: None, has_more: false, source: None };
+            let mut found = Found { data, slice: None, has_records: false, has_more: false, source: None };
             match self.try_read(wanted, room.min(wanted.max_bytes), first, &mut found).await {
                 Ok(Ok(())) => {}
                 Ok(Err(LogError::Stale)) => continue,
@@ -109,6 +111,7 @@ impl Reader<'_> {
         let topic = self.view.topic(self.by_id, wanted.topic.id, &wanted.topic.name);
         let topic = permitted(self.rights.as_ref(), Operation::Read, topic, &wanted.topic.name)?;
         let partition = topic.replica(wanted.index, self.view.me)?;
+        let read_committed = self.request.isolation_level == READ_COMMITTED;
         let (readable, lookup) = {
             let mut state = partition.lock()?;
             self.check_role(&mut state, wanted)?;
@@ -118,28 +121,25 @@ impl Reader<'_> {
                 found.data.preferred_read_replica = nearer.0;
                 return Ok(Ok(()));
             }
-            (readable, state.log.read(wanted.offset, if limit > 0 || first { readable } else { wanted.offset }, limit))
+            let upto = if limit > 0 || first { readable } else { wanted.offset };
+            (readable, state.log.fetch(wanted.offset, upto, limit, read_committed))
         };
-        let slice = match partition.disk.load().check(lookup) {
+        let fetched = match partition.disk.load().check(lookup) {
             Ok(lookup) => lookup,
             Err(error) => return Ok(Err(error)),
         };
-        let slice = match partition.resolve(slice).await? {
-            Ok(slice) => slice.filter(|slice| first || slice.length <= limit),
+        let fetched = match partition.resolve(fetched).await? {
+            Ok(fetched) => fetched.filter(|fetched| first || fetched.slice.length <= limit),
             Err(error) => return Ok(Err(error)),
         };
-        found.has_more = slice.as_ref().map_or(wanted.offset, |slice| slice.next_offset) < readable;
-        if let Some(slice) = slice.as_ref().filter(|_| self.request.isolation_level == READ_COMMITTED) {
-            let lookup: Lookup<_> = partition.lock()?.log.aborted(wanted.offset, slice.next_offset);
-            let aborted = match partition.resolve(lookup).await? {
-                Ok(aborted) => aborted.into_iter(),
-                Err(error) => return Ok(Err(error)),
-            };
+        found.has_more = fetched.as_ref().map_or(wanted.offset, |fetched| fetched.slice.next_offset) < readable;
+        if let Some(Fetched { slice, aborted, has_records }) = fetched {
             let aborted = aborted
+                .into_iter()
                 .map(|each| AbortedTransaction { producer_id: each.producer_id, first_offset: each.first_offset.0 });
-            found.data.aborted_transactions = Some(aborted.collect());
+            found.data.aborted_transactions = read_committed.then(|| aborted.collect());
+            (found.slice, found.has_records) = (Some(slice), has_records);
         }
-        found.slice = slice;
         Ok(Ok(()))
     }
 

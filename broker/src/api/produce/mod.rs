@@ -5,11 +5,9 @@ mod checks;
 mod culprits;
 mod intake;
 mod pending;
-mod setbacks;
 
 pub use intake::Intake;
 pub use pending::PendingProduce;
-pub use setbacks::Setbacks;
 
 /// A partition's place in a response: its topic's position, and its own within that.
 #[derive(Clone, Copy, Debug)]

@@ -9,8 +9,8 @@ use paceline_wire::{
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
+use super::Slot;
 use super::intake::Outcome;
-use super::{Setbacks, Slot};
 use crate::api::leader_hints::hint;
 use crate::broker::Broker;
 use crate::partition::{Appended, Failure, Partition};
@@ -92,8 +92,7 @@ impl PendingProduce {
     }
 
     /// Appends the answer to `out`, if one is expected. False if none is, and a write failed.
-    pub fn answer(&mut self, broker: &Broker, setbacks: &mut Setbacks, out: &mut Vec<u8>) -> bool {
-        setbacks.amend(&mut self.response);
+    pub fn answer(&mut self, broker: &Broker, out: &mut Vec<u8>) -> bool {
         let ProduceResponse { responses, node_endpoints, .. } = &mut self.response;
         let mut failed = false;
         for topic in responses {

@@ -170,6 +170,7 @@ mod tests {
             high_watermark: Offset(log.len() as i64),
             log_end: Offset(log.len() as i64),
             compacted_to: Offset(log.rfind('_').map_or(0, |at| at as i64 + 1)),
+            purge_version: None,
             bytes: 0,
             copied_bytes: 0,
         };

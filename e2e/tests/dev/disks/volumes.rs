@@ -111,7 +111,7 @@ fn broker_that_hangs_in_creating_a_replica_holds_up_no_partition_of_its_sound_vo
     let Some(mount) = Mount::new(&cluster, cluster.broker_dir(0).join("volume-1"), 48) else { return };
     cluster.resume();
     cluster.create_topic("orders", 12, 3, &[]);
-    Workload::start(&cluster.client(), "orders").finish();
+    let workload = Workload::start(&cluster.client(), "orders");
     mount.freeze();
     let topic = "apiVersion: paceline.dev/v1alpha1\nkind: Topic\nmetadata: {name: late}\n\
                  spec: {partitions: 6, replicationFactor: 3}";
@@ -120,10 +120,10 @@ fn broker_that_hangs_in_creating_a_replica_holds_up_no_partition_of_its_sound_vo
     for index in 0..12 {
         cluster.wait_for_partition("orders", index, "another leader", |one| one.leader.is_some_and(|id| id.0 != 0));
     }
-    // These come only now, since librdkafka can double a write that a deposed leader lets time out.
-    let survivors = paceline_e2e::Client::new(&cluster.address(1));
-    (0..12).for_each(|index| assert_eq!(survivors.produce("orders", index, ["during"]).unwrap().len(), 1));
+    workload.progress();
     mount.thaw();
+    workload.progress();
+    workload.finish();
     cluster.wait_identical("orders");
     cluster.wait_in_sync("late");
 }

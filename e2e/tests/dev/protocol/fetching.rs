@@ -106,3 +106,26 @@ fn consumer_is_sent_to_the_follower_in_its_rack_while_that_is_in_sync() {
         values(&fetch(&mut connection, &in_rack(follower, long_poll(1)))) == ["second"]
     });
 }
+
+#[test]
+fn fetch_from_any_offset_of_a_compacted_log_holds_a_record() {
+    let config = [("cleanup.policy", "compact"), ("segment.bytes", "1500"), ("max.compaction.lag.ms", "200")];
+    let (_cluster, _, mut connection) =
+        with_topic(Cluster::builder().set("log.cleaner.backoff.ms", 100).start(), &config);
+    // Each has its own producer, so compaction keeps it as an empty batch.
+    for _ in 0..30 {
+        let producer = connection.call(4, &InitProducerIdRequest::default()).producer_id;
+        let mut builder = Builder::new().producer(producer, 0, 0);
+        builder.push(1000, Some(b"key"), Some(&[b'v'; 500]));
+        assert_eq!(produce(&mut connection, -1, builder.finish().0).error_code, ErrorCode::NONE);
+    }
+    let mut smallest_from = |offset| {
+        let mut request = fetch_request(offset);
+        request.topics[0].partitions[0].partition_max_bytes = 1;
+        let data = fetch(&mut connection, &request);
+        assert_eq!(values(&data).len(), 1, "from {offset}");
+        batches(&data.records.into_bytes()).next().unwrap().unwrap().header.base_offset.0
+    };
+    wait_until("compaction", || smallest_from(0) == 29);
+    (0..30).for_each(|offset| assert_eq!(smallest_from(offset), 29));
+}

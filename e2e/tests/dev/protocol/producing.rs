@@ -119,12 +119,13 @@ fn retry_gets_its_first_offset_from_the_next_leader_and_after_a_restart() {
     cluster.wait_in_sync(TOPIC);
     let mut connection = to_leader(&cluster, leader);
     assert_eq!(offsets(&mut connection), [0, 1, 2, 3, 4]);
-    assert_eq!(produce(&mut connection, -1, numbered(6)).error_code, ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
+    assert_eq!(produce(&mut connection, -1, numbered(6)).error_code, ErrorCode::NOT_ENOUGH_REPLICAS);
+    assert_eq!([5, 6].map(|sequence| produce(&mut connection, -1, numbered(sequence)).base_offset), [5, 6]);
     assert_ne!(connection.call(4, &InitProducerIdRequest::default()).producer_id, producer);
 }
 
 #[test]
-fn batch_behind_a_refused_one_gets_the_same_error_until_the_gap_is_real() {
+fn batch_behind_a_missing_one_gets_a_retriable_error_until_the_gap_has_stayed() {
     let (cluster, leader, mut connection) = with_topic(Cluster::start(), &[("min.insync.replicas", "3")]);
     let producer = connection.call(4, &InitProducerIdRequest::default()).producer_id;
     let send = |connection: &mut Connection, sequence: i32| {
@@ -144,10 +145,38 @@ fn batch_behind_a_refused_one_gets_the_same_error_until_the_gap_is_real() {
     refuse(&mut connection, 1);
     assert_eq!([2, 3, 4, 5].map(|sequence| send(&mut connection, sequence)), [ErrorCode::NOT_ENOUGH_REPLICAS; 4]);
     assert_eq!([1, 2].map(|sequence| send(&mut connection, sequence)), [ErrorCode::NONE; 2]);
-    assert_eq!(send(&mut connection, 4), ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
+    assert_eq!(send(&mut connection, 4), ErrorCode::NOT_ENOUGH_REPLICAS);
+    wait_until("the gap to be reported", || send(&mut connection, 4) == ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
+    assert_eq!([3, 4].map(|sequence| send(&mut connection, sequence)), [ErrorCode::NONE; 2]);
+}
 
-    refuse(&mut connection, 3);
-    assert!((0..20).any(|_| send(&mut connection, 4) == ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
+#[test]
+fn second_batch_of_a_new_producer_does_not_overtake_a_first_that_came_before_the_topic() {
+    let cluster = Cluster::start();
+    let mut connection = cluster.connect(0);
+    let producer = connection.call(4, &InitProducerIdRequest::default()).producer_id;
+    let numbered = |sequence: i32| batch_of(Builder::new().producer(producer, 0, sequence), &[&sequence.to_string()]);
+    assert_eq!(produce(&mut connection, -1, numbered(0)).error_code, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+    let (_cluster, _, mut connection) = with_topic(cluster, &[]);
+    let codes = [1, 0, 1].map(|sequence| produce(&mut connection, -1, numbered(sequence)).error_code);
+    assert_eq!(codes, [ErrorCode::NOT_ENOUGH_REPLICAS, ErrorCode::NONE, ErrorCode::NONE]);
+    assert_eq!(values(&fetch(&mut connection, &fetch_request(0))), ["0", "1"]);
+}
+
+#[test]
+fn backfilled_record_expires_though_a_new_one_follows_it() {
+    let cluster = Cluster::builder().set("log.retention.check.interval.ms", 100).start();
+    let (cluster, leader, mut connection) = with_topic(cluster, &[("min.insync.replicas", "2")]);
+    // Nothing commits, and so nothing expires, until both are written.
+    followers_of(leader).into_iter().for_each(|follower| cluster.freeze(follower));
+    let now_ms = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
+    for age_days in [30, 0] {
+        let mut builder = Builder::new();
+        builder.push(now_ms - age_days * 86_400_000, None, Some(b"value"));
+        assert_eq!(produce(&mut connection, 1, builder.finish().0).error_code, ErrorCode::NONE);
+    }
+    followers_of(leader).into_iter().for_each(|follower| cluster.thaw(follower));
+    wait_until("the old record to go", || offset_at(&mut cluster.connect(cluster.leader(TOPIC, 0)), -2).offset == 1);
 }
 
 #[test]

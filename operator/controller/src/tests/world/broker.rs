@@ -104,6 +104,7 @@ impl Broker {
             high_watermark: Offset(0),
             log_end: Offset(0),
             compacted_to: Offset(0),
+            purge_version: None,
             bytes: self.bytes,
             copied_bytes: 0,
         })

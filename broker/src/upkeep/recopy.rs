@@ -1,0 +1,63 @@
+//! Repairing a compacted log with one peer's copy of its compacted part.
+
+use std::sync::Arc;
+
+use paceline_log::{LogError, Lookup, Recopy};
+use paceline_protocol::BrokerId;
+
+use super::sources::{fetch, purge_version};
+use super::{Halt, Site, complete};
+use crate::partition::Partition;
+
+const PIECE_BYTES: usize = 1 << 20;
+
+pub fn recopy(site: &Site, partition: &Arc<Partition>, peer: BrokerId) -> Result<(), Halt> {
+    let volume = &site.disk.volume;
+    let transfer = volume.begin_transfer(&partition.topic, partition.id)?;
+    let mut recopy = match partition.lock() {
+        Ok(state) => Recopy::plan(transfer, &state.log),
+        Err(closed) => return Err(transfer.abandon(volume).map_or_else(Halt::from, |()| closed.into())),
+    };
+    let copied = copy_from_peer(site, partition, peer, &mut recopy).and_then(|()| copy_own(partition, &mut recopy));
+    match copied.and_then(|()| Ok(partition.lock()?)) {
+        Ok(mut state) if site.holds(partition) => {
+            recopy.swap(&mut state.log, volume)?;
+            state.log_changed();
+            Ok(())
+        }
+        outcome => {
+            let halt = outcome.err().unwrap_or(Halt::Closed);
+            recopy.transfer.abandon(volume)?;
+            Err(halt)
+        }
+    }
+}
+
+fn copy_from_peer(site: &Site, partition: &Partition, peer: BrokerId, recopy: &mut Recopy) -> Result<(), Halt> {
+    let failed = |offset, cause| LogError::Damaged { offset, cause: format!("broker {peer} {cause}") };
+    let Some((start, _)) = recopy.wanted() else { return Ok(()) };
+    let before = purge_version(site, peer, partition.id).ok_or_else(|| failed(start, "cannot be copied from"))?;
+    while let Some((from, to)) = recopy.wanted() {
+        recopy.write(&fetch(site, peer, partition.id, from, to).ok_or_else(|| failed(from, "has no sound copy"))?)?;
+    }
+    if purge_version(site, peer, partition.id) != Some(before) {
+        return Err(failed(start, "removed tombstones while its log was being copied").into());
+    }
+    Ok(())
+}
+
+/// Leaves little for the swap, which holds the partition's lock.
+fn copy_own(partition: &Arc<Partition>, recopy: &mut Recopy) -> Result<(), Halt> {
+    let goal = partition.lock()?.log.high_watermark();
+    loop {
+        let lookup = recopy.transfer.next(&partition.lock()?.log, PIECE_BYTES)?;
+        let slice = match lookup {
+            Lookup::Ready(slice) => slice,
+            Lookup::Job(job) => complete(partition, job)?,
+        };
+        recopy.transfer.write(slice.as_ref())?;
+        if slice.is_none_or(|slice| slice.next_offset >= goal) {
+            return Ok(recopy.transfer.sync()?);
+        }
+    }
+}

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Breaks each rule of mutants.toml in turn, and shows what catches it.
 
-The pure crates are copied to a scratch folder, and every break is patched in behind a switch that is read at run
+The simulated crates are copied to a scratch folder, and every break is patched in behind a switch that is read at run
 time, so one build serves them all. A break is tried against the simulator, and then against the scenario tests.
 The output is a Markdown table, and the exit status is 1 if any break goes unnoticed.
 """
@@ -18,8 +18,16 @@ from pathlib import Path
 import tomllib
 
 ROOT = Path(__file__).resolve().parents[2]
-CRATES = ["protocol", "broker/replica", "operator/planner", "operator/controller", "e2e/simulator"]
-TESTED = ["paceline-replica", "paceline-controller", "paceline-planner"]
+CRATES = [
+    "protocol",
+    "broker/log",
+    "broker/records",
+    "broker/replica",
+    "operator/planner",
+    "operator/controller",
+    "e2e/simulator",
+]
+TESTED = ["paceline-log", "paceline-replica", "paceline-controller", "paceline-planner"]
 SWITCH = """
 pub fn mutant(number: usize) -> bool {
     static CHOSEN: std::sync::OnceLock<Option<usize>> = std::sync::OnceLock::new();
@@ -39,6 +47,7 @@ class Mutant:
     find: str
     becomes: str
     after: str = ""
+    simulation: str = "cluster"
 
 
 def loosely(code: str) -> str:
@@ -102,9 +111,9 @@ def run(command: list[str], mutant: Mutant | None) -> str:
     return subprocess.run(command, env=environment, check=False, capture_output=True, text=True).stdout
 
 
-def by_simulator(simulator: str, seeds: str, mutant: Mutant | None) -> str | None:
+def by_simulator(simulator: str, simulation: str, seeds: str, mutant: Mutant | None) -> str | None:
     """The first seed that fails, if any does."""
-    found = re.search(r"seed (\d+) (?:fails (`\w+`)|panics)", run([simulator, seeds], mutant))
+    found = re.search(r"seed (\d+) (?:fails (`\w+`)|panics)", run([simulator, simulation, seeds], mutant))
     return found and f"{found[2] or 'an assertion'}, seed {found[1]}"
 
 
@@ -135,16 +144,17 @@ def main() -> int:
     scenarios = build(options.scratch, ["test", "--no-run", *unoptimized, *(f"--package={name}" for name in TESTED)])
     if options.build_only:
         return 0
-    if failure := by_scenario(scenarios, None) or by_simulator(simulator, options.seeds, None):
+    chosen = [mutant for mutant in mutants if not options.names or mutant.name in options.names]
+    failures = [by_simulator(simulator, name, options.seeds, None) for name in {one.simulation for one in chosen}]
+    if failure := next(filter(None, failures), None) or by_scenario(scenarios, None):
         sys.exit(f"the unbroken code fails already: {failure}")
 
     print("| Rule | Mutant | Caught by |\n|---|---|---|")
     missed = 0
-    for mutant in mutants:
-        if not options.names or mutant.name in options.names:
-            catcher = by_simulator(simulator, options.seeds, mutant) or by_scenario(scenarios, mutant)
-            missed += catcher is None
-            print(f"| {mutant.rule} | `{mutant.name}` | {catcher or '**nothing**'} |", flush=True)
+    for mutant in chosen:
+        catcher = by_simulator(simulator, mutant.simulation, options.seeds, mutant) or by_scenario(scenarios, mutant)
+        missed += catcher is None
+        print(f"| {mutant.rule} | `{mutant.name}` | {catcher or '**nothing**'} |", flush=True)
     return int(missed > 0)
 
 

@@ -4,6 +4,8 @@
 //! [`paceline_controller::Controller`] and [`paceline_planner::next_roll_step`] then run over a fake clock, network,
 //! disk and store, and the checkers look after every step. At last everything is healed, and the cluster must get
 //! back to full ISRs and take writes. The same seed always gives the same run.
+//!
+//! Its logs are models. [`storage`] runs the production log.
 
 mod broker;
 mod checkers;
@@ -13,6 +15,7 @@ mod faults;
 mod network;
 mod operator;
 mod scenario;
+pub mod storage;
 mod store;
 mod workload;
 mod world;
@@ -39,6 +42,7 @@ impl Tally {
 /// A broken promise.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
+    pub simulation: &'static str,
     pub seed: u64,
     pub at: Moment,
     pub checker: &'static str,
@@ -47,15 +51,15 @@ pub struct Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Failure { seed, at, checker, message } = self;
+        let Failure { simulation, seed, at, checker, message } = self;
         writeln!(formatter, "seed {seed} fails `{checker}` at {} ms: {message}", at.0)?;
-        write!(formatter, "  replay: cargo run -p paceline-simulator -- --trace {seed}")
+        write!(formatter, "  replay: cargo run -p paceline-simulator -- --trace {simulation} {seed}")
     }
 }
 
 /// Runs one seed. With `trace`, it prints each fault, decision and change to a log.
 pub fn run(seed: u64, trace: bool) -> Result<Tally, Failure> {
-    let failure = |at, checker, message| Failure { seed, at, checker, message };
+    let failure = |at, checker, message| Failure { simulation: "cluster", seed, at, checker, message };
     let mut world = world::World::new(seed, trace);
     match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| world.run())) {
         Ok(Ok(())) => Ok(world.env.tally),

@@ -3,9 +3,15 @@
 use std::cell::Cell;
 use std::process::ExitCode;
 
-use paceline_simulator::{Tally, run};
+use paceline_simulator::{Failure, Tally};
 
-const USAGE: &str = "usage: paceline-simulator [--trace] [--keep-going] SEED | FIRST..END";
+const USAGE: &str = "usage: paceline-simulator [--trace] [--keep-going] [SIMULATION] SEED | FIRST..END";
+
+type Run = fn(u64, bool) -> Result<Tally, Failure>;
+
+/// The first is the default.
+const SIMULATIONS: &[(&str, Run)] =
+    &[("cluster", paceline_simulator::run), ("storage", paceline_simulator::storage::run)];
 
 thread_local! {
     static SEED: Cell<u64> = const { Cell::new(0) };
@@ -15,6 +21,8 @@ fn main() -> ExitCode {
     let mut arguments: Vec<_> = std::env::args().skip(1).collect();
     let mut flag = |name: &str| arguments.extract_if(.., |argument| argument == name).count() > 0;
     let (trace, keep_going) = (flag("--trace"), flag("--keep-going"));
+    let named = SIMULATIONS.iter().find(|(name, _)| flag(name));
+    let (_, run) = named.unwrap_or(&SIMULATIONS[0]);
     let seeds = match &arguments[..] {
         [seeds] => match seeds.split_once("..") {
             Some((first, end)) => first.parse().ok().zip(end.parse().ok()),

@@ -1,0 +1,153 @@
+//! One partition on three production logs, each with its production replica.
+//!
+//! The logs are real files in memory. Every job of theirs runs in single steps, between which anything else may
+//! happen. Decisions reach all brokers at once, since the cluster simulation covers late and lost ones.
+
+mod clients;
+mod cluster;
+mod faults;
+mod history;
+mod host;
+mod maintenance;
+mod reader;
+
+use std::time::Duration;
+
+use paceline_log::LogError;
+use paceline_protocol::Moment;
+
+use self::clients::Producer;
+use self::cluster::Cluster;
+use self::history::History;
+use self::reader::Reader;
+use crate::{Failure, Tally};
+
+const BROKERS: usize = 3;
+/// Together they are shorter than a leader waits for an overtaken batch, so no client may be told of a gap.
+const STEPS: usize = 2000;
+const STEP: Duration = Duration::from_millis(2);
+const HEALING_STEPS: usize = 20_000;
+
+/// A checker's name, and what it saw.
+struct Violation(&'static str, String);
+
+type Result<T = ()> = std::result::Result<T, Violation>;
+
+impl From<LogError> for Violation {
+    fn from(error: LogError) -> Self {
+        Violation("log", error.to_string())
+    }
+}
+
+impl From<std::io::Error> for Violation {
+    fn from(error: std::io::Error) -> Self {
+        Violation("log", error.to_string())
+    }
+}
+
+impl From<paceline_records::BatchError> for Violation {
+    fn from(error: paceline_records::BatchError) -> Self {
+        Violation("log", error.to_string())
+    }
+}
+
+fn require(holds: bool, checker: &'static str, message: impl FnOnce() -> String) -> Result {
+    if holds { Ok(()) } else { Err(Violation(checker, message())) }
+}
+
+/// What a seed draws, and what all parts of a run share.
+struct Env {
+    rng: fastrand::Rng,
+    now: Moment,
+    tally: Tally,
+    trace: bool,
+    compacted: bool,
+    deletes_records: bool,
+    keys: u8,
+    max_keys: usize,
+    segment_bytes: u64,
+    delete_retention_ms: i64,
+}
+
+impl Env {
+    fn new(seed: u64, trace: bool) -> Env {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        Env {
+            now: Moment(1),
+            tally: Tally::default(),
+            trace,
+            compacted: rng.u8(..6) > 0,
+            deletes_records: rng.u8(..4) == 0,
+            keys: rng.u8(4..40),
+            max_keys: if rng.bool() { rng.usize(2..8) } else { 100 },
+            segment_bytes: rng.u64(150..1500),
+            delete_retention_ms: rng.i64(0..100),
+            rng,
+        }
+    }
+
+    fn one_in(&mut self, times: u32) -> bool {
+        self.rng.u32(..times) == 0
+    }
+
+    fn note(&mut self, broker: usize, what: &'static str) {
+        self.tally.add(what, 1);
+        self.say(|| format!("broker {broker}: {what}"));
+    }
+
+    fn say(&self, line: impl FnOnce() -> String) {
+        if self.trace {
+            println!("{:>6}  {}", self.now.0, line());
+        }
+    }
+}
+
+struct World {
+    cluster: Cluster,
+    producers: Vec<Producer>,
+    history: History,
+    /// A consumer whose fetches run between other steps.
+    reader: Option<Reader>,
+}
+
+impl World {
+    fn run(env: &mut Env) -> Result {
+        let producers = (0..4).map(Producer::new).collect();
+        let mut world = World { cluster: Cluster::new(env)?, producers, history: History::default(), reader: None };
+        for _ in 0..STEPS {
+            if env.one_in(25) {
+                faults::strike(env, &mut world)?;
+            }
+            world.step(env, false)?;
+        }
+        (0..BROKERS).try_for_each(|broker| world.cluster.start(env, broker))?;
+        for _ in 0..HEALING_STEPS {
+            if world.cluster.is_healed() && world.producers.iter().all(Producer::is_done) {
+                return (0..BROKERS).try_for_each(|broker| reader::check(env, &mut world, broker));
+            }
+            world.step(env, true)?;
+        }
+        Err(Violation("progress", "the replicas do not catch up, or a producer gets no answer".into()))
+    }
+
+    fn step(&mut self, env: &mut Env, healing: bool) -> Result {
+        env.now = env.now + STEP;
+        self.cluster.step(env)?;
+        self.history.commit(self.cluster.leader())?;
+        let (producer, broker) = (env.rng.usize(..self.producers.len()), env.rng.usize(..BROKERS));
+        self.producers[producer].step(env, self.cluster.leader(), &mut self.history, healing)?;
+        self.history.commit(self.cluster.leader())?;
+        maintenance::step(env, &mut self.cluster, broker, healing)?;
+        reader::step(env, self)?;
+        if env.one_in(40) { reader::check(env, self, broker) } else { Ok(()) }
+    }
+}
+
+/// Runs one seed. With `trace`, it prints each write, fault and change to a log.
+pub fn run(seed: u64, trace: bool) -> std::result::Result<Tally, Failure> {
+    let mut env = Env::new(seed, trace);
+    match World::run(&mut env) {
+        Ok(()) => Ok(env.tally),
+        Err(Violation(checker, message)) => Err(Failure { simulation: "storage", seed, at: env.now, checker, message }),
+    }
+}

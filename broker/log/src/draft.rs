@@ -59,12 +59,19 @@ impl Draft {
         Ok(())
     }
 
-    /// Recovery tells editions apart by their size. Where that fails, a mark makes it read the segment anyway.
-    pub fn mark_if_same_size(&self, old: &Segment) -> Result<()> {
-        if self.segment.summary.bytes != old.summary.bytes {
+    /// Recovery tells this edition from the one in its checkpoint by their size. Where that may fail, a mark makes it
+    /// read the segment anyway.
+    pub fn mark_if_ambiguous(&self, old: &Segment) -> Result<()> {
+        let (folder, mark) = (&old.parts.folder, old.path(DRAFT));
+        let saved = folder.saved.lock();
+        let known = &saved.checkpoint.segments;
+        let known = known.get(known.partition_point(|summary| summary.base < old.summary.base));
+        let is_saved =
+            known.is_some_and(|known| (known.base, known.edition) == (old.summary.base, old.summary.edition));
+        drop(saved);
+        if is_saved && self.segment.summary.bytes != old.summary.bytes {
             return Ok(());
         }
-        let (folder, mark) = (&old.parts.folder, old.path(DRAFT));
         File::create(&mark).during("create", &mark)?;
         folder.disk.durably(|| sync_path(&folder.path))
     }

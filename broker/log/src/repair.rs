@@ -80,7 +80,7 @@ impl Log {
                 from = (damage.to_position, damage.to);
             }
             repair.copy(&segment, from, (segment.summary.bytes, segment.summary.end))?;
-            repair.draft.mark_if_same_size(&segment)?;
+            repair.draft.mark_if_ambiguous(&segment)?;
             repair.draft.sync()?;
             let Repair { draft, learned, .. } = repair;
             Ok(Box::new(move |log: &mut Log| {

@@ -1,25 +1,31 @@
 //! The seeds that every build must pass.
+#![allow(clippy::unwrap_used)]
 
 use std::thread;
 
-use paceline_simulator::{Tally, run};
+use paceline_simulator::{Failure, Tally, run, storage};
 
 const SEEDS: u64 = 2000;
+const STORAGE_SEEDS: u64 = 120;
 
-#[test]
-fn no_seed_breaks_a_promise() {
+fn run_all(run: fn(u64, bool) -> Result<Tally, Failure>, seeds: u64) -> Tally {
     let threads = thread::available_parallelism().map_or(1, usize::from);
-    let share = |first: usize| (first as u64..SEEDS).step_by(threads).map(|seed| run(seed, false)).collect::<Vec<_>>();
+    let share = |first: usize| (first as u64..seeds).step_by(threads).map(|seed| run(seed, false)).collect::<Vec<_>>();
     let results: Vec<_> = thread::scope(|scope| {
         let workers: Vec<_> = (0..threads).map(|first| scope.spawn(move || share(first))).collect();
         workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
     });
     let failures: Vec<_> = results.iter().filter_map(|result| result.as_ref().err()).map(ToString::to_string).collect();
     assert!(failures.is_empty(), "{} seeds fail:\n{}", failures.len(), failures[..failures.len().min(10)].join("\n"));
-
-    // Runs that no longer reach these would pass without showing anything.
     let mut total = Tally::default();
     results.iter().flatten().for_each(|tally| total.merge(tally));
+    total
+}
+
+#[test]
+fn no_seed_breaks_a_promise() {
+    // Runs that no longer reach these would pass without showing anything.
+    let total = run_all(run, SEEDS);
     let count = |name| total.0.get(name).copied().unwrap_or(0);
     for name in [
         "elections from the ISR",
@@ -39,9 +45,27 @@ fn no_seed_breaks_a_promise() {
 }
 
 #[test]
+fn no_seed_breaks_a_log() {
+    let total = run_all(storage::run, STORAGE_SEEDS);
+    for name in [
+        "batches overtaken",
+        "compacted logs repaired",
+        "fetches overtaken by a change",
+        "logs begun again after a purge",
+        "moves between volumes",
+        "power cuts",
+        "purges",
+        "retries recognized",
+    ] {
+        assert!(total.0.get(name).is_some_and(|&count| count >= STORAGE_SEEDS / 10), "too few {name}: {total:?}");
+    }
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     for seed in 0..10 {
         assert_eq!(run(seed, false), run(seed, false));
     }
+    assert_eq!(storage::run(0, false), storage::run(0, false));
     assert_ne!(run(0, false), run(1, false));
 }

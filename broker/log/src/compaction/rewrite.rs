@@ -70,7 +70,7 @@ impl Compaction {
         if output.changed_to.is_none() && shape(&output.draft.segment.summary) == shape(&first.summary) {
             return Ok(None);
         }
-        output.draft.mark_if_same_size(first)?;
+        output.draft.mark_if_ambiguous(first)?;
         output.draft.sync()?;
         if output.purged_to.is_some() {
             // The renames that removed the older records must not be undone by a power cut that keeps this one.

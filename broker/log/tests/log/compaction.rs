@@ -196,3 +196,24 @@ fn aborted_records_go_first_then_their_marker_and_a_refill_still_knows_the_produ
     assert_eq!(refilled.log.producers().collect::<Vec<_>>(), fixture.log.producers().collect::<Vec<_>>());
     assert_eq!(refilled.consume(), [(0, "a".into(), Some("committed".into()))]);
 }
+
+#[test]
+fn segment_that_two_passes_bring_back_to_its_checkpointed_size_is_read_again_after_a_crash() {
+    let mut fixture = Fixture::new(100);
+    for keys in [["a", "a"], ["b", "b"]] {
+        let mut builder = Builder::new();
+        keys.iter().for_each(|key| builder.push(1000, Some(key.as_bytes()), Some(b"value")));
+        fixture.write(builder.finish());
+    }
+    let mut builder = Builder::new();
+    ["a", "b"].iter().for_each(|key| builder.push(1000, Some(key.as_bytes()), Some(b"value")));
+    fixture.write(builder.finish());
+    fixture.settle();
+    let first = files(fixture.log.path(), "log").remove(0);
+    let checkpointed = size(&first);
+    fixture.compact(CompactionConfig { max_keys: 1, ..CONFIG }, 0, 99);
+    assert_ne!(size(&first), checkpointed);
+    fixture.compact(CONFIG, 0, 99);
+    assert_eq!(size(&first), checkpointed);
+    assert_eq!(offsets(&mut fixture.crash(|_| {})), [4, 5]);
+}

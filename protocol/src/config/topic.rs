@@ -33,7 +33,7 @@ settings! {
         retention_bytes: Option<u64> = "retention.bytes", Long(-1), "-1", Live, "log.retention.bytes" * 1;
         /// A new segment starts when the last would pass this size.
         segment_bytes: u64 = "segment.bytes", Int(1024, i32::MAX), "1073741824", Live, "log.segment.bytes" * 1;
-        /// A new segment starts when the last is this old.
+        /// A new segment starts when the last is this old, or when a batch's timestamp is this far past its first.
         segment_age: Duration = "segment.ms", Long(1), "604800000", Live,
             "log.roll.ms" * 1, "log.roll.hours" * 3_600_000;
         /// How long compaction keeps a tombstone, so that slow consumers still see it.

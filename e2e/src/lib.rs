@@ -13,6 +13,7 @@ pub mod disk;
 mod history;
 mod ports;
 mod process;
+mod table;
 mod wait;
 mod workload;
 
@@ -23,5 +24,6 @@ pub use connection::Connection;
 pub use history::{History, Outcome, Violation, Write};
 pub use ports::Ports;
 pub use process::Process;
+pub use table::Table;
 pub use wait::{DEADLINE, wait_for, wait_until, wait_within};
 pub use workload::{Acks, Workload, WorkloadBuilder};

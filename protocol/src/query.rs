@@ -12,6 +12,8 @@ pub enum Query {
     Replicas(Option<TopicId>),
     /// A checksum of the batches of a replica that start in `from..to`. The broker may stop early, to bound the work.
     Digest { partition: PartitionId, from: Offset, to: Offset },
+    /// What a `read_committed` reader gets from a replica in `from..to`, as hashes. The broker may stop early.
+    Keys { partition: PartitionId, from: Offset, to: Offset },
     /// Sound, committed batches from the one that holds `from`, to repair another replica with.
     Batches { partition: PartitionId, from: Offset, to: Offset },
     /// The consumer groups that it coordinates.
@@ -33,6 +35,7 @@ pub enum Query {
 pub enum Reply {
     Replicas(Vec<ReplicaStatus>),
     Digest(Digest),
+    Keys(KeyListing),
     Batches(Bytes),
     Groups(Vec<GroupStatus>),
     /// For `Enlist` and `Mark`: a Kafka error code for each partition, in order.
@@ -67,6 +70,9 @@ pub struct ReplicaStatus {
     pub bytes: u64,
     /// How much of it has been copied to its `next_volume`.
     pub copied_bytes: u64,
+    /// Whether it answers [`Query::Keys`]. A release that does not know that query drops this field.
+    #[serde(default)]
+    pub lists_keys: bool,
 }
 
 /// A summary of a run of batches, as stored.
@@ -78,6 +84,27 @@ pub struct Digest {
     pub checksum: u64,
     /// The first batch whose own checksum or framing is wrong.
     pub damaged_at: Option<Offset>,
+}
+
+/// A run of one replica's stable records, without the aborted ones, and where its log stood when they were read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyListing {
+    pub log_start: Offset,
+    pub high_watermark: Offset,
+    pub last_stable: Offset,
+    /// Where the run ended.
+    pub to: Offset,
+    pub records: Vec<ListedRecord>,
+}
+
+/// One record of a [`KeyListing`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ListedRecord {
+    pub offset: Offset,
+    /// A hash of its key.
+    pub key: u128,
+    /// Of its timestamp, headers and value. None in a tombstone.
+    pub checksum: Option<u64>,
 }
 
 /// A consumer group.

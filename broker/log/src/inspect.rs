@@ -20,7 +20,7 @@ const DIGEST_BYTES: usize = 64 << 20;
 const REPAIR_BYTES: usize = 1 << 20;
 
 /// Calls `each` with every checked batch from the one that holds `from`, until it returns false.
-fn visit(segments: &[Segment], from: Offset, mut each: impl FnMut(Batch<'_>) -> bool) -> Result<()> {
+pub(crate) fn visit(segments: &[Segment], from: Offset, mut each: impl FnMut(Batch<'_>) -> bool) -> Result<()> {
     for segment in segments {
         let mut scanner = segment.scan_from(segment.locate(from)?)?.verifying();
         while let Some(header) = scanner.header(from)? {

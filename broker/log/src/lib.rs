@@ -26,6 +26,7 @@ mod folder;
 mod forgotten;
 mod inspect;
 mod job;
+mod listing;
 mod log;
 mod producers;
 mod read;

@@ -22,7 +22,7 @@ pub fn answer(broker: Arc<Broker>, query: Query) -> BoxFuture<'static, Reply> {
 async fn work_out(broker: Arc<Broker>, query: Query) -> Reply {
     match query {
         Query::Replicas(topic) => Reply::Replicas(replicas(&broker, topic)),
-        Query::Digest { .. } | Query::Batches { .. } => upkeep::answer(broker, query).await,
+        Query::Digest { .. } | Query::Keys { .. } | Query::Batches { .. } => upkeep::answer(broker, query).await,
         Query::Groups => groups::statuses(&broker).await,
         Query::Enlist { .. } | Query::Mark { .. } => transactions::answer(&broker, query).await,
     }
@@ -43,6 +43,7 @@ fn replicas(broker: &Broker, topic: Option<TopicId>) -> Vec<ReplicaStatus> {
             purge_version: Some(state.log.purged().version),
             bytes: state.log.bytes(),
             copied_bytes: state.copied_bytes,
+            lists_keys: true,
         })
     });
     statuses.collect()

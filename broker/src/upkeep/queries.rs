@@ -11,11 +11,14 @@ use crate::broker::Broker;
 /// Compaction or retention may change the log under a job, but hardly this often in a row.
 const ATTEMPTS: usize = 5;
 
-/// Answers [`Query::Digest`] and [`Query::Batches`].
+/// Answers [`Query::Digest`], [`Query::Keys`] and [`Query::Batches`].
 pub async fn answer(broker: Arc<Broker>, query: Query) -> Reply {
     let reply = match query {
         Query::Digest { partition, from, to } => {
             read(&broker, partition, |log| log.digest(from, to)).await.map(Reply::Digest)
+        }
+        Query::Keys { partition, from, to } => {
+            read(&broker, partition, |log| Ok(log.list_keys(from, to))).await.map(Reply::Keys)
         }
         Query::Batches { partition, from, to } => {
             read(&broker, partition, |log| log.sound_batches(from, to)).await.map(Reply::Batches)

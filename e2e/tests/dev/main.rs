@@ -22,3 +22,4 @@ mod restarts;
 mod security;
 mod supervisor;
 mod transactions;
+mod verify;

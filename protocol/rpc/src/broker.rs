@@ -74,7 +74,7 @@ where
             return Err(Status::permission_denied("only the cluster's members may ask"));
         }
         let reply = (self.answer)(unseal(request.into_inner()).await?).await;
-        let large = matches!(reply, Reply::Replicas(_) | Reply::Batches(_) | Reply::Groups(_));
+        let large = matches!(reply, Reply::Replicas(_) | Reply::Keys(_) | Reply::Batches(_) | Reply::Groups(_));
         Ok(Response::new(seal(reply, large).await?))
     }
 }

@@ -9,14 +9,18 @@ use crate::error::Result;
 use crate::segment::Segment;
 use crate::transactions::find_aborts;
 
-/// The aborted transactions of one segment, by producer: first offset and marker, in order.
-pub(super) struct AbortedRanges(HashMap<i64, Vec<(Offset, Offset)>>);
+/// The aborted transactions of some range of offsets, by producer: first offset and marker, in order.
+pub(crate) struct AbortedRanges(HashMap<i64, Vec<(Offset, Offset)>>);
 
 impl AbortedRanges {
     pub fn of(segment: &Segment, with_aborts: &[Segment]) -> Result<Self> {
         let later = &with_aborts[with_aborts.partition_point(|other| other.summary.base < segment.summary.base)..];
+        Self::between(later, segment.summary.base, segment.summary.end)
+    }
+
+    pub fn between(with_aborts: &[Segment], from: Offset, to: Offset) -> Result<Self> {
         let mut ranges: HashMap<_, Vec<_>> = HashMap::new();
-        for abort in find_aborts(later, segment.summary.base, segment.summary.end)? {
+        for abort in find_aborts(with_aborts, from, to)? {
             ranges.entry(abort.producer_id).or_default().push((abort.first, abort.marker));
         }
         Ok(AbortedRanges(ranges))

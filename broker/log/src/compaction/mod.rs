@@ -18,6 +18,7 @@ use std::sync::Arc;
 use paceline_protocol::Offset;
 use paceline_protocol::epochs::Purged;
 
+pub(crate) use self::aborts::AbortedRanges;
 use self::filter::Filter;
 use self::keys::OffsetMap;
 use crate::draft::{Pace, Replaced};

@@ -7,13 +7,27 @@ use futures::future::join_all;
 use paceline_protocol::query::{Digest, ReplicaStatus};
 use paceline_protocol::{BrokerId, Offset};
 
-use crate::terminal::list;
+use crate::terminal::{count, list};
 
 /// The first thing found wrong with a replica.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fault {
     Damaged(Offset),
-    Differs { offset: Offset, from: Vec<BrokerId> },
+    Differs {
+        offset: Offset,
+        from: Vec<BrokerId>,
+    },
+    /// The record at `offset` is its key's value only here, or only on `from`. So many `keys` differ in all.
+    LiveKeys {
+        offset: Offset,
+        is_live_here: bool,
+        from: Vec<BrokerId>,
+        keys: usize,
+    },
+    OpenTransaction {
+        offset: Offset,
+        ended_on: BrokerId,
+    },
     Short(Offset),
     Unreadable(String),
 }
@@ -22,6 +36,7 @@ impl Fault {
     pub fn offset(&self) -> Option<Offset> {
         match self {
             Fault::Damaged(offset) | Fault::Differs { offset, .. } | Fault::Short(offset) => Some(*offset),
+            Fault::LiveKeys { offset, .. } | Fault::OpenTransaction { offset, .. } => Some(*offset),
             Fault::Unreadable(_) => None,
         }
     }
@@ -32,14 +47,23 @@ impl fmt::Display for Fault {
         match self {
             Fault::Damaged(_) => formatter.write_str("the batch is damaged"),
             Fault::Differs { from, .. } => write!(formatter, "the batch differs from that on broker {}", list(from)),
+            Fault::LiveKeys { is_live_here, from, keys, .. } => {
+                let there = format!("on broker {}", list(from));
+                let (live, other) = if *is_live_here { ("here", &*there) } else { (&*there, "here") };
+                write!(formatter, "the record is its key's value {live} but not {other}; they disagree on ")?;
+                formatter.write_str(&count(*keys, "key"))
+            }
+            Fault::OpenTransaction { ended_on, .. } => {
+                write!(formatter, "a transaction is open here that has ended on broker {ended_on}")
+            }
             Fault::Short(_) => formatter.write_str("the log ends here, before the end of what is committed"),
             Fault::Unreadable(cause) => formatter.write_str(cause),
         }
     }
 }
 
-/// Brokers whose digests are equal. The largest group comes first, and of equals the one with the earliest broker.
-type Groups = Vec<Vec<BrokerId>>;
+/// Brokers that gave the same answer. The largest group comes first, and of equals the one with the earliest broker.
+type Groups<T> = Vec<(T, Vec<BrokerId>)>;
 
 /// A comparison under way. A replica takes no further part once it has a fault.
 pub struct Comparison<F> {
@@ -76,7 +100,7 @@ impl<F: AsyncFn(BrokerId, Offset, Offset) -> anyhow::Result<Digest>> Comparison<
         for (from, to) in stretches(logs) {
             let holders = logs.iter().filter(|(_, log)| log.log_start <= from && to <= log.high_watermark);
             let (compacted, intact): (Vec<&_>, Vec<&_>) = holders.partition(|(_, log)| log.compacted_to > from);
-            // Each broker compacts in its own time, so a compacted stretch is only checked for damage.
+            // Each broker compacts in its own time, so the bytes of a compacted stretch are only checked for damage.
             for (broker, _) in compacted {
                 self.walk(&[*broker], from, to, &|_| {}).await;
             }
@@ -98,7 +122,7 @@ impl<F: AsyncFn(BrokerId, Offset, Offset) -> anyhow::Result<Digest>> Comparison<
     }
 
     /// Digests `from..to`, or as much of it as every broker will do at once. Returns where that ends.
-    async fn step(&mut self, brokers: &[BrokerId], from: Offset, mut to: Offset) -> (Offset, Groups) {
+    async fn step(&mut self, brokers: &[BrokerId], from: Offset, mut to: Offset) -> (Offset, Groups<(u64, u64)>) {
         loop {
             let asked = brokers.iter().filter(|broker| !self.faults.contains_key(broker));
             let answers = join_all(asked.map(async |broker| (*broker, (self.digest)(*broker, from, to).await))).await;
@@ -120,7 +144,7 @@ impl<F: AsyncFn(BrokerId, Offset, Offset) -> anyhow::Result<Digest>> Comparison<
             let ends: BTreeSet<_> = digests.iter().map(|(_, digest)| digest.to.min(to)).collect();
             to = ends.first().copied().unwrap_or(to);
             if ends.len() <= 1 {
-                return (to, group(&digests));
+                return (to, group(digests.iter().map(|(broker, one)| (*broker, (one.batches, one.checksum)))));
             }
         }
     }
@@ -134,25 +158,24 @@ impl<F: AsyncFn(BrokerId, Offset, Offset) -> anyhow::Result<Digest>> Comparison<
                 (end, _) => from = end,
             }
         }
-        if let Some((majority, others)) = self.step(brokers, from, to).await.1.split_first() {
+        if let Some(((_, majority), others)) = self.step(brokers, from, to).await.1.split_first() {
             let fault = Fault::Differs { offset: from, from: majority.clone() };
-            self.faults.extend(others.iter().flatten().map(|broker| (*broker, fault.clone())));
+            self.faults.extend(others.iter().flat_map(|(_, brokers)| brokers).map(|broker| (*broker, fault.clone())));
         }
         to
     }
 }
 
-fn group(digests: &[(BrokerId, Digest)]) -> Groups {
-    let mut groups: Vec<(_, Vec<_>)> = Vec::new();
-    for (broker, digest) in digests {
-        let content = (digest.batches, digest.checksum);
-        match groups.iter_mut().find(|(other, _)| *other == content) {
-            Some((_, members)) => members.push(*broker),
-            None => groups.push((content, vec![*broker])),
+pub fn group<T: PartialEq>(answers: impl Iterator<Item = (BrokerId, T)>) -> Groups<T> {
+    let mut groups: Groups<T> = Vec::new();
+    for (broker, answer) in answers {
+        match groups.iter_mut().find(|(other, _)| *other == answer) {
+            Some((_, members)) => members.push(broker),
+            None => groups.push((answer, vec![broker])),
         }
     }
     groups.sort_by_key(|(_, members)| std::cmp::Reverse(members.len()));
-    groups.into_iter().map(|(_, members)| members).collect()
+    groups
 }
 
 #[cfg(test)]
@@ -173,6 +196,7 @@ mod tests {
             purge_version: None,
             bytes: 0,
             copied_bytes: 0,
+            lists_keys: true,
         };
         let digest = async |broker: BrokerId, from: Offset, to: Offset| {
             // Each broker stops early, and at another point.

@@ -1,6 +1,7 @@
-//! `paceline verify`: do the replicas hold the same committed bytes?
+//! `paceline verify`: do the replicas hold the same committed bytes, and where they are compacted the same live keys?
 
 mod compare;
+mod live_keys;
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -10,19 +11,23 @@ use futures::{StreamExt, stream};
 use indicatif::ProgressBar;
 use paceline_protocol::metadata::{Metadata, Partition};
 use paceline_protocol::query::{Query, ReplicaStatus, Reply};
-use paceline_protocol::{BrokerId, Offset, PartitionId};
+use paceline_protocol::{BrokerId, Offset, PartitionId, TopicId};
 use serde::Serialize;
 
 use self::compare::{Comparison, Fault};
+use self::live_keys::LiveKeys;
 use crate::CANNOT_TELL;
 use crate::target::{Cluster, Place, Replicas, topics_named};
 use crate::terminal::{Output, Tone, count, progress_bar};
 
 const PARTITIONS_AT_ONCE: usize = 4;
+/// How often a partition's bytes are compared if retention or compaction keeps changing them meanwhile.
+const ATTEMPTS: usize = 8;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 Exits with 0 if all replicas agree, 1 if one differs or is damaged, and 2 if some could not be read.
+Compacted replicas agree if a read_committed reader ends up with the same keys and values from each.
 The brokers checksum their own logs, so no records cross the network.
 
 Examples:
@@ -35,6 +40,16 @@ pub struct Args {
     output: Output,
     #[command(flatten)]
     pub place: Place,
+}
+
+/// One partition, and what is known of it so far.
+struct Check<'a> {
+    topic: &'a str,
+    id: PartitionId,
+    partition: &'a Partition,
+    /// The replicas that answered, the leader first.
+    logs: Vec<(BrokerId, ReplicaStatus)>,
+    faults: BTreeMap<BrokerId, Fault>,
 }
 
 #[derive(Default, Serialize)]
@@ -61,20 +76,19 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let only = args.topic.as_ref().and(topics.first()).map(|topic| topic.id);
     let before = cluster.replicas(&metadata, only).await;
 
-    let partitions: Vec<_> =
-        topics.iter().flat_map(|topic| topic.indexed().map(|(id, one)| (&topic.name, id, one))).collect();
+    let partitions = topics.iter().flat_map(|topic| topic.indexed().map(|(id, one)| (&*topic.name, id, one)));
+    let mut checks: Vec<_> = partitions.map(|(topic, id, one)| Check::new(topic, id, one, &before)).collect();
     let bar = progress_bar(0).with_prefix("Verifying");
-    let work = partitions.iter().map(|(_, id, partition)| Comparison::work(&logs(&before, *id, partition)));
-    bar.set_length(work.sum());
-    let comparisons = partitions.iter().map(|(_, id, partition)| check(&cluster, *id, partition, &before, &bar));
-    let faults: Vec<_> = stream::iter(comparisons).buffered(PARTITIONS_AT_ONCE).collect().await;
+    compare_bytes(&cluster, &metadata, only, &mut checks, &bar).await;
+    stream::iter(&mut checks).for_each_concurrent(PARTITIONS_AT_ONCE, |check| check.compare_keys(&cluster)).await;
     bar.finish_and_clear();
 
     let after = cluster.replicas(&metadata, only).await;
     let latest = cluster.metadata().await?;
-    let mut summary = Summary { partitions: partitions.len(), ..Summary::default() };
-    for ((topic, id, partition), mut faults) in partitions.into_iter().zip(faults) {
-        reconsider(&mut faults, id, partition, &before, &after, &latest);
+    let mut summary = Summary { partitions: checks.len(), ..Summary::default() };
+    for mut check in checks {
+        check.add_silent_and_short(&before, &after, &latest);
+        let Check { topic, id, partition, faults, .. } = check;
         summary.replicas += partition.replicas.len();
         for (broker, fault) in faults {
             let list = if matches!(fault, Fault::Unreadable(_)) { &mut summary.unchecked } else { &mut summary.faults };
@@ -90,57 +104,97 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     })
 }
 
-/// The replicas that answered, the leader first.
-fn logs(replicas: &Replicas, id: PartitionId, partition: &Partition) -> Vec<(BrokerId, ReplicaStatus)> {
-    let mut logs: Vec<_> =
-        partition.brokers().filter_map(|broker| Some((broker, replicas.get(broker, id).ok()?))).collect();
-    logs.sort_by_key(|(broker, _)| Some(*broker) != partition.leader);
-    logs
-}
-
-async fn check(
+/// The logs do not stand still, so a finding that retention or compaction may explain is looked at again.
+async fn compare_bytes(
     cluster: &Cluster,
-    id: PartitionId,
-    partition: &Partition,
-    replicas: &Replicas,
+    metadata: &Metadata,
+    only: Option<TopicId>,
+    checks: &mut [Check<'_>],
     bar: &ProgressBar,
-) -> BTreeMap<BrokerId, Fault> {
-    let digest = async |broker, from, to| match cluster.query(broker, Query::Digest { partition: id, from, to }).await?
-    {
-        Reply::Digest(digest) => Ok(digest),
-        _ => bail!("broker {broker} answered another question"),
-    };
-    let mut faults = Comparison::new(digest).run(&logs(replicas, id, partition), |offsets| bar.inc(offsets)).await;
-    let silent = partition.brokers().filter_map(|broker| Some((broker, replicas.get(broker, id).err()?)));
-    faults.extend(silent.map(|(broker, cause)| (broker, Fault::Unreadable(cause))));
-    faults
+) {
+    let mut open: Vec<_> = checks.iter_mut().collect();
+    for _ in 0..ATTEMPTS {
+        bar.inc_length(open.iter().map(|check| Comparison::work(&check.logs)).sum());
+        stream::iter(&mut open).for_each_concurrent(PARTITIONS_AT_ONCE, |one| one.compare_bytes(cluster, bar)).await;
+        open.retain(|check| !check.faults.is_empty());
+        if open.is_empty() {
+            break;
+        }
+        let now = cluster.replicas(metadata, only).await;
+        open.retain_mut(|check| check.withdraw_explained(&now));
+    }
 }
 
-/// The logs did not stand still. This drops what retention or compaction has explained since, and adds the fault
-/// that only a second look can prove: an in-sync replica that lacks what was committed before the first.
-fn reconsider(
-    faults: &mut BTreeMap<BrokerId, Fault>,
-    id: PartitionId,
-    partition: &Partition,
-    before: &Replicas,
-    after: &Replicas,
-    latest: &Metadata,
-) {
-    let floor =
-        |replicas| logs(replicas, id, partition).iter().map(|(_, log)| log.log_start.max(log.compacted_to)).max();
-    for fault in faults.values_mut() {
-        if matches!(fault, Fault::Differs { offset, .. } if floor(after) > floor(before) && Some(*offset) < floor(after))
-        {
-            *fault = Fault::Unreadable("retention or compaction changed the log meanwhile; run this again".into());
-        }
+impl<'a> Check<'a> {
+    fn new(topic: &'a str, id: PartitionId, partition: &'a Partition, replicas: &Replicas) -> Self {
+        let mut logs: Vec<_> =
+            partition.brokers().filter_map(|broker| Some((broker, replicas.get(broker, id).ok()?))).collect();
+        logs.sort_by_key(|(broker, _)| Some(*broker) != partition.leader);
+        Self { topic, id, partition, logs, faults: BTreeMap::new() }
     }
-    let settled = latest.partition(id).is_some_and(|now| now.epoch == partition.epoch);
-    let Some(committed) = partition.leader.filter(|_| settled).and_then(|leader| before.get(leader, id).ok()) else {
-        return;
-    };
-    for (broker, log) in logs(after, id, partition) {
-        if partition.isr.contains(&broker) && log.log_end < committed.high_watermark {
-            faults.entry(broker).or_insert(Fault::Short(log.log_end));
+
+    async fn compare_bytes(&mut self, cluster: &Cluster, bar: &ProgressBar) {
+        let partition = self.id;
+        let digest = async |broker, from, to| match cluster.query(broker, Query::Digest { partition, from, to }).await?
+        {
+            Reply::Digest(digest) => Ok(digest),
+            _ => bail!("broker {broker} answered another question"),
+        };
+        self.faults = Comparison::new(digest).run(&self.logs, |offsets| bar.inc(offsets)).await;
+    }
+
+    /// Takes note of how far retention and compaction have come. Returns whether that may explain a finding.
+    fn withdraw_explained(&mut self, now: &Replicas) -> bool {
+        let (mut changed_to, mut trimmed) = (Offset(0), Vec::new());
+        for (broker, log) in &mut self.logs {
+            let Ok(ReplicaStatus { log_start, compacted_to, .. }) = now.get(*broker, self.id) else { continue };
+            trimmed.extend((log_start > log.log_start).then_some(*broker));
+            if log_start.max(compacted_to) > log.log_start.max(log.compacted_to) {
+                changed_to = changed_to.max(log_start).max(compacted_to);
+            }
+            (log.log_start, log.compacted_to) = (log_start, compacted_to);
+        }
+        let mut explained = false;
+        for (broker, fault) in &mut self.faults {
+            if matches!(fault, Fault::Differs { offset, .. } if *offset < changed_to)
+                || matches!(fault, Fault::Unreadable(_) if trimmed.contains(broker))
+            {
+                *fault = Fault::Unreadable("retention or compaction changed the log meanwhile; run this again".into());
+                explained = true;
+            }
+        }
+        explained
+    }
+
+    async fn compare_keys(&mut self, cluster: &Cluster) {
+        let partition = self.id;
+        let list = async |broker, from, to| match cluster.query(broker, Query::Keys { partition, from, to }).await? {
+            Reply::Keys(listing) => Ok(listing),
+            _ => bail!("broker {broker} answered another question"),
+        };
+        self.logs.retain(|(broker, _)| !self.faults.contains_key(broker));
+        self.faults.extend(LiveKeys::compare(list, &self.logs).await);
+    }
+
+    /// Adds the replicas that did not answer, and the fault that only a second look can prove: an in-sync replica that
+    /// lacks what was committed before the first.
+    fn add_silent_and_short(&mut self, before: &Replicas, after: &Replicas, latest: &Metadata) {
+        let (id, partition) = (self.id, self.partition);
+        let silent = partition.brokers().filter_map(|broker| Some((broker, before.get(broker, id).err()?)));
+        self.faults.extend(silent.map(|(broker, cause)| (broker, Fault::Unreadable(cause))));
+
+        let settled = latest.partition(id).is_some_and(|now| now.epoch == partition.epoch);
+        let Some(committed) = partition.leader.filter(|_| settled).and_then(|leader| before.get(leader, id).ok())
+        else {
+            return;
+        };
+        for &broker in &partition.isr {
+            if let Ok(log) = after.get(broker, id)
+                && log.log_end < committed.high_watermark
+                && self.faults.get(&broker).is_none_or(|fault| matches!(fault, Fault::Unreadable(_)))
+            {
+                self.faults.insert(broker, Fault::Short(log.log_end));
+            }
         }
     }
 }

@@ -107,6 +107,7 @@ impl Broker {
             purge_version: None,
             bytes: self.bytes,
             copied_bytes: 0,
+            lists_keys: true,
         })
         .collect()
     }

@@ -1,4 +1,4 @@
-.PHONY: test setup lint generate bench soak
+.PHONY: test setup lint generate bench soak roll
 
 export PATH := $(PATH):$(CURDIR)/target/tools/bin
 export PACELINE_PYTHON ?= $(CURDIR)/target/venv/bin/python
@@ -37,3 +37,19 @@ soak: setup
 	cargo build --locked --workspace --all-targets
 	target/debug/paceline-faults chaos --minutes 30
 	cargo test --locked --workspace --test dev --test kubernetes -- --ignored --test-threads=1
+
+# The release to roll from: a commit, which is built once, or a binary that is already there.
+RELEASE ?= a48e32e
+RELEASE_BINARY ?= target/releases/$(RELEASE)/paceline
+
+roll: $(RELEASE_BINARY)
+	cargo build --locked --workspace --all-targets
+	target/debug/paceline-faults roll --from $(RELEASE_BINARY)
+
+target/releases/%/paceline:
+	mkdir -p $(@D)/source
+	git archive --output $(@D)/source.tar $*
+	tar -xf $(@D)/source.tar -C $(@D)/source
+	cd $(@D)/source && cargo build --locked -p paceline --target-dir target
+	cp $(@D)/source/target/debug/paceline $@
+	rm -r $(@D)/source $(@D)/source.tar

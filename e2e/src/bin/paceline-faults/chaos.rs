@@ -4,22 +4,23 @@ use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 use fastrand::Rng;
-use paceline_e2e::{Client, Connection, Workload, disk, is_whole, wait_for, wait_until};
+use paceline_e2e::{Client, Connection, Table, Workload, disk, is_whole, wait_for, wait_until};
 use paceline_protocol::BrokerId;
 use paceline_protocol::admin::{Command, NewTopic};
-use paceline_wire::MetadataRequest;
+use paceline_protocol::report::ProblemKind;
+use paceline_wire::{FindCoordinatorRequest, MetadataRequest};
 use rustix::process::Signal;
 
-use crate::hosts::{CONTROL_PORT, Hosts};
+use crate::hosts::{CONTROL_PORT, Hosts, Setup};
+use crate::load::{BROKERS, COMPACTED, DELETE_RETENTION, Load, SETTINGS};
 use crate::network::Network;
-use crate::pipeline::Pipeline;
+use crate::purges::Written;
+use crate::volumes::VolumeMoves;
 
-const BROKERS: usize = 3;
-const TOPICS: [(&str, &[(&str, &str)]); 3] = [
-    ("orders", &[("segment.bytes", "1048576")]),
-    ("synced", &[("flush.messages", "1")]),
-    ("copies", &[("segment.bytes", "1048576")]),
-];
+/// How long a disk stays full before anything else happens.
+const FULL_FOR: Duration = Duration::from_millis(1500);
+/// Less than a volume reserves, so that records are refused but metadata is not.
+const WITHIN_RESERVE_BYTES: u64 = 512 << 10;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,7 +33,7 @@ pub struct Args {
     /// Only these faults
     #[arg(long, value_enum, value_delimiter = ',')]
     faults: Vec<Fault>,
-    /// Leave out the transactional job
+    /// Leave out the transactional clients
     #[arg(long)]
     no_transactions: bool,
 }
@@ -52,11 +53,17 @@ enum Fault {
     Deafen,
     KillController,
     FullDisk,
+    /// On all brokers for a while. That of a transaction coordinator fills last and is freed first.
+    FullDisks,
     /// Killed, and the end of each of its logs is lost.
     CutTails,
     Wipe,
     /// Every process dies at once, and two brokers lose the ends of their logs.
     PowerCut,
+    /// Gone, from inside a transaction, until the others have purged the tombstones and markers that it misses.
+    LongAbsence,
+    /// Each of its replicas moves to its other volume.
+    MoveVolumes,
 }
 
 impl Fault {
@@ -70,7 +77,14 @@ impl Fault {
         !matches!(self, Fault::FullDisk | Fault::PowerCut)
     }
 
-    fn inflict(self, hosts: &mut Hosts, broker: usize, random: &mut Rng) {
+    /// Whether it must begin in a healthy cluster, and so cannot be the second of two.
+    fn comes_first(self) -> bool {
+        // A power cut spares one broker, which must have been in sync.
+        matches!(self, Fault::PowerCut | Fault::FullDisks | Fault::LongAbsence | Fault::MoveVolumes)
+    }
+
+    /// Returns the moves that it has started.
+    fn inflict(self, hosts: &mut Hosts, load: &Load, broker: usize, random: &mut Rng) -> Option<VolumeMoves> {
         let (network, controller) = (hosts.network, hosts.controller());
         let peers: Vec<_> = (0..BROKERS).filter(|other| *other != broker).collect();
         match self {
@@ -86,24 +100,62 @@ impl Fault {
             Fault::Deafen => network.deafen(broker, &peers),
             Fault::KillController => hosts.stop(controller, Signal::KILL),
             Fault::FullDisk => {
-                hosts.fill_volume(broker);
-                std::thread::sleep(Duration::from_millis(1500));
+                hosts.fill_volumes(broker, 0);
+                std::thread::sleep(FULL_FOR);
             }
+            Fault::FullDisks => fill_all_disks(hosts, load.transactional_table(), broker),
             Fault::CutTails => {
                 hosts.stop(broker, Signal::KILL);
                 cut_tails(hosts, broker, random);
             }
             Fault::Wipe => {
                 hosts.stop(broker, Signal::KILL);
-                disk::wipe(&hosts.volume(broker));
+                hosts.volumes(broker).iter().for_each(|volume| disk::wipe(volume));
             }
             Fault::PowerCut => {
                 (0..=controller).for_each(|host| hosts.signal(host, Signal::STOP));
                 (0..=controller).for_each(|host| hosts.stop(host, Signal::KILL));
                 peers.into_iter().for_each(|peer| cut_tails(hosts, peer, random));
             }
+            Fault::LongAbsence => {
+                let how = random.choice([Fault::Kill, Fault::Terminate, Fault::Freeze, Fault::Isolate])?;
+                hosts.note(&format!("         by {how:?}"));
+                load.transactional_table().into_iter().for_each(Table::hold_open);
+                how.inflict(hosts, load, broker, random);
+                load.workloads.iter().for_each(Workload::progress);
+                let missed = Written::during(hosts, load, || load.tables.iter().for_each(Table::resume));
+                peers.into_iter().for_each(|peer| missed.wait_purged(hosts, peer));
+            }
+            Fault::MoveVolumes => return Some(VolumeMoves::start(hosts, broker)),
         }
+        None
     }
+}
+
+/// That of the transactional table.
+fn coordinator() -> usize {
+    let request = FindCoordinatorRequest { key: COMPACTED[1].into(), key_type: 1, ..Default::default() };
+    wait_for("a coordinator", || {
+        let found = Connection::open(&format!("{}:9092", Network::address(0)))?.try_call(3, &request)?;
+        if found.error_code.is_ok() { Ok(found.node_id as usize) } else { Err(std::io::Error::other(found.error_code)) }
+    })
+}
+
+/// While the last disk is full, so are the others. Its broker has nobody to hand over to, and carries on afterwards.
+fn fill_all_disks(hosts: &Hosts, table: Option<&Table>, broker: usize) {
+    let last = table.map_or(broker, |_| coordinator());
+    table.into_iter().for_each(Table::pause);
+    (0..BROKERS).filter(|broker| *broker != last).for_each(|broker| hosts.fill_volumes(broker, WITHIN_RESERVE_BYTES));
+    hosts.wait_for_report("full volumes", |report| report.health.problem(ProblemKind::VolumeFull).is_some());
+    std::thread::sleep(FULL_FOR);
+    hosts.fill_volumes(last, WITHIN_RESERVE_BYTES);
+    std::thread::sleep(FULL_FOR);
+    // A transaction begins, which its coordinator cannot record.
+    table.into_iter().for_each(Table::resume);
+    std::thread::sleep(FULL_FOR);
+    hosts.free_volumes(last);
+    std::thread::sleep(FULL_FOR);
+    (0..BROKERS).for_each(|broker| hosts.free_volumes(broker));
 }
 
 /// A topic that syncs every write has no tail to lose.
@@ -120,8 +172,8 @@ fn heal(hosts: &mut Hosts, random: &mut Rng) {
     for host in order {
         if host != hosts.controller() {
             hosts.network.mend(host);
+            hosts.free_volumes(host);
         }
-        hosts.free_volume(host);
         hosts.revive(host);
         std::thread::sleep(Duration::from_millis(random.u64(..100)));
     }
@@ -154,13 +206,9 @@ pub fn run(args: &Args, network: &Network) {
     let seed = args.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     println!("seed {seed}");
     let mut random = Rng::with_seed(seed);
-    let mut hosts = Hosts::start(network, BROKERS, 0);
-    let client = hosts.client();
-    TOPICS.iter().for_each(|(name, config)| client.create_topic(name, 3, 3, config).unwrap());
-    let workloads =
-        [("orders", 200), ("synced", 50)].map(|(topic, rate)| Workload::builder(&client, topic).rate(rate).start());
-    let pipeline = (!args.no_transactions).then(|| Pipeline::start(&client, "orders", "copies"));
-    pipeline.iter().for_each(Pipeline::progress);
+    let mut hosts = Hosts::start(network, Setup { near: BROKERS, volumes: 2, settings: SETTINGS, ..Setup::default() });
+    let load = Load::start(&hosts, &hosts.client(), DELETE_RETENTION, !args.no_transactions);
+    load.transactional_table().into_iter().for_each(Table::follow);
 
     let kinds = if args.faults.is_empty() { Fault::value_variants() } else { &args.faults };
     let mut unseen = kinds.to_vec();
@@ -173,9 +221,10 @@ pub fn run(args: &Args, network: &Network) {
         let loyal = (second.is_none() && matches!(first, Fault::Isolate | Fault::CutFromController))
             .then(|| loyal_workload(&hosts, leader, rounds));
         faults.extend(second.map(|fault| (fault, random.usize(..BROKERS))));
+        let mut moves = None;
         for (fault, broker) in faults {
             hosts.note(&format!("{:>5} s: {fault:?}, broker {broker}", start.elapsed().as_secs()));
-            fault.inflict(&mut hosts, broker, &mut random);
+            moves = moves.or(fault.inflict(&mut hosts, &load, broker, &mut random));
             std::thread::sleep(Duration::from_millis(random.u64(..if second.is_some() { 5000 } else { 200 })));
         }
         if second.is_none() && first == Fault::CutFromController {
@@ -186,41 +235,31 @@ pub fn run(args: &Args, network: &Network) {
             wait_to_be_sent_away(leader);
         }
         if second.is_none() && first.is_survivable() {
-            workloads.iter().chain(&loyal).for_each(Workload::progress);
+            load.workloads.iter().chain(&loyal).for_each(Workload::progress);
         }
         heal(&mut hosts, &mut random);
-        workloads.iter().for_each(Workload::progress);
-        pipeline.iter().for_each(Pipeline::progress);
+        load.progress();
+        moves.into_iter().for_each(|moves| moves.finish(&hosts, second == Some(Fault::Wipe)));
         hosts.wait_healthy();
         drop(loyal.map(Workload::finish));
-        let waited = workloads.iter().map(Workload::take_longest_wait).max().unwrap_or_default();
+        if matches!(first, Fault::LongAbsence | Fault::MoveVolumes) {
+            load.check_as_leader(&hosts, leader);
+        } else {
+            load.check();
+        }
+        hosts.verify().ok();
+        let waited = load.workloads.iter().map(Workload::take_longest_wait).max().unwrap_or_default();
         hosts.note(&format!("         healed; the longest wait of a write was {} ms", waited.as_millis()));
         rounds += 1;
     }
 
-    let written: usize = workloads.map(|workload| workload.finish().acknowledged()).iter().sum();
-    let transactions = pipeline.map_or(0, Pipeline::finish);
-    compare_replicas(&hosts);
-    hosts.check_logs();
-    println!("passed: {rounds} rounds, {written} acknowledged writes, {transactions} transactions, identical replicas");
+    let last = Written::during(&hosts, &load, || {});
+    (0..BROKERS).for_each(|broker| last.wait_purged(&hosts, broker));
+    println!("passed: {rounds} rounds, {}", load.finish(&hosts));
 }
 
 fn random_pair(kinds: &[Fault], random: &mut Rng) -> (Fault, Option<Fault>) {
     let [first, second] = [(); 2].map(|()| *random.choice(kinds).unwrap());
-    // A power cut spares one broker, which must have been in sync.
-    let allowed = !(first.destroys() && second.destroys()) && second != Fault::PowerCut;
+    let allowed = !(second.comes_first() || (first.destroys() && second.destroys()));
     (first, Some(second).filter(|_| allowed && random.bool()))
-}
-
-fn compare_replicas(hosts: &Hosts) {
-    for replica in TOPICS.iter().flat_map(|(topic, _)| (0..3).map(move |partition| format!("{topic}-{partition}"))) {
-        wait_for(&format!("identical replicas of {replica}"), || {
-            let logs: Vec<_> = (0..BROKERS).map(|host| disk::log_bytes(&hosts.volume(host).join(&replica))).collect();
-            if logs.iter().all(|log| *log == logs[0]) {
-                Ok(())
-            } else {
-                Err(logs.iter().map(Vec::len).collect::<Vec<_>>())
-            }
-        });
-    }
 }

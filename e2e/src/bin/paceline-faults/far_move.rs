@@ -10,7 +10,7 @@ use paceline_protocol::metadata::Resource;
 use paceline_protocol::reassignment::{Assignment, Goal, ReassignmentDeclaration};
 use paceline_protocol::report::Phase;
 
-use crate::hosts::Hosts;
+use crate::hosts::{Hosts, Setup};
 use crate::network::Network;
 
 const ROUND_TRIP: Duration = Duration::from_millis(50);
@@ -32,7 +32,7 @@ pub struct Args {
 /// Starts a cluster with this many brokers on either side of the slow link, and measures its round trip.
 pub fn connect_far_side<'a>(network: &'a Network<'a>, brokers: usize) -> (Hosts<'a>, Duration) {
     network.connect_far_side(ROUND_TRIP.as_millis() as u32 / 2);
-    let hosts = Hosts::start(network, brokers, brokers);
+    let hosts = Hosts::start(network, Setup { near: brokers, far: brokers, ..Setup::default() });
     let start = Instant::now();
     TcpStream::connect((Network::address(brokers), 9092)).unwrap();
     let round_trip = start.elapsed();

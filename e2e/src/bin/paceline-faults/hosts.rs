@@ -1,14 +1,17 @@
-//! A cluster whose brokers each have a host and a file system.
+//! A cluster whose brokers each have a host, and a file system for each volume.
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 
 use futures::executor::block_on;
-use paceline_e2e::{Client, binary, http_get, is_whole, paceline, run, wait_for};
+use paceline_e2e::{Client, Run, binary, http_get, is_whole, paceline, run, wait_for};
+use paceline_protocol::BrokerId;
 use paceline_protocol::admin::{self, Outcome, Refusal};
-use paceline_protocol::metadata::Endpoint;
+use paceline_protocol::encoding::Kind;
+use paceline_protocol::metadata::{Endpoint, Metadata};
 use paceline_protocol::report::{Report, TopicDetail};
 use paceline_rpc::AdminClient;
 use rustix::process::{Pid, Signal, kill_process};
@@ -21,26 +24,55 @@ const VOLUME_SIZE: &str = "size=4g";
 const ADMIN_PORT: u16 = 9089;
 pub const CONTROL_PORT: u16 = 9090;
 
+/// The record by which `--dev` finds a cluster's ports, and the distance of the admin port from the first.
+const DEV_LAYOUT: Kind = Kind { magic: *b"PLdv", format: 1, name: "a dev cluster's layout" };
+const DEV_ADMIN_PORT: u16 = 199;
+
+/// What a cluster starts with.
+pub struct Setup {
+    /// The brokers on this side of the network, and those after them on the far side.
+    pub near: usize,
+    pub far: usize,
+    /// Of each broker.
+    pub volumes: usize,
+    /// The cluster's config, each as `KEY=VALUE`.
+    pub settings: &'static [&'static str],
+    pub binary: PathBuf,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self { near: 0, far: 0, volumes: 1, settings: &[], binary: binary() }
+    }
+}
+
 /// Broker N is on host N, and the controller has the next number. It runs beside the clients, as its admin port is
 /// on loopback.
 pub struct Hosts<'a> {
     pub network: &'a Network<'a>,
     pub brokers: usize,
+    /// What each host runs from its next start on.
+    pub binaries: Vec<PathBuf>,
+    setup: Setup,
     processes: Vec<Option<Child>>,
     runtime: Runtime,
 }
 
 impl<'a> Hosts<'a> {
-    /// Starts a cluster whose last `far` brokers are on the far side of the network.
-    pub fn start(network: &'a Network<'a>, near: usize, far: usize) -> Self {
+    pub fn start(network: &'a Network<'a>, setup: Setup) -> Self {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let brokers = near + far;
-        let mut hosts = Self { network, brokers, processes: (0..=brokers).map(|_| None).collect(), runtime };
+        let (near, brokers) = (setup.near, setup.near + setup.far);
+        let (binaries, processes) = (0..=brokers).map(|_| (setup.binary.clone(), None)).unzip();
+        let mut hosts = Self { network, brokers, binaries, setup, processes, runtime };
         for host in 0..brokers {
             network.add_host(host, (near..brokers).contains(&host));
-            fs::create_dir(hosts.volume(host)).unwrap();
-            hosts.mount(host, VOLUME_SIZE);
+            for volume in hosts.volumes(host) {
+                fs::create_dir(&volume).unwrap();
+                mount(&volume, VOLUME_SIZE);
+            }
         }
+        let layout = serde_json::json!({"brokers": brokers, "port": ADMIN_PORT - DEV_ADMIN_PORT, "volumes": 1});
+        fs::write(network.folder.join("dev.layout"), DEV_LAYOUT.seal(&layout).unwrap()).unwrap();
         hosts.revive_all();
         hosts.wait_healthy();
         hosts
@@ -55,8 +87,8 @@ impl<'a> Hosts<'a> {
         Client::new(&addresses.join(","))
     }
 
-    pub fn volume(&self, host: usize) -> PathBuf {
-        self.network.folder.join(format!("volume-{host}"))
+    pub fn volumes(&self, broker: usize) -> Vec<PathBuf> {
+        (0..self.setup.volumes).map(|slot| self.network.folder.join(format!("volume-{broker}-{slot}"))).collect()
     }
 
     fn log(&self) -> File {
@@ -72,18 +104,22 @@ impl<'a> Hosts<'a> {
     fn command(&self, host: usize) -> Command {
         let mut command;
         if host == self.controller() {
-            command = paceline(&["controller", "--admin-port", &ADMIN_PORT.to_string()]);
+            command = Command::new(&self.binaries[host]);
+            command.args(["controller", "--admin-port", &ADMIN_PORT.to_string()]);
+            command.args(self.setup.settings.iter().flat_map(|setting| ["--set", setting]));
             for broker in 0..self.brokers {
                 command.arg("--broker").arg(format!("{broker}={}:{CONTROL_PORT}", Network::address(broker)));
             }
-            command.arg("--data-dir");
+            command.arg("--data-dir").arg(self.network.folder.join("controller"));
         } else {
             let address = Network::address(host);
-            command = Network::on(host, binary());
+            command = Network::on(host, &self.binaries[host]);
             command.args(["broker", "--id", &host.to_string(), "--rack", &format!("rack-{host}")]);
-            command.args(["--bind", &address, "--advertise", &address, "--volume"]);
+            command.args(["--bind", &address, "--advertise", &address]);
+            for volume in self.volumes(host) {
+                command.arg("--volume").arg(volume);
+            }
         }
-        command.arg(self.volume(host));
         command
     }
 
@@ -125,21 +161,20 @@ impl<'a> Hosts<'a> {
         }
     }
 
-    fn mount(&self, host: usize, options: &str) {
-        run(Command::new("mount").args(["-t", "tmpfs", "-o", options, "tmpfs"]).arg(self.volume(host))).ok();
+    /// Leaves only so many bytes free on each of a broker's volumes.
+    pub fn fill_volumes(&self, host: usize, free_bytes: u64) {
+        for volume in self.volumes(host) {
+            let space = rustix::fs::statvfs(&volume).unwrap();
+            mount(&volume, &format!("remount,size={}", (space.f_blocks - space.f_bfree) * space.f_frsize + (8 << 20)));
+            let mut ballast = File::options().create(true).append(true).open(volume.join("ballast")).unwrap();
+            while ballast.write_all(&[0; 4096]).is_ok() {}
+            ballast.set_len(ballast.metadata().unwrap().len().saturating_sub(free_bytes)).unwrap();
+        }
     }
 
-    /// Leaves not one byte free.
-    pub fn fill_volume(&self, host: usize) {
-        let space = rustix::fs::statvfs(self.volume(host)).unwrap();
-        self.mount(host, &format!("remount,size={}", (space.f_blocks - space.f_bfree) * space.f_frsize + (8 << 20)));
-        let mut ballast = File::options().create(true).append(true).open(self.volume(host).join("ballast")).unwrap();
-        while ballast.write_all(&[0; 4096]).is_ok() {}
-    }
-
-    pub fn free_volume(&self, host: usize) {
-        if fs::remove_file(self.volume(host).join("ballast")).is_ok() {
-            self.mount(host, &format!("remount,{VOLUME_SIZE}"));
+    pub fn free_volumes(&self, host: usize) {
+        for volume in self.volumes(host).iter().filter(|volume| fs::remove_file(volume.join("ballast")).is_ok()) {
+            mount(volume, &format!("remount,{VOLUME_SIZE}"));
         }
     }
 
@@ -158,6 +193,41 @@ impl<'a> Hosts<'a> {
         wait_for("the controller", || self.ask(async |admin| admin.topics(None).await))
     }
 
+    pub fn metadata(&self) -> Arc<Metadata> {
+        wait_for("the controller", || self.ask(async |admin| admin.metadata().await))
+    }
+
+    /// `paceline verify`, of the binary under test.
+    pub fn verify(&self) -> Run {
+        run(paceline(&["verify", "--dev"]).arg(self.network.folder))
+    }
+
+    /// Reorders the replicas of topics that are on all brokers, and waits until the first of each partition leads it.
+    #[track_caller]
+    pub fn prefer_leaders(&self, topics: &[&str], leader_of: impl Fn(usize) -> usize) {
+        let metadata = self.metadata();
+        let partitions = topics.iter().flat_map(|name| metadata.topic_named(name).unwrap().indexed());
+        let broker = |index: i32, step| BrokerId(((leader_of(index as usize) + step) % self.brokers) as i32);
+        let ids: Vec<_> = partitions.map(|(id, _)| id).collect();
+        let moves = ids.iter().map(|id| (*id, Some((0..self.brokers).map(|step| broker(id.index, step)).collect())));
+        let moves = moves.collect();
+        self.command_controller(admin::Command::MovePartitions { moves, allow_replication_factor_change: false });
+        wait_for("the preferred leaders", || {
+            let elect = admin::Command::Elect { kind: admin::Election::Preferred, partitions: Some(ids.clone()) };
+            let (outcome, metadata) = (self.command_controller(elect), self.metadata());
+            let all_lead = ids.iter().all(|id| metadata.partition(*id).unwrap().leader == Some(broker(id.index, 0)));
+            if all_lead { Ok(()) } else { Err(outcome) }
+        });
+    }
+
+    /// Waits until the brokers have opened all their replicas.
+    pub fn wait_for_replicas(&self) {
+        paceline_e2e::wait_until("every replica to be open", || {
+            let partitions = self.topics().into_iter().flat_map(|topic| topic.partitions);
+            partitions.flat_map(|partition| partition.replicas).all(|replica| replica.log_end.is_some())
+        });
+    }
+
     #[track_caller]
     pub fn wait_for_report(&self, what: &str, accept: impl Fn(&Report) -> bool) -> Report {
         wait_for(what, || match self.report() {
@@ -167,7 +237,7 @@ impl<'a> Hosts<'a> {
     }
 
     pub fn report(&self) -> Result<Report, String> {
-        self.ask(async |admin| admin.report().await).map(std::sync::Arc::unwrap_or_clone)
+        self.ask(async |admin| admin.report().await).map(Arc::unwrap_or_clone)
     }
 
     /// Waits until every broker's present process is registered, and every replica in sync.
@@ -187,11 +257,17 @@ impl<'a> Hosts<'a> {
     /// The folders of a broker's replicas.
     pub fn replicas(&self, host: usize) -> Vec<PathBuf> {
         let has_segments = |folder: &Path| !paceline_e2e::disk::segments(folder).is_empty();
-        fs::read_dir(self.volume(host))
-            .unwrap()
-            .map(|entry| entry.unwrap().path())
-            .filter(|path| has_segments(path))
-            .collect()
+        let entries = self.volumes(host).into_iter().flat_map(|volume| fs::read_dir(volume).unwrap());
+        entries.map(|entry| entry.unwrap().path()).filter(|path| has_segments(path)).collect()
+    }
+
+    /// The folder of one replica, if exactly one volume has it.
+    pub fn replica(&self, host: usize, topic: &str, partition: i32) -> Result<PathBuf, String> {
+        let folders = self.volumes(host).into_iter().map(|volume| volume.join(format!("{topic}-{partition}")));
+        match &folders.filter(|folder| folder.is_dir()).collect::<Vec<_>>()[..] {
+            [folder] => Ok(folder.clone()),
+            other => Err(format!("broker {host} has {topic}-{partition} in {other:?}")),
+        }
     }
 
     /// Demands that no thread of any process has panicked.
@@ -199,6 +275,10 @@ impl<'a> Hosts<'a> {
         let log = fs::read_to_string(self.network.folder.join("log")).unwrap();
         assert_eq!(log.lines().find(|line| line.contains("panicked at")), None);
     }
+}
+
+fn mount(volume: &Path, options: &str) {
+    run(Command::new("mount").args(["-t", "tmpfs", "-o", options, "tmpfs"]).arg(volume)).ok();
 }
 
 impl Drop for Hosts<'_> {

@@ -1,4 +1,4 @@
-//! Real faults against real processes: the chaos run, a move across a slow link, and benchmarks.
+//! Real faults against real processes: the chaos run, a roll between releases, a move across a slow link, and benchmarks.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -6,8 +6,12 @@ mod chaos;
 mod far_move;
 mod far_rate;
 mod hosts;
+mod load;
 mod network;
 mod pipeline;
+mod purges;
+mod roll;
+mod volumes;
 mod waits;
 
 use std::process::ExitCode;
@@ -19,6 +23,8 @@ use clap::Parser;
 enum Command {
     /// Kill, freeze, partition and starve brokers under load, then check what clients were told
     Chaos(chaos::Args),
+    /// Roll a cluster under load from an earlier release to this one, back, and forward again
+    Roll(roll::Args),
     /// Move a topic onto brokers behind a link with a 50 ms round trip
     FarMove(far_move::Args),
     /// Measure the longest wait of a write under each kind of failure
@@ -32,6 +38,7 @@ enum Command {
 fn main() -> ExitCode {
     match Command::parse() {
         Command::Chaos(args) => network::in_sandbox(|network| chaos::run(&args, network)),
+        Command::Roll(args) => network::in_sandbox(|network| roll::run(&args, network)),
         Command::FarMove(args) => network::in_sandbox(|network| far_move::run(&args, network)),
         Command::FarRate(args) => network::in_sandbox(|network| far_rate::run(&args, network)),
         Command::Sink => {

@@ -1,0 +1,88 @@
+//! A cluster under load goes from an earlier release to this one, back, and forward again, one process at a time.
+
+use std::path::PathBuf;
+use std::time::{Duration, UNIX_EPOCH};
+
+use paceline_e2e::{binary, wait_for};
+use paceline_protocol::admin::{Command, ConfigEdit, ConfigTarget};
+use rustix::process::Signal;
+
+use crate::hosts::{Hosts, Setup};
+use crate::load::{BROKERS, COMPACTED, DELETE_RETENTION, Load, PARTITIONS, SETTINGS};
+use crate::network::Network;
+use crate::purges::{Written, wait_for_none};
+
+/// Release 0.1.0 can purge what a stopped replica still needs, and misread a log that it has purged. So nothing is due
+/// for that while one of its processes runs.
+const LONG_DELETE_RETENTION: Duration = Duration::from_secs(3600);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The `paceline` binary of the earlier release
+    #[arg(long, value_name = "FILE")]
+    from: PathBuf,
+}
+
+pub fn run(args: &Args, network: &Network) {
+    let (old, new) = (std::path::absolute(&args.from).unwrap(), binary());
+    assert!(std::fs::read(&old).unwrap() != std::fs::read(&new).unwrap(), "both binaries are the same");
+    let setup = Setup { near: BROKERS, settings: SETTINGS, binary: old.clone(), ..Setup::default() };
+    let mut hosts = Hosts::start(network, setup);
+    // That release can also double a write that times out. No process hangs here, so none has to.
+    let client = hosts.client().with("socket.timeout.ms", 60_000).with("request.timeout.ms", 60_000);
+    let load = Load::start(&hosts, &client, LONG_DELETE_RETENTION, true);
+
+    // Between them, the two orders put each controller over every mix of brokers.
+    let controller_first: Vec<_> = [hosts.controller()].into_iter().chain(0..BROKERS).collect();
+    let controller_last: Vec<_> = (0..=hosts.controller()).collect();
+    for (name, binary, order) in
+        [("new", &new, &controller_first), ("old", &old, &controller_first), ("new", &new, &controller_last)]
+    {
+        for &host in order {
+            hosts.note(&format!("host {host} goes to the {name} release"));
+            hosts.stop(host, Signal::TERM);
+            load.progress();
+            hosts.binaries[host].clone_from(binary);
+            hosts.revive(host);
+            hosts.wait_healthy();
+            hosts.wait_for_report("preferred leaders", |report| report.health.counts.off_preferred_leader == 0);
+            load.progress();
+            // An old broker can show aborted records to a fetch that meets a compaction, but only to that one.
+            wait_for("the tables to match their models", || load.try_check());
+            let verified = hosts.verify();
+            assert!(matches!(verified.code, Some(0 | 2)), "{verified:?}");
+            let is_complete = verified.code == Some(0) || verified.stdout.contains("runs an older release");
+            assert!(is_complete, "{verified:?}");
+        }
+        if *binary == new {
+            purge(&hosts, &load);
+            (0..BROKERS).for_each(|broker| load.check_as_leader(&hosts, broker));
+            hosts.verify().ok();
+        }
+    }
+    println!("passed: forward, back and forward again; {}", load.finish(&hosts));
+}
+
+/// Has this release purge tombstones and markers, so that the earlier one gets logs in that state too.
+fn purge(hosts: &Hosts, load: &Load) {
+    let set_delete_retention = |time: Duration| {
+        for topic in COMPACTED {
+            let edits = vec![("delete.retention.ms".into(), ConfigEdit::Set(time.as_millis().to_string()))];
+            let target = ConfigTarget::Topic(topic.into());
+            hosts.command_controller(Command::AlterConfig { target, edits, replace: false, validate_only: false });
+        }
+        load.progress();
+    };
+    set_delete_retention(DELETE_RETENTION);
+    let written = Written::during(hosts, load, || {});
+    (0..BROKERS).for_each(|broker| written.wait_purged(hosts, broker));
+    set_delete_retention(LONG_DELETE_RETENTION);
+    let soon = (UNIX_EPOCH.elapsed().unwrap() + LONG_DELETE_RETENTION / 2).as_millis() as i64;
+    for (broker, topic) in (0..BROKERS).flat_map(|broker| COMPACTED.map(|topic| (broker, topic))) {
+        for partition in 0..PARTITIONS {
+            wait_for_none(hosts, broker, topic, partition, "all that is due soon", |batch| {
+                batch.header.delete_horizon().is_some_and(|horizon| horizon < soon)
+            });
+        }
+    }
+}

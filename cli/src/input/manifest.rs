@@ -9,7 +9,8 @@ use paceline_protocol::reassignment::ReassignmentDeclaration;
 use paceline_resources::{API_VERSION, Reassignment, Topic, check_fields, schema};
 use serde_json::json;
 
-use super::{Document, Source, conform};
+use super::loose::{conform, conform_config, conform_pod_template};
+use super::{Document, Source};
 use crate::terminal::warn;
 
 /// One resource that is fit to be applied.
@@ -45,6 +46,7 @@ impl Manifest {
         if document.value.get("apiVersion").is_some_and(|version| version != API_VERSION) {
             return Err(document.error(format_args!("apiVersion: must be {API_VERSION}")));
         }
+        document.check_unambiguous()?;
         document.value["apiVersion"] = json!(API_VERSION);
         document.tidy(&schema["properties"]["spec"]);
         check_fields(&document.value).map_err(|error| document.error(error))?;
@@ -72,6 +74,9 @@ impl Document {
         let texts = json!({"additionalProperties": text});
         let metadata = json!({"properties": {"name": text, "namespace": text, "labels": texts, "annotations": texts}});
         conform(&mut self.value, &json!({"properties": {"metadata": metadata, "spec": spec_schema}}));
+        let level = if self.kind() == "BrokerCluster" { Level::Cluster } else { Level::Topic };
+        self.value.pointer_mut("/spec/config").into_iter().for_each(|config| conform_config(config, level));
+        self.value.pointer_mut("/spec/podTemplate").into_iter().for_each(conform_pod_template);
         if let Some(fields) = self.value.as_object_mut() {
             fields.remove("status");
             fields.entry("spec").or_insert(json!({}));

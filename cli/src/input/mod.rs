@@ -2,20 +2,27 @@
 
 mod loose;
 mod manifest;
+mod yaml;
 
 use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use self::loose::conform;
 pub use self::manifest::{Declaration, Manifest, manifests};
+use self::yaml::{Node, RepeatedKey};
+use crate::terminal::warn;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
+
+/// The maps in which templates write defaults and then overrides, and what is not read at all. Anywhere else, two
+/// values for one key are a mistake, and one that may not be undone: partitions never shrink.
+const OVERRIDABLE: [&str; 7] =
+    ["labels", "annotations", "config", "podTemplate", "resources", "serviceAnnotations", "status"];
 
 #[derive(clap::Args)]
 pub struct Files {
@@ -28,6 +35,8 @@ pub struct Files {
 pub struct Source {
     pub name: String,
     pub text: String,
+    /// Some bytes were not text. That does no harm in a comment or a skipped document.
+    pub malformed: bool,
 }
 
 /// One object from a file.
@@ -36,6 +45,9 @@ pub struct Document {
     /// As in `topics.yaml, document 2`.
     pub origin: String,
     pub value: Value,
+    repeated: Vec<RepeatedKey>,
+    /// As in its [`Source`].
+    malformed: bool,
 }
 
 impl Files {
@@ -78,57 +90,90 @@ impl Source {
         file.and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
             .with_context(|| format!("cannot read {name}"))?;
         ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{name} is larger than {} MiB", MAX_FILE_BYTES >> 20);
-        // This follows a byte-order mark, so it also reads the UTF-16 that PowerShell's `>` writes. Files that
-        // were joined with `cat` have further marks inside.
-        let text = encoding_rs::UTF_8.decode(&bytes).0.replace('\u{feff}', "");
-        Ok(Self { name, text })
+        // This follows a byte-order mark, so it also reads the UTF-16 that PowerShell's `>` writes.
+        let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+        // Files that were joined with `cat` have further marks inside.
+        Ok(Self { name, text: text.replace('\u{feff}', ""), malformed })
     }
 
     /// Its documents, without the empty ones, and with each list replaced by its items.
     pub fn documents(&self) -> Result<Vec<Document>> {
-        // JSON is nearly always YAML too, but not when it is indented with tabs or is a stream of objects.
-        // No line of JSON starts with a comment sign, so such lines can be left out of it.
-        let lines = self
-            .text
-            .lines()
-            .map(|line| if ["//", "#"].iter().any(|sign| line.trim_start().starts_with(sign)) { "" } else { line });
-        let uncommented = lines.collect::<Vec<_>>().join("\n");
-        let json: Result<Vec<serde_yaml_ng::Value>, _> =
-            serde_json::Deserializer::from_str(&uncommented).into_iter().collect();
-        let values: Box<dyn Iterator<Item = _>> = match json {
-            Ok(values) => Box::new(values.into_iter().map(Ok)),
-            Err(_) => Box::new(serde_yaml_ng::Deserializer::from_str(&self.text).map(Deserialize::deserialize)),
-        };
+        let text = yaml::with_separators(&self.text).with_context(|| self.name.clone())?;
         let mut documents = Vec::new();
-        for (number, value) in (1..).zip(values) {
+        for (number, node) in (1..).zip(yaml::documents(&text)) {
             let origin = format!("{}, document {number}", self.name);
-            let value = to_json(value).with_context(|| origin.clone())?;
-            Document { origin, value }.flatten_into(&mut documents)?;
+            self.flatten(node.with_context(|| origin.clone())?, origin, &mut documents)?;
         }
         Ok(documents)
     }
+
+    fn flatten(&self, node: Node, origin: String, documents: &mut Vec<Document>) -> Result<()> {
+        let kind = node.text("kind").and_then(|kind| kind.strip_suffix("List")).map(str::to_owned);
+        let version = node.text("apiVersion").map(str::to_owned);
+        match (node, kind) {
+            (Node::Scalar(Value::Null), _) => {}
+            (Node::Scalar(_), _) => {
+                bail!("{origin}: expected a resource with a kind, metadata and a spec, but found plain text")
+            }
+            (Node::Sequence(items), _) => {
+                for (number, item) in (1..).zip(items) {
+                    self.flatten(item, format!("{origin}, item {number}"), documents)?;
+                }
+            }
+            (Node::Mapping(entries), Some(kind)) => {
+                let kinds = entries.iter().filter(|(key, _)| key == "kind").count();
+                ensure!(kinds == 1, "{origin}: kind: duplicate key; is a line of --- missing between two resources?");
+                let first = documents.len();
+                for (_, items) in entries.into_iter().filter(|(key, _)| key == "items") {
+                    self.flatten(items, origin.clone(), documents)?;
+                }
+                // The API server leaves the kind out of the items of a list such as KafkaTopicList.
+                for item in documents[first..].iter_mut().filter(|item| item.kind().is_empty() && !kind.is_empty()) {
+                    item.value["kind"] = kind.clone().into();
+                    version.iter().for_each(|version| item.value["apiVersion"] = version.clone().into());
+                }
+            }
+            (Node::Mapping(entries), None) if entries.is_empty() => {}
+            (mapping, None) => {
+                let mut repeated = Vec::new();
+                let value = mapping.resolve(&mut Vec::new(), &mut repeated).with_context(|| origin.clone())?;
+                let document = Document { origin, value, repeated, malformed: self.malformed };
+                // Skipping it by its last kind could drop a resource of ours.
+                if document.repeated.iter().any(|key| key.path == ["kind"]) {
+                    return Err(document.error("kind: duplicate key; is a line of --- missing between two resources?"));
+                }
+                documents.push(document);
+            }
+        }
+        Ok(())
+    }
 }
 
-fn to_json(value: serde_yaml_ng::Result<serde_yaml_ng::Value>) -> Result<Value> {
-    let mut value = value?;
-    value.apply_merge()?;
-    Ok(serde_json::to_value(value)?)
+/// The first text in `value` that has the mark of bytes which could not be decoded.
+fn garbled(value: &Value) -> Option<&str> {
+    let marked = |text: &&String| text.contains(char::REPLACEMENT_CHARACTER);
+    match value {
+        Value::String(text) => Some(text).filter(marked).map(String::as_str),
+        Value::Array(items) => items.iter().find_map(garbled),
+        Value::Object(fields) => {
+            fields.keys().find(marked).map(String::as_str).or_else(|| fields.values().find_map(garbled))
+        }
+        _ => None,
+    }
 }
 
 impl Document {
-    fn flatten_into(mut self, documents: &mut Vec<Document>) -> Result<()> {
-        if self.kind().ends_with("List") {
-            self.value = self.value["items"].take();
+    /// Refuses what could be misread. It is for documents that are used: in a skipped one, none of this matters.
+    pub fn check_unambiguous(&self) -> Result<()> {
+        if let Some(text) = self.malformed.then(|| garbled(&self.value)).flatten() {
+            return Err(self.error(format_args!("{text:?} has bytes that are not UTF-8; save the file as UTF-8")));
         }
-        match self.value {
-            Value::Null => {}
-            Value::Object(_) => documents.push(self),
-            Value::Array(items) => {
-                for (number, value) in (1..).zip(items) {
-                    Document { origin: format!("{}, item {number}", self.origin), value }.flatten_into(documents)?;
-                }
+        for RepeatedKey { path, dropped, kept } in &self.repeated {
+            let problem = format!("{}: duplicate key, with {dropped} and then {kept}", path.join("."));
+            if !path.iter().any(|key| OVERRIDABLE.contains(&key.as_str())) {
+                return Err(self.error(format_args!("{problem}; keep one, or put --- between two resources")));
             }
-            _ => bail!("{}: expected a resource with a kind, metadata and a spec, but found plain text", self.origin),
+            warn(self.error(format_args!("{problem}; the last counts, as for kubectl")));
         }
         Ok(())
     }

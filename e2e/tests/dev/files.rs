@@ -68,6 +68,70 @@ fn strimzi_topic_is_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn what_kubectl_takes_gives_the_same_as_a_clean_file() {
+    let beside =
+        |data: &str| format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: a}}\ndata: {data}\n---\n{STRIMZI}");
+    let with_config = |config: &str| STRIMZI.replace("retention.ms: 604800000", config);
+    let mut item: Value = serde_yaml_ng::from_str(STRIMZI).unwrap();
+    let version = item.as_object_mut().unwrap().remove("apiVersion");
+    item.as_object_mut().unwrap().remove("kind");
+    for spelling in [
+        beside("{a: b, a: c}"),
+        beside("{9000: !Ref b, c: 123456789012345678901234567890}"),
+        beside("{a: \"b\"}#comment"),
+        format!("---# Source: a\n{{}}\n---# Source: b\n{STRIMZI}"),
+        STRIMZI.replace("replicas: 3", "replicas: 3\n  replicas: 3"),
+        STRIMZI.replace("team: billing", "team: default\n    team: billing"),
+        with_config("retention.ms: 1\n    retention.ms: 604800000"),
+        with_config("retention.ms: 604_800_000"),
+        with_config("<<: [{<<: {retention.ms: 604800000}}, {retention.ms: 1}]"),
+        with_config("<<: &defaults {retention.ms: 1}\n    <<: *defaults\n    retention.ms: 604800000"),
+        json!({"apiVersion": version, "kind": "KafkaTopicList", "items": [item]}).to_string(),
+    ] {
+        assert_eq!(converted(&spelling), converted(STRIMZI), "{spelling}");
+    }
+    let unclean = |value| converted(with_config(&format!("unclean.leader.election.enable: {value}")));
+    assert_eq!([unclean("yes"), unclean("Off")], [unclean("true"), unclean("false")]);
+    assert_eq!(converted(STRIMZI.replace("My_Topic", "2024_01"))[0]["spec"]["topicName"], "2024_01");
+    let overridden = convert(with_config("retention.ms: 1\n    retention.ms: 2"));
+    assert!(overridden.stderr.contains("spec.config.retention.ms: duplicate key"), "{overridden:?}");
+
+    let other = "apiVersion: v1\nkind: ConfigMap\ndata: {a: b, a: c}\n---\n";
+    apply(&format!("{other}kind: Topic\nmetadata: {{name: a, labels: {{a: b, a: b, c: }}}}"))
+        .fails_with(&["no dev cluster"]);
+}
+
+#[test]
+fn json_objects_need_no_separator() {
+    let topic = |name: &str| {
+        let metadata = format!(r#"{{"name": "{name}", "annotations": {{"mood": "\ud83d\ude00"}}}}"#);
+        format!("{{\n\t\"kind\": \"KafkaTopic\",\n\t\"metadata\": {metadata}\n}}")
+    };
+    for between in ["", "\n", "\r\n// The next\r\n"] {
+        let both = converted([topic("a"), topic("b")].join(between));
+        assert_eq!([&both[0]["metadata"]["name"], &both[1]["metadata"]["name"]], ["a", "b"]);
+        assert_eq!(both[0]["metadata"]["annotations"]["mood"], "\u{1f600}");
+    }
+    convert(format!("{}\n---\na: b: c", topic("a"))).fails_with(&["document 2", "line 6"]);
+}
+
+#[test]
+fn ambiguous_file_is_refused() {
+    convert(format!("{STRIMZI}apiVersion: v1\nkind: ConfigMap\n")).fails_with(&["kind: duplicate", "---"]);
+    convert(format!("{STRIMZI}{}", STRIMZI.replace("orders", "other"))).fails_with(&["metadata: duplicate", "---"]);
+    convert(PLAN.replace(r#""partition":0"#, r#""partition":0,"partition":1"#)).fails_with(&["partition: duplicate"]);
+    convert(STRIMZI.replace("billing", "{{ .Values.team }}")).fails_with(&["template", "line 7"]);
+
+    convert(STRIMZI.replace("  ", "\t")).fails_with(&["line 4", "tabs"]);
+    convert(STRIMZI.replacen(": ", ":\u{a0}", 1)).fails_with(&["no-break spaces"]);
+    convert(format!("```yaml\n{STRIMZI}```\n")).fails_with(&["backticks"]);
+
+    let latin1 = |text: String| Vec::from_iter(text.chars().map(|letter| u8::try_from(letter).unwrap()));
+    assert_eq!(converted(latin1(format!("# Caf\u{e9}\n{STRIMZI}"))), converted(STRIMZI));
+    convert(latin1(STRIMZI.replace("billing", "caf\u{e9}"))).fails_with(&["document 1", "caf", "UTF-8"]);
+}
+
+#[test]
 fn generated_plan_gives_the_proposal_and_not_the_current_assignment() {
     let current = PLAN.replace("[3,1]", "[0,1]");
     let printed = format!(

@@ -52,13 +52,14 @@ pub fn proposal(source: &Source) -> Result<Option<Source>> {
     };
     // Blank lines take the place of the rest, so that errors keep their line numbers.
     let lines = source.text.lines().enumerate().map(|(number, line)| if number > at { line } else { "" });
-    Ok(Some(Source { name: source.name.clone(), text: lines.collect::<Vec<_>>().join("\n") }))
+    Ok(Some(Source { name: source.name.clone(), text: lines.collect::<Vec<_>>().join("\n"), ..*source }))
 }
 
 pub fn reassignment(document: &mut Document) -> Result<Reassignment> {
     if ["partitions", "topics"].iter().all(|field| document.value.get(field).is_none()) {
         return Err(document.error("kind: is missing; expected a KafkaTopic, or a reassignment with `partitions`"));
     }
+    document.check_unambiguous()?;
     let (integer, text) = (json!({"type": "integer"}), json!({"type": "string"}));
     let entries = json!({"items": {"properties": {
         "topic": text, "partition": integer, "replicas": {"items": integer}, "log_dirs": {},

@@ -66,6 +66,7 @@ pub fn is_misspelt(document: &Document) -> bool {
 
 /// The `Topic` that says the same, or none for an internal topic.
 pub fn topic(document: &mut Document) -> Result<Option<Topic>> {
+    document.check_unambiguous()?;
     join_lists(&mut document.value);
     let integer = json!({"type": "integer"});
     document.tidy(&json!({"properties": {

@@ -8,10 +8,9 @@ use kube::core::object::HasStatus;
 use paceline_resources::{BrokerUser, Condition, Reassignment, Topic};
 use serde::Serialize;
 
+use crate::context::{Context, Operator};
 use crate::kubernetes::{Cache, Caches, Namespaced, Progress, stamp};
-use crate::operator::Operator;
 use crate::reconciler::{Pass, Triggers};
-use crate::term::Term;
 
 /// A kind that belongs to a cluster.
 pub trait Bound: Namespaced + HasStatus<Status: PartialEq + Serialize + Send> {
@@ -61,11 +60,11 @@ fn cluster_names(caches: &Caches, namespace: &str) -> Vec<String> {
     caches.clusters.existing(namespace).into_keys().collect()
 }
 
-/// The resources of the term's cluster, the oldest first.
-pub fn members<K: Bound>(term: &Term, cache: &Cache<K>) -> Vec<Arc<K>> {
-    let clusters = cluster_names(term.caches(), &term.namespace);
-    let mut resources = cache.in_namespace(&term.namespace);
-    resources.retain(|resource| bind(resource.named_cluster(), &clusters).is_ok_and(|name| name == term.name));
+/// The resources of this cluster, the oldest first.
+pub fn members<K: Bound>(context: &Context, cache: &Cache<K>) -> Vec<Arc<K>> {
+    let clusters = cluster_names(context.caches(), &context.namespace);
+    let mut resources = cache.in_namespace(&context.namespace);
+    resources.retain(|resource| bind(resource.named_cluster(), &clusters).is_ok_and(|name| name == context.name));
     resources.sort_by_key(|resource| resource.creation_timestamp());
     resources
 }

@@ -8,8 +8,8 @@ use futures::{StreamExt, stream};
 use paceline_protocol::admin::{Answer, Command, Reason};
 use paceline_resources::Invalid;
 
+use crate::context::Context;
 use crate::kubernetes::{Object, uid};
-use crate::term::Term;
 
 /// Commands that wait together are committed in one write.
 const AT_ONCE: usize = 200;
@@ -36,7 +36,7 @@ impl Declarations {
     /// Sends, in order, each resource that is new or changed, was refused, or is no longer `in_force`.
     pub async fn send<K: Object>(
         &mut self,
-        term: &Term,
+        context: &Context,
         resources: &[Arc<K>],
         in_force: impl Fn(&K) -> bool,
         command: impl Fn(&K) -> Result<Command, Invalid>,
@@ -55,7 +55,7 @@ impl Declarations {
             let command = command(resource);
             sends.push(async move {
                 let answer = match command {
-                    Ok(command) => term.command(command).await,
+                    Ok(command) => context.command(command).await,
                     Err(invalid) => Err(Reason::InvalidRequest.because(invalid.to_string())),
                 };
                 (key, Declared { generation, at: Instant::now(), answer })

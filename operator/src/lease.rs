@@ -97,7 +97,7 @@ impl Election {
         let mut unchanged_since: Option<(Option<String>, Instant)> = None;
         loop {
             match self.read().await {
-                // The holder may not have been able to renew either, so it gets a whole term once we can read again.
+                // The holder may not have been able to renew either, so its time starts again once we can read.
                 Err(_) => unchanged_since = None,
                 Ok(seen) => {
                     let version = seen.as_ref().and_then(Lease::resource_version);

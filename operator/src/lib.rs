@@ -1,6 +1,6 @@
 //! The Kubernetes operator.
 //!
-//! Every replica watches the same resources. For each `BrokerCluster` one replica holds a Lease, and for that term
+//! Every replica watches the same resources. For each `BrokerCluster` one replica holds a Lease, and meanwhile
 //! runs the cluster's controller and its reconcilers. A reconciler is level-triggered: a pass compares the resources
 //! with the controller's state, does what can be done at once, and puts the reason for anything else in a status.
 //! No pass waits for a broker, so a blocked step blocks nothing else.
@@ -8,8 +8,10 @@
 mod binding;
 mod certificates;
 mod cluster;
+mod context;
 mod declarations;
 mod kubernetes;
+mod leader;
 mod lease;
 mod metrics;
 mod objects;
@@ -17,10 +19,10 @@ mod operator;
 mod reassignments;
 mod reconciler;
 mod store;
-mod term;
 mod topics;
 mod users;
 
+pub use context::Settings;
 pub use kubernetes::Scope;
-pub use operator::{OperatorError, Settings, install_crds, run};
+pub use operator::{OperatorError, install_crds, run};
 pub use store::KubernetesStore;

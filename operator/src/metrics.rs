@@ -4,12 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use paceline_driver::Handle;
 use paceline_rpc::metrics::{Histogram, Page};
 use parking_lot::Mutex;
-use tokio::net::TcpListener;
-
-use crate::operator::Operator;
-use crate::term::Term;
 
 #[derive(Default)]
 struct Passes {
@@ -17,10 +14,17 @@ struct Passes {
     durations: Histogram,
 }
 
+/// A controller whose metrics are served until this is dropped.
+pub struct Registration {
+    namespace: String,
+    name: String,
+    controller: Handle,
+}
+
 #[derive(Default)]
 pub struct Metrics {
     passes: Mutex<BTreeMap<&'static str, Passes>>,
-    terms: Mutex<Vec<Weak<Term>>>,
+    controllers: Mutex<Vec<Weak<Registration>>>,
 }
 
 impl Metrics {
@@ -31,18 +35,19 @@ impl Metrics {
         passes.durations.observe(took);
     }
 
-    /// Includes this term's controller for as long as it runs.
-    pub fn include(&self, term: &Arc<Term>) {
-        let mut terms = self.terms.lock();
-        terms.retain(|term| term.strong_count() > 0);
-        terms.push(Arc::downgrade(term));
+    pub fn register(&self, namespace: &str, name: &str, controller: Handle) -> Arc<Registration> {
+        let registration = Arc::new(Registration { namespace: namespace.into(), name: name.into(), controller });
+        let mut controllers = self.controllers.lock();
+        controllers.retain(|known| known.strong_count() > 0);
+        controllers.push(Arc::downgrade(&registration));
+        registration
     }
 
-    async fn page(&self) -> String {
-        let terms: Vec<_> = self.terms.lock().iter().filter_map(Weak::upgrade).collect();
+    pub async fn page(&self) -> String {
+        let controllers: Vec<_> = self.controllers.lock().iter().filter_map(Weak::upgrade).collect();
         let mut page = Page::default();
         let help = "1 if this replica runs the controller of at least one cluster.";
-        page.gauge("paceline_operator_leader", help, &[], u8::from(!terms.is_empty()));
+        page.gauge("paceline_operator_leader", help, &[], u8::from(!controllers.is_empty()));
         for (kind, passes) in self.passes.lock().iter() {
             for (result, count) in [("ok", passes.durations.count() - passes.failed), ("error", passes.failed)] {
                 let help = "Passes of the reconcilers.";
@@ -51,20 +56,10 @@ impl Metrics {
             let name = "paceline_operator_reconcile_duration_seconds";
             page.histogram(name, "How long a reconciler's pass takes.", &[("kind", kind)], &passes.durations);
         }
-        for term in terms {
-            page.label_all(&[("namespace", &term.namespace), ("broker_cluster", &term.name)]);
-            term.controller.write_metrics(&mut page).await;
+        for cluster in controllers {
+            page.label_all(&[("namespace", &cluster.namespace), ("broker_cluster", &cluster.name)]);
+            cluster.controller.write_metrics(&mut page).await;
         }
         page.finish()
     }
-}
-
-/// Serves the metrics and the probes. A standby is ready too.
-pub async fn serve(operator: Arc<Operator>, listener: TcpListener) {
-    let for_probe = operator.clone();
-    let page = move || {
-        let operator = operator.clone();
-        async move { operator.metrics.page().await }
-    };
-    paceline_rpc::serve_http(listener, page, move || for_probe.caches.watches.are_ready()).await;
 }

@@ -1,4 +1,4 @@
-//! The process: its watches, and one candidacy for each `BrokerCluster`.
+//! The process: its watches, and one leader election for each `BrokerCluster`.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -15,27 +15,15 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use crate::context::{Operator, Settings};
 use crate::kubernetes::{ApiError, Caches, Events, MANAGER, Scope, StatusWriter, call, call_within, uid};
 use crate::metrics::Metrics;
-use crate::{binding, term};
+use crate::{binding, leader};
 
 /// The rights of a new install take a moment to apply.
 const FIRST_LIST_GRACE: Duration = Duration::from_secs(5);
 /// Events expire, by default after an hour.
 const REPEAT_WARNINGS_AFTER: Duration = Duration::from_secs(600);
-
-/// How the operator runs.
-#[derive(Clone, Debug)]
-pub struct Settings {
-    /// None is the operator's own namespace.
-    pub scope: Option<Scope>,
-    /// The name of its pod, which is its identity in elections.
-    pub pod_name: String,
-    /// For clusters that name no image. None is that of its own pod.
-    pub default_image: Option<String>,
-    pub metrics_address: SocketAddr,
-    pub certificate_life: Duration,
-}
 
 /// Why the operator could not start.
 #[derive(Debug, thiserror::Error)]
@@ -50,18 +38,6 @@ pub enum OperatorError {
     Listen(SocketAddr, std::io::Error),
     #[error("a task of the operator ended early: {0}")]
     Task(String),
-}
-
-/// What all clusters share.
-pub(crate) struct Operator {
-    pub settings: Settings,
-    pub namespace: String,
-    pub default_image: String,
-    pub client: Client,
-    pub caches: Caches,
-    pub events: Events,
-    pub statuses: StatusWriter,
-    pub metrics: Metrics,
 }
 
 async fn connect() -> Result<Client, OperatorError> {
@@ -128,17 +104,27 @@ pub async fn run(settings: Settings, stop: impl Future<Output = ()>) -> Result<(
     let operator = Arc::new(Operator { settings, namespace, default_image, client, caches, events, statuses, metrics });
     tasks.spawn(publish);
     tasks.spawn(report_unwatched(operator.clone(), scope));
-    tasks.spawn(crate::metrics::serve(operator.clone(), listener));
+    tasks.spawn(serve_metrics(operator.clone(), listener));
 
-    let (stopping, mut candidacies) = (CancellationToken::new(), JoinSet::new());
+    let (stopping, mut elections) = (CancellationToken::new(), JoinSet::new());
     let result = tokio::select! {
-        result = supervise(&operator, &stopping, &mut candidacies) => result,
+        result = supervise(&operator, &stopping, &mut elections) => result,
         Some(ended) = tasks.join_next() => Err(OperatorError::Task(format!("{ended:?}"))),
         () = &mut stop => Ok(()),
     };
     stopping.cancel();
-    while candidacies.join_next().await.is_some() {}
+    while elections.join_next().await.is_some() {}
     result
+}
+
+/// Serves the metrics and the probes. A standby is ready too.
+async fn serve_metrics(operator: Arc<Operator>, listener: TcpListener) {
+    let for_probe = operator.clone();
+    let page = move || {
+        let operator = operator.clone();
+        async move { operator.metrics.page().await }
+    };
+    paceline_rpc::serve_http(listener, page, move || for_probe.caches.watches.are_ready()).await;
 }
 
 /// Says why a namespace is not served, in events on the operator's pod and on the clusters that it can see there.
@@ -170,7 +156,7 @@ async fn report_unwatched(operator: Arc<Operator>, scope: Scope) {
 async fn supervise(
     operator: &Arc<Operator>,
     stopping: &CancellationToken,
-    candidacies: &mut JoinSet<()>,
+    elections: &mut JoinSet<()>,
 ) -> Result<(), OperatorError> {
     let watches = &operator.caches.watches;
     let mut unbound = pin!(binding::report_unbound(operator));
@@ -185,7 +171,7 @@ async fn supervise(
         for cluster in clusters {
             running.entry(uid(&*cluster).to_owned()).or_insert_with(|| {
                 let stop = stopping.child_token();
-                candidacies.spawn(term::campaign(operator.clone(), cluster, stop.clone()));
+                elections.spawn(leader::run_when_elected(operator.clone(), cluster, stop.clone()));
                 stop.drop_guard()
             });
         }
@@ -193,7 +179,7 @@ async fn supervise(
             _ = changes.changed() => {}
             () = tokio::time::sleep(Duration::from_millis(50)), if !waiting.is_empty() => {}
             () = &mut unbound => return Ok(()),
-            Some(ended) = candidacies.join_next() => ended.map_err(|error| OperatorError::Task(error.to_string()))?,
+            Some(ended) = elections.join_next() => ended.map_err(|error| OperatorError::Task(error.to_string()))?,
         }
     }
 }

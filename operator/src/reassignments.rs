@@ -12,10 +12,10 @@ use paceline_resources::{
 };
 
 use crate::binding::{self, Bound};
+use crate::context::Context;
 use crate::declarations::Declarations;
 use crate::kubernetes::{Parsed, Progress, age, call, uid};
 use crate::reconciler::{Pass, Reconciler, Triggers};
-use crate::term::Term;
 
 /// The rest of what was applied with a new resource, such as its topic, gets this long to arrive.
 const ARRIVAL_GRACE: Duration = Duration::from_secs(4);
@@ -44,18 +44,19 @@ impl Reconciler for ReassignmentReconciler {
     const KIND: &'static str = "Reassignment";
     const PAUSE: Duration = Duration::from_secs(1);
 
-    fn triggers(term: &Term) -> Triggers {
+    fn triggers(context: &Context) -> Triggers {
         Triggers::default()
-            .on(term.caches().reassignments.changes())
-            .on(term.controller.reports())
-            .on(term.controller.view())
+            .on(context.caches().reassignments.changes())
+            .on(context.controller.reports())
+            .on(context.controller.view())
     }
 
-    async fn pass(&mut self, term: &Term, cluster: &Arc<BrokerCluster>) -> Pass {
-        let (cache, statuses) = (&term.caches().reassignments, &term.operator.statuses);
-        let resources = binding::members(term, cache);
-        let Some(metadata) = term.metadata() else {
-            let waiting = Progress::working("WaitingForCluster", format!("BrokerCluster {} is not ready", term.name));
+    async fn pass(&mut self, context: &Context, cluster: &Arc<BrokerCluster>) -> Pass {
+        let (cache, statuses) = (&context.caches().reassignments, &context.operator.statuses);
+        let resources = binding::members(context, cache);
+        let Some(metadata) = context.metadata() else {
+            let waiting =
+                Progress::working("WaitingForCluster", format!("BrokerCluster {} is not ready", context.name));
             for resource in
                 resources.iter().filter(|one| one.status.as_ref().is_none_or(|status| status.phase == Phase::Pending))
             {
@@ -63,7 +64,7 @@ impl Reconciler for ReassignmentReconciler {
             }
             return Pass::Waiting;
         };
-        let mut pass = forget_deleted(term, &metadata).await;
+        let mut pass = forget_deleted(context, &metadata).await;
         let (over, open): (Vec<_>, Vec<_>) = resources.into_iter().partition(|one| is_over(&metadata, one));
         for resource in over {
             let conditions = resource.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default();
@@ -73,10 +74,10 @@ impl Reconciler for ReassignmentReconciler {
             return pass;
         }
         let command = |resource: &Reassignment| resource.declaration().map(Command::DeclareReassignment);
-        self.declarations.send(term, &open, |resource| is_recorded(&metadata, resource), command).await;
+        self.declarations.send(context, &open, |resource| is_recorded(&metadata, resource), command).await;
 
         // A fresh report, since the last one may still show the spec before this one.
-        let (Ok(report), Some(metadata)) = (term.controller.report().await, term.metadata()) else {
+        let (Ok(report), Some(metadata)) = (context.controller.report().await, context.metadata()) else {
             return Pass::Waiting;
         };
         for resource in open {
@@ -86,7 +87,7 @@ impl Reconciler for ReassignmentReconciler {
                 (Some(Ok(_)), Some(running)) => describe(&resource, running),
                 (Some(Err(refusal)), _) if refusal.reason != Reason::Unavailable => {
                     pass = pass.max(Pass::Waiting);
-                    let may_pass = may_be_possible_soon(term, cluster, &metadata, &resource);
+                    let may_pass = may_be_possible_soon(context, cluster, &metadata, &resource);
                     refused(&resource, refusal, running, may_pass)
                 }
                 _ => {
@@ -95,7 +96,7 @@ impl Reconciler for ReassignmentReconciler {
                 }
             };
             if status.phase != Phase::Failed {
-                status.cluster = Some(term.name.clone());
+                status.cluster = Some(context.name.clone());
             }
             if !statuses.write(cache, &resource, status).await {
                 pass = pass.max(Pass::Waiting);
@@ -105,10 +106,10 @@ impl Reconciler for ReassignmentReconciler {
     }
 }
 
-async fn forget_deleted(term: &Term, metadata: &Metadata) -> Pass {
-    let api = Api::<Parsed<Reassignment>>::namespaced(term.operator.client.clone(), &term.namespace);
+async fn forget_deleted(context: &Context, metadata: &Metadata) -> Pass {
+    let api = Api::<Parsed<Reassignment>>::namespaced(context.operator.client.clone(), &context.namespace);
     let mut pass = Pass::Settled;
-    let existing = term.caches().reassignments.existing(&term.namespace);
+    let existing = context.caches().reassignments.existing(&context.namespace);
     // Those with a colon in their name are the controller's own.
     for (name, record) in
         metadata.reassignments.iter().filter(|(name, record)| !name.contains(':') && !record.forgotten)
@@ -118,7 +119,7 @@ async fn forget_deleted(term: &Term, metadata: &Metadata) -> Pass {
         }
         // The cache may be behind, and forgetting reverts the moves.
         let gone = call(api.get_opt(name)).await.is_ok_and(|live| live.is_none_or(|live| uid(&live) != record.uid));
-        if !gone || term.command(Command::ForgetReassignment(name.clone())).await.is_err() {
+        if !gone || context.command(Command::ForgetReassignment(name.clone())).await.is_err() {
             pass = Pass::Waiting;
         }
     }
@@ -126,7 +127,12 @@ async fn forget_deleted(term: &Term, metadata: &Metadata) -> Pass {
 }
 
 /// Resources can be applied in any order, so a plan waits for brokers and topics that are declared but not there yet.
-fn may_be_possible_soon(term: &Term, cluster: &BrokerCluster, metadata: &Metadata, resource: &Reassignment) -> bool {
+fn may_be_possible_soon(
+    context: &Context,
+    cluster: &BrokerCluster,
+    metadata: &Metadata,
+    resource: &Reassignment,
+) -> bool {
     let explicit = resource.spec.partitions.iter().flatten();
     let scope = resource.spec.rebalance.clone().unwrap_or_default();
     let mut brokers = explicit.clone().flat_map(|target| &target.replicas).chain(scope.brokers.iter().flatten());
@@ -140,7 +146,7 @@ fn may_be_possible_soon(term: &Term, cluster: &BrokerCluster, metadata: &Metadat
         || brokers.any(|id| {
             (0..cluster.spec.replicas).contains(id) && !metadata.brokers.contains_key(&paceline_protocol::BrokerId(*id))
         })
-        || binding::members(term, &term.caches().topics).iter().any(on_its_way)
+        || binding::members(context, &context.caches().topics).iter().any(on_its_way)
 }
 
 fn refused(

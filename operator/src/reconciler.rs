@@ -9,7 +9,7 @@ use paceline_resources::BrokerCluster;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use crate::term::Term;
+use crate::context::Context;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// For what changes with time alone, such as a certificate's age.
@@ -71,21 +71,21 @@ pub trait Reconciler: Send + 'static {
     /// The least time between passes, which also limits how often a status is written.
     const PAUSE: Duration;
 
-    fn triggers(term: &Term) -> Triggers;
+    fn triggers(context: &Context) -> Triggers;
 
-    fn pass(&mut self, term: &Term, cluster: &Arc<BrokerCluster>) -> impl Future<Output = Pass> + Send;
+    fn pass(&mut self, context: &Context, cluster: &Arc<BrokerCluster>) -> impl Future<Output = Pass> + Send;
 }
 
-/// Runs `reconciler` until the term ends.
-pub async fn run<R: Reconciler>(mut reconciler: R, term: Arc<Term>) {
-    let mut triggers = R::triggers(&term).on(term.caches().clusters.changes());
+/// Runs `reconciler` for as long as this replica leads.
+pub async fn run<R: Reconciler>(mut reconciler: R, context: Arc<Context>) {
+    let mut triggers = R::triggers(&context).on(context.caches().clusters.changes());
     loop {
         let mut pass = Pass::Waiting;
         // Only the store fences a deposed operator, so nothing else is written unless the Lease is surely ours.
-        if let Some(cluster) = term.cluster().filter(|_| term.election.is_held()) {
+        if let Some(cluster) = context.cluster().filter(|_| context.election.is_held()) {
             let started = Instant::now();
-            pass = reconciler.pass(&term, &cluster).await;
-            term.operator.metrics.count_pass(R::KIND, pass == Pass::Failed, started.elapsed());
+            pass = reconciler.pass(&context, &cluster).await;
+            context.operator.metrics.count_pass(R::KIND, pass == Pass::Failed, started.elapsed());
         }
         triggers.next(pass, R::PAUSE).await;
     }

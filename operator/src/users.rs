@@ -14,10 +14,10 @@ use ring::rand::{SecureRandom, SystemRandom};
 use crate::binding::{self, Bound};
 use crate::certificates::Subject;
 use crate::cluster::Authorities;
+use crate::context::Context;
 use crate::kubernetes::{Progress, SecretData, Secrets, call, uid};
 use crate::objects;
 use crate::reconciler::{Pass, Reconciler, Triggers};
-use crate::term::Term;
 
 pub struct UserReconciler {
     secrets: Secrets,
@@ -39,31 +39,32 @@ impl Reconciler for UserReconciler {
     const KIND: &'static str = "BrokerUser";
     const PAUSE: Duration = Duration::from_millis(300);
 
-    fn triggers(term: &Term) -> Triggers {
+    fn triggers(context: &Context) -> Triggers {
         Triggers::default()
-            .on(term.caches().users.changes())
-            .on(term.caches().secrets.changes())
-            .on(term.controller.view())
+            .on(context.caches().users.changes())
+            .on(context.caches().secrets.changes())
+            .on(context.controller.view())
     }
 
-    async fn pass(&mut self, term: &Term, _: &Arc<BrokerCluster>) -> Pass {
-        let (cache, statuses) = (&term.caches().users, &term.operator.statuses);
-        let users = binding::members(term, cache);
-        let Some(metadata) = term.metadata() else {
-            let waiting = Progress::working("WaitingForCluster", format!("BrokerCluster {} is not ready", term.name));
+    async fn pass(&mut self, context: &Context, _: &Arc<BrokerCluster>) -> Pass {
+        let (cache, statuses) = (&context.caches().users, &context.operator.statuses);
+        let users = binding::members(context, cache);
+        let Some(metadata) = context.metadata() else {
+            let waiting =
+                Progress::working("WaitingForCluster", format!("BrokerCluster {} is not ready", context.name));
             for user in users.iter().filter(|user| user.status.as_ref().is_none_or(|status| status.cluster.is_none())) {
                 statuses.write(cache, user, user.status_with(waiting.conditions())).await;
             }
             return Pass::Waiting;
         };
-        let mut pass = remove_deleted(term, &metadata, &users).await;
+        let mut pass = remove_deleted(context, &metadata, &users).await;
         let current: HashSet<_> = users.iter().map(|user| uid(&**user)).collect();
         self.derived.retain(|known, _| current.contains(known.as_str()));
         for user in &users {
-            let outcome = self.reconcile(term, &metadata, user).await;
+            let outcome = self.reconcile(context, &metadata, user).await;
             let ready = || Progress::ready("Serving", format!("the credentials are in Secret {}", secret_name(user)));
             let mut status = user.status_with(outcome.clone().err().unwrap_or_else(ready).conditions());
-            status.cluster = Some(term.name.clone());
+            status.cluster = Some(context.name.clone());
             status.secret = outcome.is_ok().then(|| secret_name(user)).or(status.secret);
             if !statuses.write(cache, user, status).await || outcome.is_err() {
                 pass = pass.max(Pass::Waiting);
@@ -73,18 +74,18 @@ impl Reconciler for UserReconciler {
     }
 }
 
-async fn remove_deleted(term: &Term, metadata: &Metadata, users: &[Arc<BrokerUser>]) -> Pass {
-    let api = Api::<BrokerUser>::namespaced(term.operator.client.clone(), &term.namespace);
+async fn remove_deleted(context: &Context, metadata: &Metadata, users: &[Arc<BrokerUser>]) -> Pass {
+    let api = Api::<BrokerUser>::namespaced(context.operator.client.clone(), &context.namespace);
     let declared: HashSet<_> = users.iter().map(|user| user.name_any()).collect();
     let mut pass = Pass::Settled;
     for name in metadata.users.keys().filter(|name| !declared.contains(*name)) {
-        if term.caches().users.get_unreadable(&term.namespace, name).is_some() {
+        if context.caches().users.get_unreadable(&context.namespace, name).is_some() {
             continue;
         }
         // The cache may be behind.
-        let elsewhere = |user: BrokerUser| user.named_cluster() != Some(&term.name);
+        let elsewhere = |user: BrokerUser| user.named_cluster() != Some(&context.name);
         let gone = call(api.get_opt(name)).await.is_ok_and(|live| live.is_none_or(elsewhere));
-        if !gone || term.command(Command::RemoveUser(name.clone())).await.is_err() {
+        if !gone || context.command(Command::RemoveUser(name.clone())).await.is_err() {
             pass = Pass::Waiting;
         }
     }
@@ -92,11 +93,16 @@ async fn remove_deleted(term: &Term, metadata: &Metadata, users: &[Arc<BrokerUse
 }
 
 impl UserReconciler {
-    pub fn new(term: &Term) -> Self {
-        Self { secrets: term.secrets(), derived: HashMap::new() }
+    pub fn new(context: &Context) -> Self {
+        Self { secrets: context.secrets(), derived: HashMap::new() }
     }
 
-    async fn reconcile(&mut self, term: &Term, metadata: &Metadata, resource: &BrokerUser) -> Result<(), Progress> {
+    async fn reconcile(
+        &mut self,
+        context: &Context,
+        metadata: &Metadata,
+        resource: &BrokerUser,
+    ) -> Result<(), Progress> {
         let name = resource.name_any();
         let live = metadata.users.get(&name);
         // Trouble with a quota or a Secret leaves the last one in force, and never holds up a change of rights.
@@ -104,7 +110,7 @@ impl UserReconciler {
         let in_force = quotas.clone().ok().or(live.map(|live| live.quotas));
         let Some(in_force) = in_force else { return quotas.map(drop) };
         let mut user = User { quotas: in_force, ..resource.rights() };
-        let written = self.write_secret(term, resource).await;
+        let written = self.write_secret(context, resource).await;
         if resource.spec.authentication == UserAuthentication::Password {
             user.password = match &written {
                 Ok(data) => Some(self.keys(resource, data.text("password")).await),
@@ -112,7 +118,7 @@ impl UserReconciler {
             };
         }
         if live.is_none_or(|live| **live != user) {
-            let answer = term.command(Command::DeclareUser { name, user }).await;
+            let answer = context.command(Command::DeclareUser { name, user }).await;
             answer.map_err(|refusal| Progress::working(format!("{:?}", refusal.reason), refusal))?;
         }
         quotas.and(written).map(drop)
@@ -129,10 +135,10 @@ impl UserReconciler {
         keys
     }
 
-    async fn write_secret(&mut self, term: &Term, user: &BrokerUser) -> Result<SecretData, Progress> {
+    async fn write_secret(&mut self, context: &Context, user: &BrokerUser) -> Result<SecretData, Progress> {
         let (name, secret) = (user.name_any(), secret_name(user));
         let failed = |error| Progress::failed(&format!("keep Secret {secret}"), &error);
-        let authorities = Authorities::find(&mut self.secrets, &term.name).await?;
+        let authorities = Authorities::find(&mut self.secrets, &context.name).await?;
         let authority = authorities.ok_or_else(|| Progress::working("WaitingForCluster", "it has no CA yet"))?.clients;
         let old = self.secrets.get(&secret).await.map_err(failed)?.unwrap_or_default();
         let data = SecretData::default().with("username", &name).with("ca.crt", &authority.certificate);
@@ -142,7 +148,7 @@ impl UserReconciler {
                 data.with_credentials(&authority.renewed(
                     old.credentials(),
                     &subject,
-                    term.operator.settings.certificate_life,
+                    context.operator.settings.certificate_life,
                 )?)
             }
             (_, Some(source)) => {
@@ -162,7 +168,7 @@ impl UserReconciler {
         let mut stored = data.clone();
         // A copy would let whoever can create a BrokerUser read any Secret in the namespace.
         stored.0.retain(|key, _| key != "password" || user.spec.password_secret.is_none());
-        self.secrets.put(objects::metadata(&term.name, user, &secret), stored).await.map_err(failed)?;
+        self.secrets.put(objects::metadata(&context.name, user, &secret), stored).await.map_err(failed)?;
         Ok(data)
     }
 }

@@ -174,7 +174,7 @@ impl Controller {
         }
         let known = known.unwrap_or_default();
         if let Some(peer) = self.peers.get_mut(&id).filter(|_| !clean && known.state != BrokerState::Fenced) {
-            peer.strike(self.now);
+            peer.record_failure(self.now);
         }
         let epoch = self.next_epoch(known.epoch);
         let rack = self.expected.get(&id).cloned().flatten().or(registration.rack.clone()).or(known.rack.clone());

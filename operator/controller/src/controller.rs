@@ -11,21 +11,21 @@ use paceline_protocol::metadata::{CLUSTER_FORMAT, Metadata};
 use paceline_protocol::{BrokerId, Moment, PartitionId};
 
 use crate::admin::{Asker, PendingElection};
+use crate::automatic_moves::AutomaticMoves;
 use crate::commit::Outbox;
 use crate::draft::Draft;
 use crate::due::Due;
 use crate::handoffs::Asked;
 use crate::peer::{Peer, Session, SessionId};
 use crate::progress::Measures;
-use crate::recovery::Inquiry;
+use crate::recovery::LogEndQuery;
 use crate::report::Shrinks;
 use crate::startup::Startup;
-use crate::upkeep::Upkeep;
 use crate::{Effect, Phase};
 
 const LONGEST_TICK: Duration = Duration::from_millis(250);
 /// Keeps planning from delaying the commit of a failover.
-const UNHURRIED: Duration = Duration::from_millis(100);
+const BATCHING_DELAY: Duration = Duration::from_millis(100);
 
 /// One term of office: from a load of the store until another controller writes to it.
 #[derive(Debug)]
@@ -47,13 +47,13 @@ pub struct Controller {
     pub(crate) grace_until: Moment,
     /// It has offered to yield, and most brokers have been out of reach ever since.
     pub(crate) yielded: bool,
-    pub(crate) inquiries: BTreeMap<PartitionId, Inquiry>,
+    pub(crate) log_end_queries: BTreeMap<PartitionId, LogEndQuery>,
     pub(crate) handoffs: BTreeMap<PartitionId, Asked>,
     pub(crate) elections: Vec<PendingElection>,
     /// Dropped whenever replicas or brokers change other than through it.
     pub(crate) placer: Option<Placer>,
     pub(crate) measures: Measures,
-    pub(crate) upkeep: Upkeep,
+    pub(crate) automatic_moves: AutomaticMoves,
     pub(crate) shrinks: Shrinks,
     pub(crate) timers: Timers,
     next_tick: Moment,
@@ -73,11 +73,11 @@ pub(crate) enum Stage {
 
 #[derive(Debug)]
 pub(crate) struct Timers {
-    pub gray: Due,
+    pub unhealthy_leaders: Due,
     pub leaders: Due,
     pub recovery: Due,
     pub moves: Due,
-    pub upkeep: Due,
+    pub automatic_moves: Due,
 }
 
 impl Stage {
@@ -107,19 +107,19 @@ impl Controller {
             startup: Startup::new(now),
             grace_until: now,
             yielded: false,
-            inquiries: BTreeMap::new(),
+            log_end_queries: BTreeMap::new(),
             handoffs: BTreeMap::new(),
             elections: Vec::new(),
             placer: None,
             measures: Measures::default(),
-            upkeep: Upkeep::default(),
+            automatic_moves: AutomaticMoves::default(),
             shrinks: Shrinks::default(),
             timers: Timers {
-                gray: Due::resting(200),
+                unhealthy_leaders: Due::resting(200),
                 leaders: Due::resting(20),
                 recovery: Due::resting(10),
                 moves: Due::resting(100),
-                upkeep: Due::resting(500),
+                automatic_moves: Due::resting(500),
             },
             next_tick: now,
             sessions_opened: 0,
@@ -157,8 +157,8 @@ impl Controller {
 
     /// When [`Self::handle_tick`] is next due. It may have passed already.
     pub fn deadline(&self) -> Moment {
-        let Timers { gray, leaders, recovery, moves, upkeep } = &self.timers;
-        let timers = [gray, leaders, recovery, moves, upkeep].map(Due::at);
+        let Timers { unhealthy_leaders, leaders, recovery, moves, automatic_moves } = &self.timers;
+        let timers = [unhealthy_leaders, leaders, recovery, moves, automatic_moves].map(Due::at);
         let timers = timers.into_iter().filter(|_| self.stage == Stage::Active);
         timers.chain([self.outbox.retry_at()]).flatten().fold(self.next_tick, Moment::min)
     }
@@ -176,13 +176,13 @@ impl Controller {
         }
         self.admit_waiting();
         self.expire_sessions();
-        if self.timers.gray.take(now) {
+        if self.timers.unhealthy_leaders.take(now) {
             self.replace_sick_leaders();
         }
         if self.timers.recovery.take(now) {
             self.recover();
         }
-        if self.timers.upkeep.take(now) {
+        if self.timers.automatic_moves.take(now) {
             self.keep_up();
         }
         if self.timers.moves.take(now) {
@@ -291,8 +291,8 @@ impl Controller {
         self.placer = None;
         self.timers.leaders.by(self.now);
         self.timers.recovery.by(self.now);
-        self.timers.moves.by(self.now + UNHURRIED);
-        self.timers.upkeep.by(self.now + UNHURRIED);
+        self.timers.moves.by(self.now + BATCHING_DELAY);
+        self.timers.automatic_moves.by(self.now + BATCHING_DELAY);
     }
 
     /// Kafka's tools take an ID whose spelling starts with a dash for an option, and reserve the lowest ones.

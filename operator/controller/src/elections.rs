@@ -25,7 +25,7 @@ pub(crate) struct Decision {
 
 /// Why a replica would make a worse leader than another. The order is from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Handicap {
+pub(crate) enum LeaderPenalty {
     None,
     Demoted,
     Full,
@@ -82,7 +82,7 @@ impl Controller {
             self.placer = None;
         }
         if dropped || moved.is_some() || (next.isr.len() == next.replicas.len() && next.isr.len() > isr.len()) {
-            self.timers.upkeep.by(self.now);
+            self.timers.automatic_moves.by(self.now);
         }
         let (leader, epoch, to) = (next.leader, next.leader_epoch, next.isr.clone());
         self.draft.put_partition(id, next);
@@ -95,7 +95,7 @@ impl Controller {
             self.note(Event::Moved { partition: partition.clone(), from, to: destination });
         }
         if let Some((leader, kind)) = leader.zip(elected) {
-            let began = self.inquiries.remove(&id).map_or(began, |inquiry| inquiry.since);
+            let began = self.log_end_queries.remove(&id).map_or(began, |query| query.since);
             let event = Event::Elected { partition, leader, previous, epoch, kind, cause, took: Duration::ZERO };
             self.hold(Held::Event(event, Some(began)));
         } else if leader.is_none() {
@@ -118,7 +118,7 @@ impl Controller {
             let wanted = Brokers::from_iter(request.isr.iter().map(|(member, _)| *member));
             for dropped in Brokers::from_iter(next.isr.iter().copied().filter(|member| !wanted.contains(member))) {
                 decision.next.leave_isr(dropped);
-                self.peers.entry(dropped).or_default().strike(self.now);
+                self.peers.entry(dropped).or_default().record_failure(self.now);
                 self.shrinks.note(request.partition, dropped, self.now);
             }
             wanted.iter().for_each(|member| decision.next.join_isr(*member));
@@ -129,16 +129,16 @@ impl Controller {
         self.decide(decision);
     }
 
-    pub(crate) fn handicap(&self, replica: &Replica) -> Handicap {
+    pub(crate) fn leader_penalty(&self, replica: &Replica) -> LeaderPenalty {
         let patience = self.config.session_timeout / 2;
         let fresh = |heard: Moment| self.now.since(heard) <= patience || self.now < self.grace_until;
         match self.peers.get(&replica.broker).filter(|peer| peer.admitted().is_some() && peer.heard.is_some_and(fresh))
         {
-            None => Handicap::Suspect,
-            Some(peer) if peer.stall(replica.volume) > patience => Handicap::Suspect,
-            Some(peer) if peer.is_full(replica.volume) => Handicap::Full,
-            Some(_) if self.draft.cluster.policy.is_demoted(replica.broker) => Handicap::Demoted,
-            Some(_) => Handicap::None,
+            None => LeaderPenalty::Suspect,
+            Some(peer) if peer.stall(replica.volume) > patience => LeaderPenalty::Suspect,
+            Some(peer) if peer.is_full(replica.volume) => LeaderPenalty::Full,
+            Some(_) if self.draft.cluster.policy.is_demoted(replica.broker) => LeaderPenalty::Demoted,
+            Some(_) => LeaderPenalty::None,
         }
     }
 
@@ -162,7 +162,7 @@ impl Controller {
 
     fn elect_complete_replica(&self, decision: &mut Decision) {
         let next = &mut decision.next;
-        let in_sync = self.candidates(next, &next.isr).min_by_key(|replica| self.handicap(replica));
+        let in_sync = self.candidates(next, &next.isr).min_by_key(|replica| self.leader_penalty(replica));
         if let Some(leader) = in_sync.map(|replica| replica.broker) {
             return decision.elect(leader, ElectionKind::Isr);
         }
@@ -172,7 +172,8 @@ impl Controller {
         }
         // All have what is committed, but the last to leave the ISR also has the most of what was written at acks=1.
         let left = |replica: &Replica| Reverse(next.elr.iter().position(|member| *member == replica.broker));
-        let eligible = self.candidates(next, &next.elr).min_by_key(|replica| (self.handicap(replica), left(replica)));
+        let eligible =
+            self.candidates(next, &next.elr).min_by_key(|replica| (self.leader_penalty(replica), left(replica)));
         if let Some(leader) = eligible.map(|replica| replica.broker) {
             decision.elect(leader, ElectionKind::Elr);
         }

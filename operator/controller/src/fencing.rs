@@ -76,7 +76,7 @@ impl Controller {
                 None | Some(BrokerState::Fenced) => continue,
                 Some(BrokerState::Stopping) => Cause::Stopping,
                 Some(BrokerState::Active) => {
-                    peer.strike(self.now);
+                    peer.record_failure(self.now);
                     cause
                 }
             };

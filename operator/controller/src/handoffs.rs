@@ -8,9 +8,9 @@ use paceline_protocol::metadata::{BrokerState, Partition, Replica};
 use paceline_protocol::{BrokerId, LeaderEpoch, Moment, PartitionId, VolumeSlot};
 use smallvec::SmallVec;
 
-use crate::elections::{Decision, Handicap};
-use crate::gray::REPAIR_WAIT;
+use crate::elections::{Decision, LeaderPenalty};
 use crate::partition::Roles;
+use crate::unhealthy_leaders::REPAIR_WAIT;
 use crate::{Cause, Controller, ElectionKind};
 
 const ASK_AGAIN: Duration = Duration::from_millis(500);
@@ -86,7 +86,7 @@ impl Controller {
             let held_until = self.peers.get(id).map(|peer| peer.held_until).filter(|until| *until > self.now);
             let mut volumes = (0..).zip(&broker.volumes).map(|(slot, _)| VolumeSlot(slot));
             let suspect = volumes.any(|volume| {
-                self.handicap(&Replica { broker: *id, volume, ..Replica::default() }) == Handicap::Suspect
+                self.leader_penalty(&Replica { broker: *id, volume, ..Replica::default() }) == LeaderPenalty::Suspect
             });
             for moment in held_until.into_iter().chain(suspect.then_some(self.now + ASK_AGAIN)) {
                 self.timers.leaders.by(moment);
@@ -100,7 +100,7 @@ impl Controller {
         let ranked = |cause, fit: &dyn Fn(&Replica) -> bool| {
             let mut fit =
                 SmallVec::<[_; 4]>::from_iter(self.candidates(partition, &partition.isr).filter(|it| fit(it)));
-            fit.sort_by_key(|replica| self.handicap(replica));
+            fit.sort_by_key(|replica| self.leader_penalty(replica));
             (!fit.is_empty()).then(|| (cause, fit.iter().map(|replica| replica.broker).collect()))
         };
         if !self.draft.is_available(leader) {
@@ -122,17 +122,21 @@ impl Controller {
         if self.damage(id, leader.broker) >= Some(REPAIR_WAIT) {
             return ranked(Cause::Damaged, &sound);
         }
-        let handicap = self.handicap(leader);
-        let cause = match handicap {
-            Handicap::Demoted => Some(Cause::Demoted),
-            Handicap::Full => Some(Cause::VolumeFull),
-            Handicap::None | Handicap::Suspect => None,
+        let leader_penalty = self.leader_penalty(leader);
+        let cause = match leader_penalty {
+            LeaderPenalty::Demoted => Some(Cause::Demoted),
+            LeaderPenalty::Full => Some(Cause::VolumeFull),
+            LeaderPenalty::None | LeaderPenalty::Suspect => None,
         };
-        if let Some(wish) = cause.and_then(|cause| ranked(cause, &|it| sound(it) && self.handicap(it) < handicap)) {
+        if let Some(wish) =
+            cause.and_then(|cause| ranked(cause, &|it| sound(it) && self.leader_penalty(it) < leader_penalty))
+        {
             return Some(wish);
         }
         let preferred = partition.replicas.first().filter(|first| first.broker != leader.broker)?;
-        if !partition.isr.contains(&preferred.broker) || self.handicap(preferred) > Handicap::None || !sound(preferred)
+        if !partition.isr.contains(&preferred.broker)
+            || self.leader_penalty(preferred) > LeaderPenalty::None
+            || !sound(preferred)
         {
             return None;
         }

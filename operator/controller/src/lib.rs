@@ -11,6 +11,7 @@
 //! idle tick looks at each broker once and at nothing else.
 
 mod admin;
+mod automatic_moves;
 mod brokers;
 mod commit;
 mod controller;
@@ -20,7 +21,6 @@ mod effect;
 mod elections;
 mod event;
 mod fencing;
-mod gray;
 mod handoffs;
 mod lineage;
 mod moves;
@@ -34,7 +34,7 @@ mod startup;
 mod stops;
 #[cfg(test)]
 mod tests;
-mod upkeep;
+mod unhealthy_leaders;
 mod words;
 
 pub use controller::Controller;

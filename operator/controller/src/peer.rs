@@ -9,9 +9,9 @@ use paceline_protocol::report::Recovery;
 use paceline_protocol::{BrokerId, ClusterId, Moment, PartitionId, VolumeSlot};
 
 /// Failures count as flapping for this long.
-const STRIKE_MEMORY: Duration = Duration::from_secs(120);
+const FAILURE_WINDOW: Duration = Duration::from_secs(120);
 /// One failure shows in many partitions, and not in all at once.
-const STRIKE_SPACING: Duration = Duration::from_secs(2);
+const FAILURE_SPACING: Duration = Duration::from_secs(2);
 const FLAPPING_STRIKES: usize = 3;
 /// Lets a new process's address reach clients before it is handed leaderships.
 const SETTLING: Duration = Duration::from_secs(2);
@@ -63,7 +63,7 @@ pub(crate) struct Peer {
     pub refusal: Option<String>,
     /// It gets no preferred leadership back before this.
     pub held_until: Moment,
-    strikes: VecDeque<Moment>,
+    failures: VecDeque<Moment>,
 }
 
 impl Session {
@@ -109,10 +109,10 @@ impl Peer {
     }
 
     /// Notes a failure.
-    pub fn strike(&mut self, now: Moment) {
-        self.strikes.retain(|strike| now.since(*strike) < STRIKE_MEMORY);
-        if self.strikes.back().is_none_or(|last| now.since(*last) >= STRIKE_SPACING) {
-            self.strikes.push_back(now);
+    pub fn record_failure(&mut self, now: Moment) {
+        self.failures.retain(|failure| now.since(*failure) < FAILURE_WINDOW);
+        if self.failures.back().is_none_or(|last| now.since(*last) >= FAILURE_SPACING) {
+            self.failures.push_back(now);
         }
         self.hold(now);
     }
@@ -131,6 +131,6 @@ impl Peer {
     }
 
     fn recent_strikes(&self, now: Moment) -> usize {
-        self.strikes.iter().filter(|strike| now.since(**strike) < STRIKE_MEMORY).count()
+        self.failures.iter().filter(|failure| now.since(**failure) < FAILURE_WINDOW).count()
     }
 }

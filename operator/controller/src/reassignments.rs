@@ -209,7 +209,7 @@ impl Controller {
         if !keep {
             self.draft.put_reassignment(name, None);
         }
-        self.timers.upkeep.by(self.now);
+        self.timers.automatic_moves.by(self.now);
     }
 
     fn record(&mut self, name: &str, record: Reassignment) {

@@ -20,7 +20,7 @@ const ASK_AGAIN: Duration = Duration::from_millis(250);
 
 /// What is known of one leaderless partition's logs.
 #[derive(Debug)]
-pub(crate) struct Inquiry {
+pub(crate) struct LogEndQuery {
     pub since: Moment,
     answers: BTreeMap<BrokerId, (BrokerEpoch, LogEnd)>,
     /// When each replica that owes an answer was first and last asked.
@@ -34,16 +34,16 @@ impl Controller {
             let current = self.draft.partition(end.partition).is_some_and(|partition| {
                 partition.leader_epoch == end.leader_epoch && partition.replica(broker).is_some()
             });
-            if let Some(inquiry) = self.inquiries.get_mut(&end.partition).filter(|_| current) {
-                inquiry.answers.insert(broker, (epoch, *end));
-                inquiry.asked.remove(&broker);
+            if let Some(query) = self.log_end_queries.get_mut(&end.partition).filter(|_| current) {
+                query.answers.insert(broker, (epoch, *end));
+                query.asked.remove(&broker);
                 self.timers.recovery.by(self.now);
             }
         }
     }
 
     pub(crate) fn recover(&mut self) {
-        self.inquiries.retain(|id, _| self.draft.leaderless().contains(id));
+        self.log_end_queries.retain(|id, _| self.draft.leaderless().contains(id));
         let mut questions = BTreeMap::<BrokerId, Vec<PartitionId>>::new();
         let mut config: Option<(TopicId, TopicConfig)> = None;
         for id in Vec::from_iter(self.draft.leaderless().iter().copied()) {
@@ -80,7 +80,7 @@ impl Controller {
     }
 
     fn log_end(&self, id: PartitionId, partition: &Partition, broker: BrokerId) -> Option<LogEnd> {
-        let (epoch, end) = self.inquiries.get(&id)?.answers.get(&broker)?;
+        let (epoch, end) = self.log_end_queries.get(&id)?.answers.get(&broker)?;
         (self.draft.brokers.get(&broker)?.epoch == *epoch && end.leader_epoch == partition.leader_epoch).then_some(*end)
     }
 
@@ -93,7 +93,12 @@ impl Controller {
         let replicas = partition.replicas.iter().filter(|replica| counts(replica));
         let logs = replicas.filter_map(|replica| Some((*replica, self.log_end(id, partition, replica.broker)?)));
         logs.min_by_key(|(replica, log)| {
-            (Reverse((log.rank, log.end)), !self.draft.is_available(replica), replica.refilling, self.handicap(replica))
+            (
+                Reverse((log.rank, log.end)),
+                !self.draft.is_available(replica),
+                replica.refilling,
+                self.leader_penalty(replica),
+            )
         })
     }
 
@@ -150,7 +155,7 @@ impl Controller {
     fn awaits_answer(&self, id: PartitionId, partition: &Partition) -> bool {
         let unheard = self.unheard(id, partition);
         self.candidates(partition, &unheard).any(|replica| {
-            let asked = self.inquiries.get(&id).and_then(|inquiry| inquiry.asked.get(&replica.broker));
+            let asked = self.log_end_queries.get(&id).and_then(|query| query.asked.get(&replica.broker));
             asked.is_none_or(|(first, _)| self.now.since(*first) < self.config.session_timeout)
         })
     }
@@ -160,13 +165,13 @@ impl Controller {
         let unheard = self.unheard(id, partition);
         let owing = Brokers::from_iter(self.candidates(partition, &unheard).map(|replica| replica.broker));
         let now = self.now;
-        let new = || Inquiry { since: now, answers: BTreeMap::new(), asked: BTreeMap::new() };
-        let inquiry = self.inquiries.entry(id).or_insert_with(new);
-        inquiry.asked.retain(|broker, _| owing.contains(broker));
+        let new = || LogEndQuery { since: now, answers: BTreeMap::new(), asked: BTreeMap::new() };
+        let query = self.log_end_queries.entry(id).or_insert_with(new);
+        query.asked.retain(|broker, _| owing.contains(broker));
         for broker in owing {
-            let asked = inquiry.asked.get(&broker).copied();
+            let asked = query.asked.get(&broker).copied();
             if !self.outbox.is_retrying() && asked.is_none_or(|(_, last)| now.since(last) >= ASK_AGAIN) {
-                inquiry.asked.insert(broker, (asked.map_or(now, |(first, _)| first), now));
+                query.asked.insert(broker, (asked.map_or(now, |(first, _)| first), now));
                 questions.entry(broker).or_default().push(id);
             }
             self.timers.recovery.by(now + ASK_AGAIN);

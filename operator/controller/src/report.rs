@@ -34,8 +34,9 @@ impl Shrinks {
         let flapping = self.0.iter().filter(|(_, shrinks)| {
             shrinks.iter().filter(|(at, _)| now.since(*at) < FLAPPING_WINDOW).count() == FLAPPING_SHRINKS
         });
-        let culprits = |shrinks: &[(Moment, BrokerId)]| BTreeSet::from_iter(shrinks.iter().map(|(_, broker)| *broker));
-        flapping.map(|(id, shrinks)| (*id, Vec::from_iter(culprits(shrinks)))).collect()
+        let dropped_brokers =
+            |shrinks: &[(Moment, BrokerId)]| BTreeSet::from_iter(shrinks.iter().map(|(_, broker)| *broker));
+        flapping.map(|(id, shrinks)| (*id, Vec::from_iter(dropped_brokers(shrinks)))).collect()
     }
 }
 
@@ -129,7 +130,7 @@ impl Controller {
     }
 
     fn scale_down_wait(&self) -> Option<Wait> {
-        let fault = self.upkeep.scale_down_fault.as_ref()?;
+        let fault = self.automatic_moves.scale_down_fault.as_ref()?;
         let brokers = Vec::from_iter(self.leaving());
         Some(Wait {
             kind: WaitKind::ScaleDown,

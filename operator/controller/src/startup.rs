@@ -64,7 +64,7 @@ impl Controller {
             // Their registrations are old, so they must say afresh what they hold.
             self.drop_all_sessions();
             self.peers.iter_mut().for_each(|(id, peer)| peer.holds = (*id == broker).then_some((cluster, version)));
-            self.inquiries.clear();
+            self.log_end_queries.clear();
             self.handoffs.clear();
         }
         self.stage = Stage::Rebuilding;

@@ -1,8 +1,8 @@
 //! Scenarios, each told against a [`World`] of scripted brokers and a store that the test controls.
 
+mod automatic_moves;
 mod commits;
 mod elections;
-mod gray;
 mod isr;
 mod moves;
 mod reassignments;
@@ -11,7 +11,7 @@ mod recovery;
 mod registration;
 mod stops;
 mod topics;
-mod upkeep;
+mod unhealthy_leaders;
 mod world;
 
 use paceline_protocol::admin::{Command, Outcome, Reason};

@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use crate::handle::{Request, set};
-use crate::link::{LAST_BACKOFF, Link, LinkEvent, News, Route};
+use crate::link::{LAST_BACKOFF, Link, LinkChange, LinkEvent, Route};
 use crate::notices::Notices;
 use crate::{Handle, Store, StoreError, View};
 
@@ -51,7 +51,7 @@ impl Driver {
         let mut writer = JoinSet::new();
         writer.spawn(write(store, to_commit, committed, self.handle.clone()));
 
-        let (link_events, mut news) = mpsc::channel(QUEUE);
+        let (link_events, mut from_links) = mpsc::channel(QUEUE);
         let (mut targets, mut roll) = (self.handle.shared.targets.subscribe(), self.handle.shared.roll.subscribe());
         let mut running = Running::new(loaded, self.handle.clone(), commits, link_events);
         running.follow_targets();
@@ -59,7 +59,7 @@ impl Driver {
         loop {
             // Everything that waits goes in before the effects come out, so that it shares one commit. Heartbeats
             // also go in before the tick that would miss them.
-            std::iter::from_fn(|| news.try_recv().ok()).take(QUEUE).for_each(|event| running.on_link(event));
+            std::iter::from_fn(|| from_links.try_recv().ok()).take(QUEUE).for_each(|event| running.on_link(event));
             std::iter::from_fn(|| self.requests.try_recv().ok()).take(QUEUE).for_each(|one| running.on_request(one));
             if running.settle() == Phase::Deposed {
                 return Ok(());
@@ -71,7 +71,7 @@ impl Driver {
                 Some(result) = results.recv() => running.controller.handle_commit(result, running.now()),
                 Ok(()) = targets.changed() => running.follow_targets(),
                 Ok(()) = roll.changed() => running.report_is_stale = true,
-                Some(event) = news.recv() => running.on_link(event),
+                Some(event) = from_links.recv() => running.on_link(event),
                 Some(request) = self.requests.recv() => running.on_request(request),
                 () = &mut timer => {}
             }
@@ -191,22 +191,22 @@ impl Running {
         }
     }
 
-    fn on_link(&mut self, LinkEvent { broker, serial, news }: LinkEvent) {
+    fn on_link(&mut self, LinkEvent { broker, serial, change }: LinkEvent) {
         let now = self.now();
         let Some(link) = self.links.get_mut(&broker).filter(|link| link.serial == serial) else { return };
-        match news {
-            News::Opened(session) => {
+        match change {
+            LinkChange::Opened(session) => {
                 link.session = Some(session);
                 self.controller.handle_session_opened(broker, now);
             }
-            News::Message(message) => self.controller.handle_message(broker, *message, now),
-            News::Closed => {
+            LinkChange::Message(message) => self.controller.handle_message(broker, *message, now),
+            LinkChange::Closed => {
                 link.session = None;
                 self.controller.handle_session_closed(broker, now);
                 // What was meant for this session must not go out on the next.
                 self.settle();
             }
-            News::Refused => self.controller.handle_connection_refused(broker, now),
+            LinkChange::Refused => self.controller.handle_connection_refused(broker, now),
         }
     }
 
@@ -245,7 +245,7 @@ impl Running {
         }
         let phase = self.publish_view();
         answers.into_iter().for_each(|(reply, answer)| drop(reply.send(answer)));
-        set(&self.handle.shared.hurry, self.controller.wants_progress());
+        set(&self.handle.shared.poll_often, self.controller.wants_progress());
         self.notices.flush();
         if self.report_deadline() <= Instant::now() {
             self.waiting.retain(|_, reply| !reply.is_closed());

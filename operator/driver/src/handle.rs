@@ -62,7 +62,7 @@ pub(crate) struct Shared {
     pub view: watch::Sender<View>,
     pub report: watch::Sender<Arc<Report>>,
     /// Whether replicas' sizes are wanted often.
-    pub hurry: watch::Sender<bool>,
+    pub poll_often: watch::Sender<bool>,
     pub notices: broadcast::Sender<Notice>,
     pub yielded: Notify,
     pub counters: Counters,
@@ -85,7 +85,7 @@ impl Handle {
             roll: watch::Sender::default(),
             view: watch::Sender::new(View { phase, metadata: None, brokers_needed: BTreeSet::new(), may_stop: false }),
             report: watch::Sender::default(),
-            hurry: watch::Sender::default(),
+            poll_often: watch::Sender::default(),
             notices: broadcast::Sender::new(NOTICE_BACKLOG),
             yielded: Notify::new(),
             counters: Counters::default(),

@@ -20,17 +20,17 @@ pub(crate) const LAST_BACKOFF: Duration = Duration::from_millis(200);
 /// A broker that ends sessions sooner than this is turning them away.
 const SOUND_SESSION: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_secs(10);
-const HURRIED_POLL_INTERVAL: Duration = Duration::from_secs(1);
+const SHORT_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What a link tells the driver.
 pub(crate) struct LinkEvent {
     pub broker: BrokerId,
     /// Tells this link's events from those of one that it replaced.
     pub serial: u64,
-    pub news: News,
+    pub change: LinkChange,
 }
 
-pub(crate) enum News {
+pub(crate) enum LinkChange {
     Opened(mpsc::Sender<ToBroker>),
     Message(Box<ToController>),
     Closed,
@@ -99,7 +99,7 @@ impl Dialer {
                 }
                 Err(RpcError::Refused) => {
                     turned_away = false;
-                    self.tell(News::Refused).await;
+                    self.tell(LinkChange::Refused).await;
                 }
                 Err(error) => {
                     // The first dial after a death may catch the process as it closes its sockets.
@@ -114,34 +114,38 @@ impl Dialer {
     }
 
     async fn carry(&self, ControllerSession { sender, mut receiver }: ControllerSession) {
-        self.tell(News::Opened(sender)).await;
+        self.tell(LinkChange::Opened(sender)).await;
         let forward = async {
             while let Some(mut message) = receiver.recv().await {
                 if let ToController::Register(registration) = &mut message {
                     registration.addresses.clients.extend(self.route.clients.clone());
                 }
-                self.tell(News::Message(Box::new(message))).await;
+                self.tell(LinkChange::Message(Box::new(message))).await;
             }
         };
         tokio::select! {
             () = forward => {}
             () = self.poll_replicas() => {}
         }
-        self.tell(News::Closed).await;
+        self.tell(LinkChange::Closed).await;
     }
 
     async fn poll_replicas(&self) {
-        let mut hurry = self.handle.shared.hurry.subscribe();
+        let mut poll_often = self.handle.shared.poll_often.subscribe();
         loop {
-            sleep(HURRIED_POLL_INTERVAL).await;
+            sleep(SHORT_POLL_INTERVAL).await;
             if let Ok(Reply::Replicas(replicas)) = self.handle.query(self.broker, Query::Replicas(None)).await {
                 self.handle.offer(Request::Replicas(self.broker, replicas)).await;
             }
-            let _ = tokio::time::timeout(POLL_INTERVAL - HURRIED_POLL_INTERVAL, hurry.wait_for(|&hurry| hurry)).await;
+            let _ = tokio::time::timeout(
+                POLL_INTERVAL - SHORT_POLL_INTERVAL,
+                poll_often.wait_for(|&poll_often| poll_often),
+            )
+            .await;
         }
     }
 
-    async fn tell(&self, news: News) {
-        let _ = self.events.send(LinkEvent { broker: self.broker, serial: self.serial, news }).await;
+    async fn tell(&self, change: LinkChange) {
+        let _ = self.events.send(LinkEvent { broker: self.broker, serial: self.serial, change }).await;
     }
 }

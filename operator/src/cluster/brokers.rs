@@ -12,24 +12,24 @@ use paceline_protocol::metadata::{BrokerState, Endpoint};
 use paceline_resources::names::CLUSTER_LABEL;
 use paceline_resources::{BrokerCluster, Listener};
 
+use crate::context::Context;
 use crate::kubernetes::age;
 use crate::objects::stateful_set::CONTAINER;
 use crate::objects::{self, CONTROL_PORT, network};
 use crate::reconciler::{Pass, Reconciler, Triggers};
-use crate::term::Term;
 
 /// A new pod often waits a little for its volume or for a node to be added.
 const SCHEDULING_GRACE: Duration = Duration::from_secs(30);
 
-pub fn pods(term: &Term) -> BTreeMap<BrokerId, Arc<Pod>> {
-    let pods = term.caches().pods.in_namespace(&term.namespace).into_iter();
-    pods.filter(|pod| pod.labels().get(CLUSTER_LABEL) == Some(&term.name))
-        .filter_map(|pod| Some((objects::broker_of(&term.name, &pod.name_any())?, pod)))
+pub fn pods(context: &Context) -> BTreeMap<BrokerId, Arc<Pod>> {
+    let pods = context.caches().pods.in_namespace(&context.namespace).into_iter();
+    pods.filter(|pod| pod.labels().get(CLUSTER_LABEL) == Some(&context.name))
+        .filter_map(|pod| Some((objects::broker_of(&context.name, &pod.name_any())?, pod)))
         .collect()
 }
 
-pub fn node(term: &Term, pod: &Pod) -> Option<Arc<Node>> {
-    term.caches().nodes.get("", pod.spec.as_ref()?.node_name.as_ref()?)
+pub fn node(context: &Context, pod: &Pod) -> Option<Arc<Node>> {
+    context.caches().nodes.get("", pod.spec.as_ref()?.node_name.as_ref()?)
 }
 
 pub fn rack(cluster: &BrokerCluster, node: &Node) -> Option<String> {
@@ -37,16 +37,20 @@ pub fn rack(cluster: &BrokerCluster, node: &Node) -> Option<String> {
 }
 
 /// Brokers that should lead nothing: their node is cordoned, or clients may not reach their new pod yet.
-pub fn cordoned(term: &Term) -> BTreeSet<BrokerId> {
-    let is_cordoned = |pod: &Pod| node(term, pod).and_then(|node| node.spec.as_ref()?.unschedulable) == Some(true);
-    pods(term).into_iter().filter(|(_, pod)| is_cordoned(pod) || !is_reachable(pod)).map(|(broker, _)| broker).collect()
+pub fn cordoned(context: &Context) -> BTreeSet<BrokerId> {
+    let is_cordoned = |pod: &Pod| node(context, pod).and_then(|node| node.spec.as_ref()?.unschedulable) == Some(true);
+    pods(context)
+        .into_iter()
+        .filter(|(_, pod)| is_cordoned(pod) || !is_reachable(pod))
+        .map(|(broker, _)| broker)
+        .collect()
 }
 
 /// `spec.replicas`, or more while the controller needs a broker beyond them or cannot tell yet.
-pub fn pods_wanted(term: &Term, cluster: &BrokerCluster) -> i32 {
-    let needed = term.controller.view().borrow().brokers_needed.last().map_or(0, |broker| broker.0 + 1);
-    let told = term.metadata().and_then(|metadata| metadata.cluster.policy.brokers).map(i64::from);
-    let set = term.caches().stateful_sets.get(&term.namespace, &term.name);
+pub fn pods_wanted(context: &Context, cluster: &BrokerCluster) -> i32 {
+    let needed = context.controller.view().borrow().brokers_needed.last().map_or(0, |broker| broker.0 + 1);
+    let told = context.metadata().and_then(|metadata| metadata.cluster.policy.brokers).map(i64::from);
+    let set = context.caches().stateful_sets.get(&context.namespace, &context.name);
     let running = set.and_then(|set| set.spec.as_ref()?.replicas).unwrap_or_default();
     // A cluster that has never formed has no data to keep, and may be waiting for the very pods that are to go.
     let formed = cluster.status.as_ref().is_some_and(|status| status.cluster_id.is_some());
@@ -55,8 +59,14 @@ pub fn pods_wanted(term: &Term, cluster: &BrokerCluster) -> i32 {
 }
 
 /// Where clients of `listener` reach a broker, or with None the bootstrap Service.
-pub fn address(term: &Term, listener: &Listener, broker: Option<BrokerId>, node: Option<&Node>) -> Option<Endpoint> {
-    let service = term.caches().services.get(&term.namespace, &network::service_name(&term.name, listener, broker))?;
+pub fn address(
+    context: &Context,
+    listener: &Listener,
+    broker: Option<BrokerId>,
+    node: Option<&Node>,
+) -> Option<Endpoint> {
+    let service =
+        context.caches().services.get(&context.namespace, &network::service_name(&context.name, listener, broker))?;
     network::address(listener, broker, &service, node)
 }
 
@@ -105,9 +115,9 @@ pub struct Readiness {
 }
 
 impl Readiness {
-    pub fn of(term: &Term) -> Self {
-        let (mut readiness, metadata) = (Self::default(), term.metadata());
-        for (broker, pod) in pods(term) {
+    pub fn of(context: &Context) -> Self {
+        let (mut readiness, metadata) = (Self::default(), context.metadata());
+        for (broker, pod) in pods(context) {
             let pod = describe(&pod);
             let is_down = metadata.as_ref().map_or(!pod.running, |metadata| {
                 metadata.brokers.get(&broker).is_none_or(|known| known.state == BrokerState::Fenced)
@@ -166,16 +176,16 @@ fn container_failure(container: &ContainerStatus) -> Option<String> {
 }
 
 /// Tells the controller whom to dial. It writes nothing, so a slow API server never delays it.
-pub struct Dialler;
+pub struct AddressReconciler;
 
-impl Dialler {
-    pub fn tell(term: &Term, cluster: &BrokerCluster) {
-        let (pods, listeners) = (pods(term), cluster.spec.effective_listeners());
-        let view = term.controller.view();
+impl AddressReconciler {
+    pub fn tell(context: &Context, cluster: &BrokerCluster) {
+        let (pods, listeners) = (pods(context), cluster.spec.effective_listeners());
+        let view = context.controller.view();
         let metadata = view.borrow().metadata.clone();
         let target = |broker: BrokerId| {
             let pod = pods.get(&broker);
-            let node = pod.and_then(|pod| node(term, pod));
+            let node = pod.and_then(|pod| node(context, pod));
             // The pod's own address: a Service with no endpoint refuses connections, which would pass for a death.
             let status = pod.and_then(|pod| pod.status.as_ref());
             let running = status.filter(|status| !matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")));
@@ -186,30 +196,30 @@ impl Dialler {
                 None => metadata.as_ref().and_then(|metadata| metadata.brokers.get(&broker)?.rack.clone()),
             };
             let told = |listener: &Listener| {
-                Some((listener.name.clone(), address(term, listener, Some(broker), node.as_deref())?))
+                Some((listener.name.clone(), address(context, listener, Some(broker), node.as_deref())?))
             };
             (broker, Target { control, rack, clients: listeners.iter().filter_map(told).collect() })
         };
-        term.controller.set_brokers((0..pods_wanted(term, cluster)).map(BrokerId).map(target).collect());
+        context.controller.set_brokers((0..pods_wanted(context, cluster)).map(BrokerId).map(target).collect());
     }
 }
 
-impl Reconciler for Dialler {
+impl Reconciler for AddressReconciler {
     const KIND: &'static str = "Pod";
     const PAUSE: Duration = Duration::from_millis(20);
 
-    fn triggers(term: &Term) -> Triggers {
-        let caches = term.caches();
+    fn triggers(context: &Context) -> Triggers {
+        let caches = context.caches();
         Triggers::default()
-            .on(term.controller.view())
+            .on(context.controller.view())
             .on(caches.pods.changes())
             .on(caches.nodes.changes())
             .on(caches.services.changes())
             .on(caches.stateful_sets.changes())
     }
 
-    async fn pass(&mut self, term: &Term, cluster: &Arc<BrokerCluster>) -> Pass {
-        Self::tell(term, cluster);
+    async fn pass(&mut self, context: &Context, cluster: &Arc<BrokerCluster>) -> Pass {
+        Self::tell(context, cluster);
         Pass::Settled
     }
 }

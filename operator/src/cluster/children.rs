@@ -16,25 +16,25 @@ use serde_json::json;
 
 use super::Findings;
 use super::brokers::Readiness;
+use crate::context::Context;
 use crate::kubernetes::{Children, Progress, call, digest};
 use crate::objects::network;
 use crate::objects::stateful_set::{CONFIG_ANNOTATION, CONTAINER, Inputs, stateful_set};
-use crate::term::Term;
 
 /// How long a claim that could not grow is left alone.
 const GROWTH_PAUSE: Duration = Duration::from_secs(30);
 
 pub(super) async fn keep_services(
-    term: &Term,
+    context: &Context,
     cluster: &BrokerCluster,
     pods: i32,
     children: &mut Children,
     findings: &mut Findings,
 ) {
-    let caches = term.caches();
-    let mut unwanted = caches.services.in_namespace(&term.namespace);
-    unwanted.retain(|service| service.owner_references().iter().any(|owner| owner.uid == term.uid));
-    for wanted in network::services(cluster, pods, Readiness::of(term).hides_every_broker()) {
+    let caches = context.caches();
+    let mut unwanted = caches.services.in_namespace(&context.namespace);
+    unwanted.retain(|service| service.owner_references().iter().any(|owner| owner.uid == context.uid));
+    for wanted in network::services(cluster, pods, Readiness::of(context).hides_every_broker()) {
         unwanted.retain(|service| wanted["metadata"]["name"] != service.name_any());
         findings.note_call("apply a Service", children.apply(&caches.services, wanted).await);
     }
@@ -42,10 +42,10 @@ pub(super) async fn keep_services(
         findings.note_call("delete a Service", children.delete::<Service>(&service).await);
     }
     let policies = &caches.network_policies;
-    if let Some(wanted) = network::policy(cluster, &term.operator.namespace) {
+    if let Some(wanted) = network::policy(cluster, &context.operator.namespace) {
         findings.note_call("apply the NetworkPolicy", children.apply(policies, wanted).await);
-    } else if let Some(policy) = policies.get(&term.namespace, &term.name)
-        && policy.owner_references().iter().any(|owner| owner.uid == term.uid)
+    } else if let Some(policy) = policies.get(&context.namespace, &context.name)
+        && policy.owner_references().iter().any(|owner| owner.uid == context.uid)
     {
         findings.note_call("delete the NetworkPolicy", children.delete(&*policy).await);
     }
@@ -57,14 +57,14 @@ fn requested(claim: &PersistentVolumeClaim) -> Option<&str> {
 
 /// `config` is None while the spec's is invalid, which must restart nothing.
 pub(super) async fn keep_stateful_set(
-    term: &Term,
+    context: &Context,
     cluster: &BrokerCluster,
     pods: i32,
     config: Option<&Configs>,
     children: &mut Children,
 ) -> Result<Arc<StatefulSet>, Progress> {
-    let cache = &term.caches().stateful_sets;
-    let set = cache.get(&term.namespace, &term.name);
+    let cache = &context.caches().stateful_sets;
+    let set = cache.get(&context.namespace, &context.name);
     let live = set.as_ref().and_then(|set| set.spec.as_ref());
     let live_image = || {
         let containers = &live?.template.spec.as_ref()?.containers;
@@ -77,7 +77,7 @@ pub(super) async fn keep_stateful_set(
     let live_size = live.and_then(|live| requested(live.volume_claim_templates.as_ref()?.first()?));
     let inputs = Inputs {
         pods,
-        image: cluster.spec.image.as_ref().or_else(live_image).unwrap_or(&term.operator.default_image),
+        image: cluster.spec.image.as_ref().or_else(live_image).unwrap_or(&context.operator.default_image),
         config_digest: &config_digest,
         claim_size: live_size.unwrap_or(&cluster.spec.storage.size),
     };
@@ -92,15 +92,15 @@ pub(super) struct Claims {
 }
 
 impl Claims {
-    pub(super) async fn grow(&mut self, term: &Term, cluster: &BrokerCluster, findings: &mut Findings) {
-        let (cache, size) = (&term.caches().claims, &cluster.spec.storage.size);
-        let api = Api::<PersistentVolumeClaim>::namespaced(term.operator.client.clone(), &term.namespace);
+    pub(super) async fn grow(&mut self, context: &Context, cluster: &BrokerCluster, findings: &mut Findings) {
+        let (cache, size) = (&context.caches().claims, &cluster.spec.storage.size);
+        let api = Api::<PersistentVolumeClaim>::namespaced(context.operator.client.clone(), &context.namespace);
         self.refused.retain(|_, (at, _)| at.elapsed() < GROWTH_PAUSE);
-        for claim in cache.in_namespace(&term.namespace) {
+        for claim in cache.in_namespace(&context.namespace) {
             let name = claim.name_any();
             let bound = claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Bound"));
             let small = requested(&claim).and_then(parse_bytes).is_some_and(|bytes| Some(bytes) < parse_bytes(size));
-            if claim.labels().get(CLUSTER_LABEL) != Some(&term.name) || !bound || !small {
+            if claim.labels().get(CLUSTER_LABEL) != Some(&context.name) || !bound || !small {
                 continue;
             }
             if !self.refused.contains_key(&name) {
@@ -109,7 +109,7 @@ impl Claims {
                     Ok(grown) => {
                         cache.written(Some(&claim), grown);
                         let message = format!("asked for claim {name} to grow to {size}");
-                        term.operator.events.record(cluster, false, "ClaimGrowing", &message);
+                        context.operator.events.record(cluster, false, "ClaimGrowing", &message);
                     }
                     Err(error) if error.is_lasting() => {
                         self.refused.insert(name.clone(), (Instant::now(), error.to_string()));

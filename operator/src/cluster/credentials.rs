@@ -12,9 +12,9 @@ use paceline_rpc::{Credentials, Role, Security};
 
 use super::brokers;
 use crate::certificates::{Authority, Subject};
+use crate::context::Context;
 use crate::kubernetes::{Progress, SecretData, Secrets};
 use crate::objects::{self, network};
-use crate::term::Term;
 
 /// A NodePort's certificate names this many nodes besides the brokers' own, so a pod that moves is covered at once.
 const SPARE_NODES: usize = 200;
@@ -111,22 +111,22 @@ impl ControllerIdentity {
 }
 
 /// Every name by which a client may reach a listener that uses the operator's certificate.
-fn listener_hosts(term: &Term, cluster: &BrokerCluster, pod_count: i32) -> BTreeSet<String> {
-    let (pods, namespace) = (brokers::pods(term), &term.namespace);
+fn listener_hosts(context: &Context, cluster: &BrokerCluster, pod_count: i32) -> BTreeSet<String> {
+    let (pods, namespace) = (brokers::pods(context), &context.namespace);
     let mut hosts = BTreeSet::new();
     for listener in
         cluster.spec.listeners.iter().filter(|listener| listener.tls && listener.certificate_secret.is_none())
     {
         for broker in std::iter::once(None).chain((0..pod_count).map(|id| Some(BrokerId(id)))) {
-            let service = network::service_name(&term.name, listener, broker);
+            let service = network::service_name(&context.name, listener, broker);
             let suffixes = ["", ".svc", ".svc.cluster.local"];
             hosts.extend(suffixes.map(|suffix| format!("{service}.{namespace}{suffix}")));
             hosts.insert(service);
-            let node = broker.and_then(|broker| brokers::node(term, pods.get(&broker)?));
-            hosts.extend(brokers::address(term, listener, broker, node.as_deref()).map(|address| address.host));
+            let node = broker.and_then(|broker| brokers::node(context, pods.get(&broker)?));
+            hosts.extend(brokers::address(context, listener, broker, node.as_deref()).map(|address| address.host));
         }
         if listener.exposure == Exposure::NodePort {
-            let nodes = term.caches().nodes.all();
+            let nodes = context.caches().nodes.all();
             hosts.extend(nodes.iter().take(SPARE_NODES).filter_map(|node| network::node_address(node)));
         }
     }
@@ -135,18 +135,18 @@ fn listener_hosts(term: &Term, cluster: &BrokerCluster, pod_count: i32) -> BTree
 
 /// Issues what is missing and renews what is old. Brokers notice when their mounted files change.
 pub(super) async fn keep(
-    term: &Term,
+    context: &Context,
     cluster: &BrokerCluster,
     pods: i32,
     secrets: &mut Secrets,
     identity: &mut ControllerIdentity,
 ) -> Result<(), Progress> {
-    let (name, life) = (&term.name, term.operator.settings.certificate_life);
+    let (name, life) = (&context.name, context.operator.settings.certificate_life);
     let authorities = Authorities::load(secrets, cluster).await?;
     identity.renew(&authorities, life)?;
     let mut wanted = vec![(objects::members_secret(name), &authorities.members, Some(role(Role::Broker)))];
     if cluster.spec.listeners.iter().any(|listener| listener.tls) {
-        let subject = Subject { common_name: format!("{name} brokers"), hosts: listener_hosts(term, cluster, pods) };
+        let subject = Subject { common_name: format!("{name} brokers"), hosts: listener_hosts(context, cluster, pods) };
         wanted.push((objects::listeners_secret(name), &authorities.clients, Some(subject)));
         wanted.push((format!("{name}-ca"), &authorities.clients, None));
     }
@@ -162,11 +162,11 @@ pub(super) async fn keep(
         let changed = data != old;
         secrets.put(objects::metadata(name, cluster, &secret), data).await.map_err(failed)?;
         if changed {
-            term.operator.events.record(cluster, false, "CertificateIssued", &format!("wrote Secret {secret}"));
+            context.operator.events.record(cluster, false, "CertificateIssued", &format!("wrote Secret {secret}"));
         }
     }
     let own = cluster.spec.listeners.iter().filter_map(|listener| listener.certificate_secret.as_ref());
-    match own.into_iter().find(|secret| term.caches().secrets.get(&term.namespace, secret).is_none()) {
+    match own.into_iter().find(|secret| context.caches().secrets.get(&context.namespace, secret).is_none()) {
         Some(secret) => Err(Progress::working("SecretMissing", format!("a listener needs Secret {secret}"))),
         None => Ok(()),
     }

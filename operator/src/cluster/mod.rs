@@ -16,12 +16,12 @@ use paceline_protocol::metadata::{Configs, Policy};
 use paceline_protocol::report::RollReport;
 use paceline_resources::BrokerCluster;
 
-pub use self::brokers::Dialler;
+pub use self::brokers::AddressReconciler;
 pub use self::credentials::{Authorities, ControllerIdentity};
 pub use self::status::{report_failure, retained_in_status};
+use crate::context::Context;
 use crate::kubernetes::{ApiError, Children, Progress, Secrets};
 use crate::reconciler::{Pass, Reconciler, Triggers};
-use crate::term::Term;
 
 /// What a pass has to say in the status.
 #[derive(Default)]
@@ -58,8 +58,8 @@ pub struct ClusterReconciler {
 }
 
 impl ClusterReconciler {
-    pub fn new(term: &Term, secrets: Secrets, identity: ControllerIdentity) -> Self {
-        Self { children: term.children(), secrets, identity, roll: Default::default(), claims: Default::default() }
+    pub fn new(context: &Context, secrets: Secrets, identity: ControllerIdentity) -> Self {
+        Self { children: context.children(), secrets, identity, roll: Default::default(), claims: Default::default() }
     }
 }
 
@@ -67,11 +67,11 @@ impl Reconciler for ClusterReconciler {
     const KIND: &'static str = "BrokerCluster";
     const PAUSE: Duration = Duration::from_millis(150);
 
-    fn triggers(term: &Term) -> Triggers {
-        let caches = term.caches();
+    fn triggers(context: &Context) -> Triggers {
+        let caches = context.caches();
         Triggers::default()
-            .on(term.controller.view())
-            .on(term.controller.reports())
+            .on(context.controller.view())
+            .on(context.controller.reports())
             .on(caches.stateful_sets.changes())
             .on(caches.pods.changes())
             .on(caches.services.changes())
@@ -82,23 +82,23 @@ impl Reconciler for ClusterReconciler {
             .on(caches.nodes.changes())
     }
 
-    async fn pass(&mut self, term: &Term, cluster: &Arc<BrokerCluster>) -> Pass {
+    async fn pass(&mut self, context: &Context, cluster: &Arc<BrokerCluster>) -> Pass {
         let mut findings = Findings::default();
         let config = check_config(cluster, &mut findings);
-        configure(term, cluster, config.clone(), &mut findings).await;
+        configure(context, cluster, config.clone(), &mut findings).await;
 
-        let pods = brokers::pods_wanted(term, cluster);
-        children::keep_services(term, cluster, pods, &mut self.children, &mut findings).await;
-        findings.note(credentials::keep(term, cluster, pods, &mut self.secrets, &mut self.identity).await);
-        let set = children::keep_stateful_set(term, cluster, pods, config.as_ref(), &mut self.children).await;
-        let set = findings.note(set).or_else(|| term.caches().stateful_sets.get(&term.namespace, &term.name));
+        let pods = brokers::pods_wanted(context, cluster);
+        children::keep_services(context, cluster, pods, &mut self.children, &mut findings).await;
+        findings.note(credentials::keep(context, cluster, pods, &mut self.secrets, &mut self.identity).await);
+        let set = children::keep_stateful_set(context, cluster, pods, config.as_ref(), &mut self.children).await;
+        let set = findings.note(set).or_else(|| context.caches().stateful_sets.get(&context.namespace, &context.name));
         if let Some(set) = set {
-            self.roll.step(term, cluster, &set, &mut self.children, &mut findings).await;
+            self.roll.step(context, cluster, &set, &mut self.children, &mut findings).await;
         }
-        self.claims.grow(term, cluster, &mut findings).await;
+        self.claims.grow(context, cluster, &mut findings).await;
 
-        let status = status::describe(term, cluster, &findings);
-        let written = term.operator.statuses.write(&term.caches().clusters, cluster, status).await;
+        let status = status::describe(context, cluster, &findings);
+        let written = context.operator.statuses.write(&context.caches().clusters, cluster, status).await;
         if written { findings.pass } else { findings.pass.max(Pass::Waiting) }
     }
 }
@@ -112,23 +112,23 @@ fn check_config(cluster: &BrokerCluster, findings: &mut Findings) -> Option<Conf
 }
 
 /// Tells the controller what the spec and the nodes say. While the config is invalid, the live one stays.
-async fn configure(term: &Term, cluster: &BrokerCluster, config: Option<Configs>, findings: &mut Findings) {
+async fn configure(context: &Context, cluster: &BrokerCluster, config: Option<Configs>, findings: &mut Findings) {
     let spec = &cluster.spec;
     let policy = Policy {
         brokers: spec.replicas.try_into().ok(),
         demoted: spec.demoted.iter().copied().map(BrokerId).collect(),
-        cordoned: brokers::cordoned(term),
+        cordoned: brokers::cordoned(context),
         rebalance_on_scale_up: spec.scaling.rebalance,
         throttle: spec.scaling.throttle.bytes().or(Policy::default().throttle),
         ..Policy::default()
     };
-    let metadata = term.metadata();
+    let metadata = context.metadata();
     let live = metadata.as_ref().map(|metadata| &metadata.cluster);
     let Some(config) = config.or_else(|| Some(live?.config.clone())) else { return };
     if live.is_some_and(|live| live.config == config && live.policy == policy) {
         return;
     }
-    match term.command(Command::Configure { config, policy }).await {
+    match context.command(Command::Configure { config, policy }).await {
         Ok(_) => {}
         // The status says what a controller that is not active waits for.
         Err(refusal) if refusal.reason == Reason::Unavailable && live.is_none() => {}

@@ -15,10 +15,10 @@ use paceline_resources::BrokerCluster;
 use tokio::net::TcpStream;
 
 use super::{Findings, brokers, status};
+use crate::context::Context;
 use crate::kubernetes::{Children, Progress};
 use crate::objects::{self, CONTROL_PORT};
 use crate::reconciler::Pass;
-use crate::term::Term;
 
 const PROBE_DEADLINE: Duration = Duration::from_millis(500);
 
@@ -40,8 +40,8 @@ fn is_seen_closed(budget: &PodDisruptionBudget) -> bool {
 }
 
 /// Whether the broker's Service leads to its new pod yet.
-async fn answers(term: &Term, broker: BrokerId) -> bool {
-    let service = term.caches().services.get(&term.namespace, &objects::pod_name(&term.name, broker));
+async fn answers(context: &Context, broker: BrokerId) -> bool {
+    let service = context.caches().services.get(&context.namespace, &objects::pod_name(&context.name, broker));
     let Some(address) = service.and_then(|service| service.spec.as_ref()?.cluster_ip.clone()) else { return false };
     matches!(tokio::time::timeout(PROBE_DEADLINE, TcpStream::connect((address, CONTROL_PORT))).await, Ok(Ok(_)))
 }
@@ -61,7 +61,7 @@ fn eviction_risk(metadata: &Metadata, strict: bool) -> Option<String> {
 impl Roll {
     pub(super) async fn step(
         &mut self,
-        term: &Term,
+        context: &Context,
         cluster: &BrokerCluster,
         set: &StatefulSet,
         children: &mut Children,
@@ -69,13 +69,13 @@ impl Roll {
     ) {
         let seen = set.status.as_ref().filter(|status| status.observed_generation == set.metadata.generation);
         let revision = seen.and_then(|status| status.update_revision.as_deref());
-        let active = term.metadata();
+        let active = context.metadata();
         let metadata = active.clone().unwrap_or_default();
         let on_record = metadata.cluster.planned_stop.as_ref().map(|stop| stop.broker);
 
         // A controller that is not active yet still knows who has answered it and who refuses connections.
-        let observed = if active.is_none() { term.controller.observed().await.ok() } else { None };
-        let (live, mut pods) = (brokers::pods(term), BTreeMap::new());
+        let observed = if active.is_none() { context.controller.observed().await.ok() } else { None };
+        let (live, mut pods) = (brokers::pods(context), BTreeMap::new());
         for broker in (0..set.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or_default()).map(BrokerId) {
             let mut pod = live.get(&broker).map_or_else(Pod::default, |pod| Pod {
                 outdated: revision.is_some_and(|wanted| {
@@ -87,15 +87,15 @@ impl Roll {
                 pod.running = running;
             }
             if on_record == Some(broker) && pod.ready && !pod.outdated {
-                pod.ready = answers(term, broker).await;
+                pod.ready = answers(context, broker).await;
             }
             findings.updated_brokers += i32::from(live.contains_key(&broker) && !pod.outdated);
             pods.insert(broker, pod);
         }
 
-        let budgets = &term.caches().budgets;
-        let report = term.controller.reports().borrow().clone();
-        let may_stop = term.controller.view().borrow().may_stop;
+        let budgets = &context.caches().budgets;
+        let report = context.controller.reports().borrow().clone();
+        let may_stop = context.controller.view().borrow().may_stop;
         let strict = cluster.spec.rollout.wait_for_fragile_topics;
         let step = next_roll_step(&RollState {
             metadata: &metadata,
@@ -105,7 +105,7 @@ impl Roll {
             revision: revision.unwrap_or_default(),
             paused: cluster.spec.rollout.paused,
             strict,
-            budget_closed: budgets.get(&term.namespace, &term.name).is_some_and(|budget| is_seen_closed(&budget)),
+            budget_closed: budgets.get(&context.namespace, &context.name).is_some_and(|budget| is_seen_closed(&budget)),
             may_stop,
         });
 
@@ -115,7 +115,7 @@ impl Roll {
             (_, true) => eviction_risk(&metadata, strict),
             (_, false) => eviction_risk(&metadata, strict).or_else(|| Some("a roll is under way".to_owned())),
         };
-        let readiness = brokers::Readiness::of(term);
+        let readiness = brokers::Readiness::of(context);
         let budget = objects::budget(cluster, findings.evictions_blocked.is_none(), readiness.may_evict_unready());
         // Kubernetes counts each against the budget.
         if let unready @ [_, _, ..] = &readiness.unready_serving[..] {
@@ -128,7 +128,7 @@ impl Roll {
             return;
         }
         if active.is_some() {
-            self.announce(term, cluster, step.report.as_ref());
+            self.announce(context, cluster, step.report.as_ref());
             findings.roll = step.report;
         }
         if findings.roll.is_some() {
@@ -138,26 +138,26 @@ impl Roll {
             Some(RollAction::BeginStop(stop)) => Command::BeginStop(stop),
             Some(RollAction::EndStop(broker)) => Command::EndStop(broker),
             Some(RollAction::DeletePod(broker)) => {
-                if let Some(pod) = live.get(&broker).filter(|_| term.election.is_held()) {
+                if let Some(pod) = live.get(&broker).filter(|_| context.election.is_held()) {
                     findings.note_call("delete a pod", children.delete(&**pod).await);
                 }
                 return;
             }
             None => return,
         };
-        if let (Err(refusal), Some(roll)) = (term.command(command).await, &mut findings.roll) {
+        if let (Err(refusal), Some(roll)) = (context.command(command).await, &mut findings.roll) {
             roll.phase = RollPhase::Waiting;
             roll.message = refusal.message;
         }
     }
 
-    fn announce(&mut self, term: &Term, cluster: &BrokerCluster, report: Option<&RollReport>) {
-        term.controller.set_roll(report.cloned());
+    fn announce(&mut self, context: &Context, cluster: &BrokerCluster, report: Option<&RollReport>) {
+        context.controller.set_roll(report.cloned());
         let step = report.map(|report| (report.phase, report.broker));
         if std::mem::replace(&mut self.announced, step) == step {
             return;
         }
-        let events = &term.operator.events;
+        let events = &context.operator.events;
         let Some(report) = report else {
             tracing::info!("the roll is complete");
             return events.record(cluster, false, "RollComplete", "every broker runs the current template");

@@ -13,9 +13,8 @@ use paceline_resources::names::CLUSTER_LABEL;
 use paceline_resources::{BrokerCluster, BrokerClusterStatus, BrokerStatus, Condition, ListenerStatus};
 
 use super::{Findings, brokers};
+use crate::context::{Context, Operator};
 use crate::kubernetes::{Progress, stamp};
-use crate::operator::Operator;
-use crate::term::Term;
 use crate::topics::health_conditions;
 
 const RETAINED_MARK: &str = " was kept though its Topic had deletionPolicy Delete: ";
@@ -27,7 +26,7 @@ fn current(operator: &Operator, cluster: &BrokerCluster) -> Option<Arc<BrokerClu
     operator.caches.clusters.get(&cluster.namespace()?, &cluster.name_any())
 }
 
-/// The kept topics that an earlier term reported, each with the reason.
+/// The kept topics that an earlier leader reported, each with the reason.
 pub fn retained_in_status(operator: &Operator, cluster: &BrokerCluster) -> BTreeMap<String, String> {
     let warnings = current(operator, cluster).and_then(|cluster| cluster.status.clone()).unwrap_or_default().warnings;
     let retained = warnings.iter().filter_map(|warning| warning.strip_prefix("topic ")?.split_once(RETAINED_MARK));
@@ -50,11 +49,11 @@ pub(super) fn list(brokers: &[BrokerId]) -> String {
 }
 
 /// What keeps the cluster from being as its spec says, apart from the pass's own obstacles.
-fn progress(term: &Term, cluster: &BrokerCluster, pods: &Pods, report: &Report, findings: &Findings) -> Progress {
+fn progress(context: &Context, cluster: &BrokerCluster, pods: &Pods, report: &Report, findings: &Findings) -> Progress {
     let failing = pods.iter().find_map(|(broker, pod)| brokers::describe(pod).describe_failure(*broker));
     let wait = |kind| report.waits.iter().find(|wait| wait.kind == kind);
-    let Some(metadata) = term.metadata() else {
-        let waiting_for = match &term.controller.view().borrow().phase {
+    let Some(metadata) = context.metadata() else {
+        let waiting_for = match &context.controller.view().borrow().phase {
             Phase::Verifying { waiting_for } | Phase::Rebuilding { waiting_for } => waiting_for.clone(),
             Phase::Active | Phase::Deposed => Vec::new(),
         };
@@ -140,10 +139,10 @@ fn rack_conditions(cluster: &BrokerCluster, brokers: &[BrokerStatus], report: &R
     [known, survives]
 }
 
-pub(super) fn describe(term: &Term, cluster: &BrokerCluster, findings: &Findings) -> BrokerClusterStatus {
+pub(super) fn describe(context: &Context, cluster: &BrokerCluster, findings: &Findings) -> BrokerClusterStatus {
     let before = cluster.status.clone().unwrap_or_default();
-    let (pods, metadata) = (brokers::pods(term), term.metadata());
-    let report = term.controller.reports().borrow().clone();
+    let (pods, metadata) = (brokers::pods(context), context.metadata());
+    let report = context.controller.reports().borrow().clone();
     let broker_status = |(id, pod): (&BrokerId, &Arc<Pod>)| BrokerStatus {
         id: id.0,
         state: metadata
@@ -151,19 +150,19 @@ pub(super) fn describe(term: &Term, cluster: &BrokerCluster, findings: &Findings
             .and_then(|metadata| metadata.brokers.get(id))
             .map_or_else(|| "Starting".to_owned(), |broker| format!("{:?}", broker.state)),
         node: pod.spec.as_ref().and_then(|spec| spec.node_name.clone()),
-        rack: brokers::node(term, pod).and_then(|node| brokers::rack(cluster, &node)),
+        rack: brokers::node(context, pod).and_then(|node| brokers::rack(cluster, &node)),
     };
     let brokers: Vec<_> = pods.iter().map(broker_status).collect();
 
     let mut obstacles = findings.obstacles.clone();
-    obstacles.push(progress(term, cluster, &pods, &report, findings));
-    let any_node = pods.values().find_map(|pod| brokers::node(term, pod));
+    obstacles.push(progress(context, cluster, &pods, &report, findings));
+    let any_node = pods.values().find_map(|pod| brokers::node(context, pod));
     let mut listeners = Vec::new();
     for listener in cluster.spec.effective_listeners() {
         let addressed = |(id, pod): (&BrokerId, &Arc<Pod>)| {
-            brokers::address(term, &listener, Some(*id), brokers::node(term, pod).as_deref()).is_some()
+            brokers::address(context, &listener, Some(*id), brokers::node(context, pod).as_deref()).is_some()
         };
-        match brokers::address(term, &listener, None, any_node.as_deref()).filter(|_| pods.iter().all(addressed)) {
+        match brokers::address(context, &listener, None, any_node.as_deref()).filter(|_| pods.iter().all(addressed)) {
             Some(address) => listeners.push(ListenerStatus { name: listener.name, bootstrap: address.to_string() }),
             None => {
                 let message = format!("a Service of listener {} has no address yet", listener.name);
@@ -185,7 +184,8 @@ pub(super) fn describe(term: &Term, cluster: &BrokerCluster, findings: &Findings
 
     let mut warnings = findings.warnings.clone();
     warnings.extend(findings.roll.iter().flat_map(|roll| roll.warnings.clone()));
-    warnings.extend(term.retained.lock().iter().map(|(topic, reason)| format!("topic {topic}{RETAINED_MARK}{reason}")));
+    warnings
+        .extend(context.retained.lock().iter().map(|(topic, reason)| format!("topic {topic}{RETAINED_MARK}{reason}")));
     warnings.truncate(LISTED_WARNINGS);
 
     let (generation, counts) = (cluster.metadata.generation.unwrap_or_default(), report.health.counts);
@@ -202,7 +202,7 @@ pub(super) fn describe(term: &Term, cluster: &BrokerCluster, findings: &Findings
         replicas: pods.len().try_into().unwrap_or(i32::MAX),
         active_brokers: brokers.iter().map(|broker| i32::from(broker.state == "Active")).sum(),
         updated_brokers: findings.updated_brokers,
-        selector: Some(format!("{CLUSTER_LABEL}={},app.kubernetes.io/component=broker", term.name)),
+        selector: Some(format!("{CLUSTER_LABEL}={},app.kubernetes.io/component=broker", context.name)),
         brokers,
         roll: findings.roll.as_ref().map(|roll| roll.message.clone()),
         evictions_blocked: findings.evictions_blocked.clone(),

@@ -319,7 +319,7 @@ impl Caches {
         let mut builder = Builder { watches: Arc::default(), client, scope, tasks };
         let all = watcher::Config::default();
         let ours = all.clone().labels(CLUSTER_LABEL);
-        let secrets = all.clone().fields(&format!("type!={},type!=helm.sh/release.v1", crate::store::SECRET_TYPE));
+        let secrets = all.clone().fields(&format!("type!={},type!=helm.sh/release.v1", super::STATE_SECRET_TYPE));
         let api = Api::all(client.clone());
         let nodes = Source { api, namespace: None, config: all.clone(), slim: slim_node, remember_deletions: false };
         Self {

@@ -50,7 +50,7 @@ impl Children {
                 let message = format!("{} {name} cannot be read: {}", K::kind(&()), unreadable.cause);
                 return Err(ApiError::Refused { code: 422, message });
             }
-            refuse_stranger(&api, &name, &wanted).await?;
+            refuse_foreign(&api, &name, &wanted).await?;
         }
         let object = call(api.patch(&name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(&wanted))).await?;
         self.applied.insert(key, (wanted, object.resource_version()));
@@ -70,7 +70,7 @@ impl Children {
 }
 
 /// The caches hold only objects with our label, so a name that they lack may be someone else's.
-async fn refuse_stranger<K: Namespaced>(api: &Api<K>, name: &str, wanted: &Value) -> Result<(), ApiError> {
+async fn refuse_foreign<K: Namespaced>(api: &Api<K>, name: &str, wanted: &Value) -> Result<(), ApiError> {
     let label = paceline_resources::names::CLUSTER_LABEL;
     let named = kube::api::ListParams::default().fields(&format!("metadata.name={name}"));
     let found = call(api.list_metadata(&named)).await?;

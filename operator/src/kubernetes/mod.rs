@@ -27,6 +27,9 @@ pub use status::{Progress, StatusWriter, stamp};
 /// The field manager of everything that the operator applies.
 pub const MANAGER: &str = "paceline";
 
+/// The type of the Secrets that hold a controller's state. They are not watched.
+pub const STATE_SECRET_TYPE: &str = "paceline.dev/state";
+
 const CALL_DEADLINE: Duration = Duration::from_secs(5);
 
 /// Any Kubernetes type that the operator handles.

@@ -21,10 +21,7 @@ use paceline_resources::names::CLUSTER_LABEL;
 use parking_lot::Mutex;
 
 use self::head::{Chunks, Head};
-use crate::kubernetes::{ApiError, call, call_within};
-
-/// The `type` of the head and the chunks.
-pub const SECRET_TYPE: &str = "paceline.dev/state";
+use crate::kubernetes::{ApiError, STATE_SECRET_TYPE, call, call_within};
 
 const PART_LABEL: &str = "paceline.dev/state";
 /// On a chunk: the resource version of the head that its writer meant to replace.
@@ -54,7 +51,7 @@ pub struct KubernetesStore {
 }
 
 /// Looks at the store from outside, since an idle controller would not notice its loss until it had to fail over.
-pub struct Sentry {
+pub struct StateMonitor {
     secrets: Secrets,
     committed: Arc<Mutex<Option<Version>>>,
 }
@@ -72,7 +69,7 @@ impl Secrets {
         let labels = [(CLUSTER_LABEL.into(), self.cluster.clone()), (PART_LABEL.into(), part.into())];
         Secret {
             metadata: ObjectMeta { name: Some(name), labels: Some(labels.into()), ..ObjectMeta::default() },
-            type_: Some(SECRET_TYPE.into()),
+            type_: Some(STATE_SECRET_TYPE.into()),
             data: Some(BTreeMap::from([(DATA_KEY.into(), ByteString(bytes))])),
             ..Secret::default()
         }
@@ -131,8 +128,8 @@ impl KubernetesStore {
         Self { secrets, stored: None, unsettled: None, committed: Arc::default() }
     }
 
-    pub fn sentry(&self) -> Sentry {
-        Sentry { secrets: self.secrets.clone(), committed: self.committed.clone() }
+    pub fn monitor(&self) -> StateMonitor {
+        StateMonitor { secrets: self.secrets.clone(), committed: self.committed.clone() }
     }
 
     async fn prepare(&self, commit: &Commit, after: &Arc<Metadata>) -> Result<(Head, Chunks), String> {
@@ -212,7 +209,7 @@ impl Store for KubernetesStore {
     }
 }
 
-impl Sentry {
+impl StateMonitor {
     /// Returns once the head has been deleted, or put back to before our last commit.
     pub async fn state_lost(&self) {
         loop {

@@ -13,10 +13,10 @@ use paceline_resources::{BrokerCluster, Topic};
 
 pub use self::status::health_conditions;
 use crate::binding;
+use crate::context::Context;
 use crate::declarations::Declarations;
 use crate::kubernetes::uid;
 use crate::reconciler::{Pass, Reconciler, Triggers};
-use crate::term::Term;
 
 /// Statuses are written this many at a time, which leaves the API server room for the Lease and the store.
 const WRITES_AT_ONCE: usize = 4;
@@ -32,29 +32,32 @@ impl Reconciler for TopicReconciler {
     const KIND: &'static str = "Topic";
     const PAUSE: Duration = Duration::from_millis(300);
 
-    fn triggers(term: &Term) -> Triggers {
-        Triggers::default().on(term.caches().topics.changes()).on(term.controller.reports()).on(term.controller.view())
+    fn triggers(context: &Context) -> Triggers {
+        Triggers::default()
+            .on(context.caches().topics.changes())
+            .on(context.controller.reports())
+            .on(context.controller.view())
     }
 
-    async fn pass(&mut self, term: &Term, cluster: &Arc<BrokerCluster>) -> Pass {
-        let cache = &term.caches().topics;
-        let topics = binding::members(term, cache);
+    async fn pass(&mut self, context: &Context, cluster: &Arc<BrokerCluster>) -> Pass {
+        let cache = &context.caches().topics;
+        let topics = binding::members(context, cache);
         let mut pass = Pass::Settled;
-        if let Some(metadata) = term.metadata() {
-            pass = release::release_orphans(term, cluster, &metadata).await;
+        if let Some(metadata) = context.metadata() {
+            pass = release::release_orphans(context, cluster, &metadata).await;
             let in_force = |topic: &Topic| {
                 let owner = metadata.topic_named(topic.topic_name()).and_then(|live| live.settings.owner.as_ref());
                 owner.is_some_and(|owner| owner.resource.uid == uid(topic))
             };
             self.declarations
-                .send(term, &topics, in_force, |topic| topic.declaration().map(Command::DeclareTopic))
+                .send(context, &topics, in_force, |topic| topic.declaration().map(Command::DeclareTopic))
                 .await;
         }
 
-        let active = term.metadata().is_some();
-        let report = term.controller.reports().borrow().clone();
+        let active = context.metadata().is_some();
+        let report = context.controller.reports().borrow().clone();
         let live: HashMap<_, _> = report.topics.iter().map(|topic| (topic.name.as_str(), topic)).collect();
-        let metadata = term.metadata();
+        let metadata = context.metadata();
         let mut changed = Vec::new();
         for topic in topics {
             let answer = self.declarations.answer(&*topic).filter(|_| active);
@@ -74,7 +77,7 @@ impl Reconciler for TopicReconciler {
         });
         let mut writes = Vec::new();
         for (topic, status) in changed.into_iter().take(WRITES_PER_PASS) {
-            writes.push(async move { term.operator.statuses.write(cache, &topic, status).await });
+            writes.push(async move { context.operator.statuses.write(cache, &topic, status).await });
         }
         let written: Vec<_> = stream::iter(writes).buffer_unordered(WRITES_AT_ONCE).collect().await;
         if written.contains(&false) { pass.max(Pass::Waiting) } else { pass }

@@ -14,14 +14,14 @@ use paceline_protocol::admin::Command;
 use paceline_protocol::metadata::{self, Metadata, Owner};
 use paceline_resources::{BrokerCluster, DeletionPolicy, Topic};
 
+use crate::context::Context;
 use crate::kubernetes::{ApiError, Parsed, call, uid};
 use crate::reconciler::Pass;
-use crate::term::Term;
 
 /// Deleting a whole folder of resources may take the Topic a moment before its cluster.
 const GRACE: Duration = Duration::from_secs(2);
 
-enum Fate {
+enum Outcome {
     Undecided,
     Keep,
     /// It was to be deleted, but for this doubt.
@@ -29,50 +29,51 @@ enum Fate {
     Delete,
 }
 
-async fn fate(term: &Term, owner: &Owner) -> Result<Fate, ApiError> {
-    let client = || term.operator.client.clone();
-    let Some((at, deleted)) = term.caches().topics.seen_deleted(&owner.resource.uid) else {
+async fn decide(context: &Context, owner: &Owner) -> Result<Outcome, ApiError> {
+    let client = || context.operator.client.clone();
+    let Some((at, deleted)) = context.caches().topics.seen_deleted(&owner.resource.uid) else {
         let live =
-            call(Api::<Parsed<Topic>>::namespaced(client(), &term.namespace).get_opt(&owner.resource.name)).await?;
+            call(Api::<Parsed<Topic>>::namespaced(client(), &context.namespace).get_opt(&owner.resource.name)).await?;
         return Ok(match owner.deletion_policy {
-            _ if live.is_some_and(|live| uid(&live) == owner.resource.uid) => Fate::Undecided,
-            metadata::DeletionPolicy::Retain => Fate::Keep,
-            metadata::DeletionPolicy::Delete => Fate::KeepInDoubt("no operator saw it deleted"),
+            _ if live.is_some_and(|live| uid(&live) == owner.resource.uid) => Outcome::Undecided,
+            metadata::DeletionPolicy::Retain => Outcome::Keep,
+            metadata::DeletionPolicy::Delete => Outcome::KeepInDoubt("no operator saw it deleted"),
         });
     };
     if deleted.spec.deletion_policy == DeletionPolicy::Retain {
-        return Ok(Fate::Keep);
+        return Ok(Outcome::Keep);
     }
-    if at < term.known_since {
-        return Ok(Fate::KeepInDoubt("it was deleted while its cluster did not exist"));
+    if at < context.known_since {
+        return Ok(Outcome::KeepInDoubt("it was deleted while its cluster did not exist"));
     }
     if at.elapsed() < GRACE {
-        return Ok(Fate::Undecided);
+        return Ok(Outcome::Undecided);
     }
-    let namespace = call(Api::<Namespace>::all(client()).get_metadata_opt(&term.namespace)).await?;
+    let namespace = call(Api::<Namespace>::all(client()).get_metadata_opt(&context.namespace)).await?;
     let definition = call(Api::<CustomResourceDefinition>::all(client()).get_metadata_opt(Topic::crd_name())).await?;
     let cluster =
-        call(Api::<BrokerCluster>::namespaced(client(), &term.namespace).get_metadata_opt(&term.name)).await?;
+        call(Api::<BrokerCluster>::namespaced(client(), &context.namespace).get_metadata_opt(&context.name)).await?;
     // One that is younger than the Topic was deleted and made again.
     let outlived = |around: &ObjectMeta| {
         around.deletion_timestamp.is_none() && around.creation_timestamp <= deleted.metadata.creation_timestamp
     };
     Ok(if !namespace.is_some_and(|namespace| outlived(&namespace.metadata)) {
-        Fate::KeepInDoubt("its namespace was being deleted")
+        Outcome::KeepInDoubt("its namespace was being deleted")
     } else if !definition.is_some_and(|definition| outlived(&definition.metadata)) {
-        Fate::KeepInDoubt("the CRD was being deleted")
-    } else if !cluster.is_some_and(|cluster| uid(&cluster) == term.uid && cluster.metadata.deletion_timestamp.is_none())
+        Outcome::KeepInDoubt("the CRD was being deleted")
+    } else if !cluster
+        .is_some_and(|cluster| uid(&cluster) == context.uid && cluster.metadata.deletion_timestamp.is_none())
     {
-        Fate::KeepInDoubt("its cluster was being deleted")
+        Outcome::KeepInDoubt("its cluster was being deleted")
     } else {
-        Fate::Delete
+        Outcome::Delete
     })
 }
 
-pub(super) async fn release_orphans(term: &Term, cluster: &BrokerCluster, metadata: &Metadata) -> Pass {
-    let known: HashSet<_> = term.caches().topics.existing(&term.namespace).into_values().collect();
+pub(super) async fn release_orphans(context: &Context, cluster: &BrokerCluster, metadata: &Metadata) -> Pass {
+    let known: HashSet<_> = context.caches().topics.existing(&context.namespace).into_values().collect();
     let mut pass = Pass::Settled;
-    term.retained.lock().retain(|name, _| {
+    context.retained.lock().retain(|name, _| {
         let owner = metadata.topic_named(name).map(|topic| topic.settings.owner.as_ref());
         owner.is_some_and(|owner| owner.is_none_or(|owner| !known.contains(owner.resource.uid.as_str())))
     });
@@ -81,12 +82,12 @@ pub(super) async fn release_orphans(term: &Term, cluster: &BrokerCluster, metada
         else {
             continue;
         };
-        let delete = match fate(term, owner).await {
-            Ok(Fate::Delete) => true,
-            Ok(Fate::Keep) => false,
-            Ok(Fate::KeepInDoubt(doubt)) => {
-                term.retained.lock().insert(topic.name.to_string(), doubt.to_owned());
-                term.operator.events.record(
+        let delete = match decide(context, owner).await {
+            Ok(Outcome::Delete) => true,
+            Ok(Outcome::Keep) => false,
+            Ok(Outcome::KeepInDoubt(doubt)) => {
+                context.retained.lock().insert(topic.name.to_string(), doubt.to_owned());
+                context.operator.events.record(
                     cluster,
                     true,
                     "TopicKept",
@@ -94,7 +95,7 @@ pub(super) async fn release_orphans(term: &Term, cluster: &BrokerCluster, metada
                 );
                 false
             }
-            Ok(Fate::Undecided) => {
+            Ok(Outcome::Undecided) => {
                 pass = pass.max(Pass::Waiting);
                 continue;
             }
@@ -103,9 +104,9 @@ pub(super) async fn release_orphans(term: &Term, cluster: &BrokerCluster, metada
                 return Pass::Failed;
             }
         };
-        match term.command(Command::ReleaseTopic { resource: owner.resource.clone(), delete }).await {
+        match context.command(Command::ReleaseTopic { resource: owner.resource.clone(), delete }).await {
             Ok(_) if delete => {
-                term.operator.events.record(cluster, false, "TopicDeleted", &format!("deleted topic {}", topic.name))
+                context.operator.events.record(cluster, false, "TopicDeleted", &format!("deleted topic {}", topic.name))
             }
             Ok(_) => {}
             Err(refusal) => {

@@ -102,7 +102,7 @@ impl Controller {
             self.apply_min_isr(topic);
             self.timers.recovery.by(self.now);
             self.timers.leaders.by(self.now);
-            self.timers.upkeep.by(self.now);
+            self.timers.automatic_moves.by(self.now);
         }
     }
 

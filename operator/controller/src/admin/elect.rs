@@ -10,7 +10,7 @@ use paceline_protocol::{Moment, PartitionId};
 use super::Asker;
 use crate::Controller;
 use crate::commit::Held;
-use crate::elections::Handicap;
+use crate::elections::LeaderPenalty;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const MAX_PENDING: usize = 64;
@@ -96,11 +96,11 @@ impl Controller {
                 .then(|| Reason::NoEligibleLeader.because(format!("no replica of {} answers", self.name(id))));
         }
         let preferred = partition.replicas.first()?;
-        let fault = match self.handicap(preferred) {
+        let fault = match self.leader_penalty(preferred) {
             _ if !self.draft.is_available(preferred) => "is down or stopping",
             _ if !partition.isr.contains(&preferred.broker) => "is not in sync",
-            Handicap::Demoted => "is demoted, or its node cordoned",
-            Handicap::Full => "has no room",
+            LeaderPenalty::Demoted => "is demoted, or its node cordoned",
+            LeaderPenalty::Full => "has no room",
             _ if late => "did not catch up in time",
             _ => return None,
         };

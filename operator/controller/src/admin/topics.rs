@@ -30,7 +30,7 @@ impl Controller {
         self.create_topic(topic, None, validate_only)
     }
 
-    /// Starts with as many replicas as there are brokers for. Upkeep adds the rest.
+    /// Starts with as many replicas as there are brokers for. An automatic move adds the rest.
     pub(super) fn create_internal_topic(&mut self, name: String) -> Result<(), Refusal> {
         let (partitions, segment_bytes) = match name.as_str() {
             GROUPS_TOPIC => (self.config.offsets_topic_partitions, self.config.offsets_topic_segment_bytes),
@@ -221,7 +221,7 @@ impl Controller {
 
     fn new_partition(&self, replicas: Replicas, configured_min_isr: u16, pinned: bool) -> Result<Partition, Refusal> {
         let available = || replicas.iter().filter(|replica| self.draft.is_available(replica));
-        let Some(leader) = available().min_by_key(|replica| self.handicap(replica)) else {
+        let Some(leader) = available().min_by_key(|replica| self.leader_penalty(replica)) else {
             let brokers = Brokers::from_iter(replicas.iter().map(|replica| replica.broker));
             return Err(Reason::InvalidAssignment
                 .because(format!("a new partition needs a running replica, and has only {}", named(&brokers))));

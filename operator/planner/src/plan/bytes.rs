@@ -1,4 +1,4 @@
-//! Evens out bytes over the brokers, by trades that keep their counts of replicas even.
+//! Evens out bytes over the brokers, by swaps that keep their counts of replicas even.
 //!
 //! Sizes change all the time, so brokers that are close count as even. Otherwise no plan would ever be empty.
 
@@ -21,19 +21,19 @@ pub(super) fn even_out(layout: &mut Layout) {
         entry.hosts().for_each(|host| held[host].push((entry.bytes, index)));
     }
     held.iter_mut().for_each(|entries| entries.sort_unstable());
-    let mut trader = Trader { layout, held, mean, tolerance: (mean / TOLERANCE_DIVISOR).max(LEAST_GAP) };
-    let mut traded = true;
-    while std::mem::take(&mut traded) {
-        hosts.sort_by_key(|host| Reverse(trader.layout.hosts[*host].bytes));
+    let mut balancer = ByteBalancer { layout, held, mean, tolerance: (mean / TOLERANCE_DIVISOR).max(LEAST_GAP) };
+    let mut swapped = true;
+    while std::mem::take(&mut swapped) {
+        hosts.sort_by_key(|host| Reverse(balancer.layout.hosts[*host].bytes));
         for (position, &heavy) in hosts.iter().enumerate() {
             for &light in hosts[position + 1..].iter().rev() {
-                traded |= trader.trade(heavy, light);
+                swapped |= balancer.swap(heavy, light);
             }
         }
     }
 }
 
-struct Trader<'a> {
+struct ByteBalancer<'a> {
     layout: &'a mut Layout,
     /// By host: the size and index of its entries, the smallest first.
     held: Vec<Vec<(u64, usize)>>,
@@ -41,13 +41,13 @@ struct Trader<'a> {
     tolerance: u64,
 }
 
-impl Trader<'_> {
+impl ByteBalancer<'_> {
     fn gap(&self, heavy: HostIndex, light: HostIndex) -> u64 {
         self.layout.hosts[heavy].bytes.saturating_sub(self.layout.hosts[light].bytes)
     }
 
     /// Sends large replicas from `heavy` to `light`, and small ones back. Returns whether any went.
-    fn trade(&mut self, heavy: HostIndex, light: HostIndex) -> bool {
+    fn swap(&mut self, heavy: HostIndex, light: HostIndex) -> bool {
         if self.gap(heavy, light) <= self.tolerance {
             return false;
         }
@@ -59,15 +59,15 @@ impl Trader<'_> {
             return false;
         }
         let mut returns = movable(light, heavy);
-        let mut traded = false;
+        let mut swapped = false;
         for &(size, offer) in offers.iter().rev() {
             let gap = self.gap(heavy, light);
             let (giver, taker) = (&self.layout.hosts[heavy], &self.layout.hosts[light]);
-            // Going past the mean would only leave more for other brokers to trade back.
-            if gap <= self.tolerance || (traded && (giver.bytes <= self.mean || taker.bytes >= self.mean)) {
+            // Going past the mean would only leave more for other brokers to swap back.
+            if gap <= self.tolerance || (swapped && (giver.bytes <= self.mean || taker.bytes >= self.mean)) {
                 break;
             }
-            // A trade must narrow the gap, and by enough to be worth its copying.
+            // A swap must narrow the gap, and by enough to be worth its copying.
             let smallest_return = size.saturating_sub(gap - gap / 4);
             let position = returns.partition_point(|(back, _)| *back < smallest_return);
             if smallest_return == 0 && size > 0 && giver.replicas > taker.replicas {
@@ -78,9 +78,9 @@ impl Trader<'_> {
             } else {
                 continue;
             }
-            traded = true;
+            swapped = true;
         }
-        traded
+        swapped
     }
 
     fn shift(&mut self, entry: (u64, usize), from: HostIndex, to: HostIndex) {

@@ -1,7 +1,7 @@
 //! Evens out a count, of replicas or of preferred leaderships, over the brokers.
 //!
 //! One unit at a time goes from the fullest broker to the emptiest that can take it, so nothing moves that need
-//! not. Where no two brokers can trade directly, a chain of them passes a unit along. It ends when no chain leads
+//! not. Where no two brokers can swap directly, a chain of them passes a unit along. It ends when no chain leads
 //! to a broker with at least two fewer, which depends on the layout alone, so a second run changes nothing.
 
 use std::cmp::Reverse;

@@ -77,7 +77,7 @@ impl<'a> Planner<'a> {
         });
         self.evacuate(&mut layout)?;
         spread_over_racks(&mut layout, true);
-        // A trade of bytes can open a way to even out the counts further, and the reverse.
+        // A swap of bytes can open a way to even out the counts further, and the reverse.
         loop {
             level(&mut layout, Unit::Replica);
             let levelled: Vec<_> = layout.hosts.iter().map(|host| host.bytes).collect();

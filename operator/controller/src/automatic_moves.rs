@@ -28,7 +28,7 @@ const LATECOMER_WAIT: Duration = Duration::from_secs(60);
 const REPLAN_AFTER: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Default)]
-pub(crate) struct Upkeep {
+pub(crate) struct AutomaticMoves {
     /// Why the leaving brokers cannot be emptied.
     pub scale_down_fault: Option<String>,
     newcomers_since: Option<Moment>,
@@ -90,9 +90,9 @@ impl Controller {
                 }),
             };
             if receivers.iter().any(|broker| !self.is_active(*broker)) {
-                let since = self.upkeep.stuck_since.get(&name).copied().unwrap_or(self.now);
+                let since = self.automatic_moves.stuck_since.get(&name).copied().unwrap_or(self.now);
                 stuck_since.insert(name.clone(), since);
-                self.timers.upkeep.by(since + REPLAN_AFTER);
+                self.timers.automatic_moves.by(since + REPLAN_AFTER);
             }
             let stuck = stuck_since.get(&name).is_some_and(|since| self.now.since(*since) >= REPLAN_AFTER);
             let throttle = policy.throttle;
@@ -103,7 +103,7 @@ impl Controller {
                 self.set_throttle(&name, Reassignment { throttle, ..Reassignment::clone(&record) });
             }
         }
-        self.upkeep.stuck_since = stuck_since;
+        self.automatic_moves.stuck_since = stuck_since;
     }
 
     fn wanted_factor(&self, topic: &Topic) -> Option<usize> {
@@ -133,7 +133,7 @@ impl Controller {
     }
 
     fn scale_down(&mut self) {
-        self.upkeep.scale_down_fault = None;
+        self.automatic_moves.scale_down_fault = None;
         let mut empty = self.leaving();
         if empty.is_empty() {
             return;
@@ -158,7 +158,8 @@ impl Controller {
             }
         }
         if !self.leaving().is_empty() {
-            self.upkeep.scale_down_fault = self.launch(SCALE_DOWN, |planner| planner.empty_leaving(), |_| true);
+            self.automatic_moves.scale_down_fault =
+                self.launch(SCALE_DOWN, |planner| planner.empty_leaving(), |_| true);
         }
     }
 
@@ -169,13 +170,13 @@ impl Controller {
             self.draft.edit_cluster(|cluster| cluster.newcomers.clear());
         }
         if self.draft.cluster.newcomers.is_empty() || self.draft.reassignments.contains_key(SCALE_UP) {
-            self.upkeep.newcomers_since = None;
+            self.automatic_moves.newcomers_since = None;
             return;
         }
-        let since = *self.upkeep.newcomers_since.get_or_insert(self.now);
+        let since = *self.automatic_moves.newcomers_since.get_or_insert(self.now);
         let complete = declared.is_none_or(|count| self.draft.brokers.len() as u64 >= u64::from(count));
         if !complete && self.now < since + LATECOMER_WAIT {
-            return self.timers.upkeep.by(since + LATECOMER_WAIT);
+            return self.timers.automatic_moves.by(since + LATECOMER_WAIT);
         }
         if self.leaving().is_empty() && self.draft.brokers.keys().all(|broker| self.is_active(*broker)) {
             self.enqueue(

@@ -1,82 +1,34 @@
-//! One replica's time in charge of one cluster.
+//! Leader election for one cluster, and what the leader runs: the controller and the reconcilers.
 
-use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kube::{Api, ResourceExt};
-use paceline_driver::{Driver, Handle, Phase};
-use paceline_protocol::admin::{Answer, Command, Reason};
-use paceline_protocol::metadata::Metadata;
+use paceline_driver::Driver;
 use paceline_resources::BrokerCluster;
 use paceline_resources::names::{ADMIN_PORT_ANNOTATION, OPERATOR_NAMESPACE_ANNOTATION, controller_lease};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::cluster::{self, Authorities, ClusterReconciler, Dialler};
-use crate::kubernetes::{Caches, Children, Progress, Secrets, uid};
+use crate::cluster::{self, AddressReconciler, Authorities, ClusterReconciler};
+use crate::context::{Context, Operator};
+use crate::kubernetes::{Progress, Secrets, uid};
 use crate::lease::Election;
-use crate::operator::Operator;
 use crate::reassignments::ReassignmentReconciler;
 use crate::store::KubernetesStore;
 use crate::topics::TopicReconciler;
 use crate::users::UserReconciler;
 use crate::{objects, reconciler};
 
-const COMMAND_DEADLINE: Duration = Duration::from_secs(10);
 /// These come by the hundred in any restart, and would bury the events that matter.
 const ROUTINE_NOTICES: [&str; 6] =
     ["LeaderElected", "IsrChanged", "PartitionMoved", "PartitionOffline", "TopicCreated", "TopicDeleted"];
-
-/// What the reconcilers of one cluster share.
-pub struct Term {
-    pub operator: Arc<Operator>,
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
-    pub controller: Handle,
-    pub election: Arc<Election>,
-    /// When this process first saw the cluster.
-    pub known_since: Instant,
-    /// Topics that were kept, though their resource asked for deletion, and why.
-    pub retained: Mutex<BTreeMap<String, String>>,
-}
-
-impl Term {
-    pub fn caches(&self) -> &Caches {
-        &self.operator.caches
-    }
-
-    pub fn cluster(&self) -> Option<Arc<BrokerCluster>> {
-        self.caches().clusters.get(&self.namespace, &self.name).filter(|cluster| uid(&**cluster) == self.uid)
-    }
-
-    /// The committed state, once the controller can be trusted with it.
-    pub fn metadata(&self) -> Option<Arc<Metadata>> {
-        let view = self.controller.view();
-        let view = view.borrow();
-        view.metadata.clone().filter(|_| view.phase == Phase::Active)
-    }
-
-    pub async fn command(&self, command: Command) -> Answer {
-        let late = |_| Err(Reason::Unavailable.because("the controller has not committed it yet"));
-        timeout(COMMAND_DEADLINE, self.controller.command(command)).await.unwrap_or_else(late)
-    }
-
-    pub fn children(&self) -> Children {
-        Children::new(self.operator.client.clone(), &self.namespace)
-    }
-
-    pub fn secrets(&self) -> Secrets {
-        Secrets::new(self.operator.client.clone(), &self.namespace, self.caches().secrets.clone())
-    }
-}
 
 struct Candidate {
     operator: Arc<Operator>,
@@ -94,8 +46,8 @@ fn bind_admin() -> std::io::Result<(std::net::TcpListener, u16)> {
     Ok((listener, port))
 }
 
-/// Stands for election to run `cluster`, and runs it whenever elected, until `stop`.
-pub async fn campaign(operator: Arc<Operator>, cluster: Arc<BrokerCluster>, stop: CancellationToken) {
+/// Takes part in the election for `cluster`, and runs it whenever elected, until `stop`.
+pub async fn run_when_elected(operator: Arc<Operator>, cluster: Arc<BrokerCluster>, stop: CancellationToken) {
     let (namespace, name) = (cluster.namespace().unwrap_or_default(), cluster.name_any());
     let (admin, port) = loop {
         match bind_admin() {
@@ -115,24 +67,24 @@ pub async fn campaign(operator: Arc<Operator>, cluster: Arc<BrokerCluster>, stop
         annotations.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
     ));
     let candidate = Candidate { operator, cluster, election: election.clone(), admin, known_since: Instant::now() };
-    let terms = async {
+    let leading = async {
         loop {
             let lease = election.win().await;
             tracing::info!("this replica is now active");
             tokio::select! {
                 successor = election.hold(lease) => tracing::warn!("{successor} has taken over"),
-                () = candidate.govern() => {}
+                () = candidate.lead() => {}
             }
         }
     };
     let span = tracing::info_span!("cluster", %namespace, %name);
-    stop.run_until_cancelled(terms.instrument(span)).await;
+    stop.run_until_cancelled(leading.instrument(span)).await;
     election.release().await;
 }
 
 impl Candidate {
     /// Runs one controller after another for as long as the Lease is ours.
-    async fn govern(&self) {
+    async fn lead(&self) {
         let mut last_failure = None;
         loop {
             if self.election.is_held() {
@@ -159,7 +111,7 @@ impl Candidate {
         let admin = self.admin.try_clone().and_then(TcpListener::from_std);
         let admin = admin.map_err(|error| Progress::working("Retrying", format!("cannot serve the CLI: {error}")))?;
         let (driver, controller) = Driver::new(identity.security());
-        let term = Arc::new(Term {
+        let context = Arc::new(Context {
             operator: operator.clone(),
             namespace: namespace.clone(),
             name: name.clone(),
@@ -169,20 +121,22 @@ impl Candidate {
             known_since: self.known_since,
             retained: Mutex::new(cluster::retained_in_status(operator, &self.cluster)),
         });
-        operator.metrics.include(&term);
-        if let Some(cluster) = term.cluster() {
-            Dialler::tell(&term, &cluster);
+        let _registration = operator.metrics.register(&namespace, &name, context.controller.clone());
+        if let Some(cluster) = context.cluster() {
+            AddressReconciler::tell(&context, &cluster);
         }
 
         let store = KubernetesStore::new(operator.client.clone(), &namespace, &name);
-        let sentry = store.sentry();
+        let monitor = store.monitor();
         let (mut running, mut tasks) = (JoinSet::new(), JoinSet::new());
         running.spawn(driver.run(store).in_current_span());
-        tasks.spawn(reconciler::run(Dialler, term.clone()).in_current_span());
-        tasks.spawn(reconciler::run(ClusterReconciler::new(&term, secrets, identity), term.clone()).in_current_span());
-        tasks.spawn(reconciler::run(TopicReconciler::default(), term.clone()).in_current_span());
-        tasks.spawn(reconciler::run(ReassignmentReconciler::default(), term.clone()).in_current_span());
-        tasks.spawn(reconciler::run(UserReconciler::new(&term), term.clone()).in_current_span());
+        tasks.spawn(reconciler::run(AddressReconciler, context.clone()).in_current_span());
+        tasks.spawn(
+            reconciler::run(ClusterReconciler::new(&context, secrets, identity), context.clone()).in_current_span(),
+        );
+        tasks.spawn(reconciler::run(TopicReconciler::default(), context.clone()).in_current_span());
+        tasks.spawn(reconciler::run(ReassignmentReconciler::default(), context.clone()).in_current_span());
+        tasks.spawn(reconciler::run(UserReconciler::new(&context), context.clone()).in_current_span());
         let crashed = |error| Progress::working("Restarting", format!("the controller failed: {error}"));
         tokio::select! {
             Some(ended) = running.join_next() => {
@@ -190,26 +144,26 @@ impl Candidate {
                 tracing::warn!("someone else has written the controller's state; loading it again");
             }
             Some(ended) = tasks.join_next() => ended.map_err(crashed)?,
-            () = sentry.state_lost() => tracing::warn!("the controller's state was deleted or put back; loading it again"),
-            _ = term.controller.serve_admin(admin) => {}
-            () = relay(&term) => {}
+            () = monitor.state_lost() => tracing::warn!("the controller's state was deleted or put back; loading it again"),
+            _ = context.controller.serve_admin(admin) => {}
+            () = relay(&context) => {}
         }
         Ok(())
     }
 }
 
-/// Turns what the controller has to say into events, and its doubts into an offer of the Lease.
-async fn relay(term: &Term) {
-    let mut notices = term.controller.notices();
+/// Turns what the controller has to say into events, and offers the Lease when it asks for that.
+async fn relay(context: &Context) {
+    let mut notices = context.controller.notices();
     loop {
         tokio::select! {
-            () = term.controller.yield_requested() => {
+            () = context.controller.yield_requested() => {
                 tracing::warn!("most brokers are out of reach; offering the Lease to another replica");
-                term.election.offer();
+                context.election.offer();
             }
-            notice = notices.recv() => match (notice, term.cluster()) {
+            notice = notices.recv() => match (notice, context.cluster()) {
                 (Ok(notice), Some(cluster)) if !ROUTINE_NOTICES.contains(&notice.reason) => {
-                    term.operator.events.record(&*cluster, notice.warning, notice.reason, &notice.message);
+                    context.operator.events.record(&*cluster, notice.warning, notice.reason, &notice.message);
                 }
                 (Err(RecvError::Closed), _) => std::future::pending().await,
                 _ => {}

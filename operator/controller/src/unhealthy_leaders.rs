@@ -7,7 +7,7 @@ use paceline_protocol::control::Heartbeat;
 use paceline_protocol::metadata::{Partition, Replica};
 use paceline_protocol::{BrokerId, Moment, PartitionId};
 
-use crate::elections::Handicap;
+use crate::elections::LeaderPenalty;
 use crate::partition::Roles;
 use crate::{Cause, Controller, ElectionKind};
 
@@ -53,7 +53,7 @@ impl Controller {
             self.timers.leaders.by(now);
         }
         if stalled || leads_damaged || peer.cut_from.values().any(|seen| *seen == now) {
-            self.timers.gray.by(now);
+            self.timers.unhealthy_leaders.by(now);
         }
     }
 
@@ -73,7 +73,7 @@ impl Controller {
             decision.began = Moment(self.now.0.saturating_sub(timeout_ms));
             self.decide(decision);
             let peer = self.peers.entry(leader).or_default();
-            peer.strike(self.now);
+            peer.record_failure(self.now);
             if cause == Cause::Unreachable {
                 peer.held_until = peer.held_until.max(self.now + CUT_MEMORY);
             }
@@ -104,9 +104,9 @@ impl Controller {
         };
         let candidates = self.candidates(partition, &partition.isr).chain(self.candidates(partition, &partition.elr));
         let sound = candidates
-            .filter(|it| self.handicap(it) < Handicap::Suspect && self.damage(id, it.broker).is_none())
+            .filter(|it| self.leader_penalty(it) < LeaderPenalty::Suspect && self.damage(id, it.broker).is_none())
             .filter(would_do_better);
-        let successor = sound.min_by_key(|it| (!partition.isr.contains(&it.broker), self.handicap(it)))?;
+        let successor = sound.min_by_key(|it| (!partition.isr.contains(&it.broker), self.leader_penalty(it)))?;
         Some((successor.broker, fault.unwrap_or(Cause::Unreachable)))
     }
 }

@@ -1,0 +1,89 @@
+//! What reconcilers are handed: the parts of the process, and those of one cluster.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kube::Client;
+use paceline_driver::{Handle, Phase};
+use paceline_protocol::admin::{Answer, Command, Reason};
+use paceline_protocol::metadata::Metadata;
+use paceline_resources::BrokerCluster;
+use parking_lot::Mutex;
+use tokio::time::timeout;
+
+use crate::kubernetes::{Caches, Children, Events, Scope, Secrets, StatusWriter, uid};
+use crate::lease::Election;
+use crate::metrics::Metrics;
+
+const COMMAND_DEADLINE: Duration = Duration::from_secs(10);
+
+/// How the operator runs.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// None is the operator's own namespace.
+    pub scope: Option<Scope>,
+    /// The name of its pod, which is its identity in elections.
+    pub pod_name: String,
+    /// For clusters that name no image. None is that of its own pod.
+    pub default_image: Option<String>,
+    pub metrics_address: SocketAddr,
+    pub certificate_life: Duration,
+}
+
+/// What all clusters share.
+pub struct Operator {
+    pub settings: Settings,
+    pub namespace: String,
+    pub default_image: String,
+    pub client: Client,
+    pub caches: Caches,
+    pub events: Events,
+    pub statuses: StatusWriter,
+    pub metrics: Metrics,
+}
+
+/// What the reconcilers of one cluster share while this replica runs its controller.
+pub struct Context {
+    pub operator: Arc<Operator>,
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub controller: Handle,
+    pub election: Arc<Election>,
+    /// When this process first saw the cluster.
+    pub known_since: Instant,
+    /// Topics that were kept, though their resource asked for deletion, and why.
+    pub retained: Mutex<BTreeMap<String, String>>,
+}
+
+impl Context {
+    pub fn caches(&self) -> &Caches {
+        &self.operator.caches
+    }
+
+    pub fn cluster(&self) -> Option<Arc<BrokerCluster>> {
+        self.caches().clusters.get(&self.namespace, &self.name).filter(|cluster| uid(&**cluster) == self.uid)
+    }
+
+    /// The committed state, once the controller can be trusted with it.
+    pub fn metadata(&self) -> Option<Arc<Metadata>> {
+        let view = self.controller.view();
+        let view = view.borrow();
+        view.metadata.clone().filter(|_| view.phase == Phase::Active)
+    }
+
+    pub async fn command(&self, command: Command) -> Answer {
+        let late = |_| Err(Reason::Unavailable.because("the controller has not committed it yet"));
+        timeout(COMMAND_DEADLINE, self.controller.command(command)).await.unwrap_or_else(late)
+    }
+
+    pub fn children(&self) -> Children {
+        Children::new(self.operator.client.clone(), &self.namespace)
+    }
+
+    pub fn secrets(&self) -> Secrets {
+        Secrets::new(self.operator.client.clone(), &self.namespace, self.caches().secrets.clone())
+    }
+}

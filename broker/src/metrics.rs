@@ -11,8 +11,8 @@ use paceline_rpc::metrics::{Histogram, Labels, Page};
 use paceline_wire::ApiKey;
 
 use crate::broker::Broker;
-use crate::clock;
 use crate::net::MemoryPool;
+use crate::{clock, transactions};
 
 /// A scrape goes without the replicas' figures rather than wait for a hung disk.
 const LONGEST_SURVEY: Duration = Duration::from_secs(3);
@@ -103,7 +103,7 @@ pub async fn render(broker: Arc<Broker>) -> String {
     page.finish()
 }
 
-fn survey_replicas(broker: &Broker) -> Page {
+fn survey_replicas(broker: &Arc<Broker>) -> Page {
     let (view, mut page) = (broker.view(), Page::default());
     page.label_all(&[("broker", &broker.id)]);
     let (mut leaders, mut followers, mut bytes) = (0, 0, 0);
@@ -148,6 +148,9 @@ fn survey_replicas(broker: &Broker) -> Page {
         page.gauge("paceline_broker_replicas", "Open replicas.", &[("role", &role)], count);
     }
     page.gauge("paceline_broker_log_size_bytes", "The size of all its replicas.", &[], bytes);
+    let help = "The age of the oldest open transaction that it coordinates or that holds up a partition that it leads.";
+    let oldest = transactions::oldest_open_ms(broker) as f64 / 1000.0;
+    page.gauge("paceline_broker_oldest_open_transaction_seconds", help, &[], oldest);
     for (follower, (offsets, time)) in lags {
         let labels: Labels = &[("follower", &follower)];
         page.gauge(

@@ -17,7 +17,8 @@ use anyhow::{Result, ensure};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
-    apply, convert, delete, dump_log, elect, export, groups, map, reassignments, status, topics, verify, waive,
+    apply, convert, delete, dump_log, elect, export, groups, map, reassignments, status, topics, transactions, verify,
+    waive,
 };
 use crate::target::Place;
 
@@ -53,6 +54,9 @@ enum Command {
     /// Show consumer groups with their lag
     #[command(alias = "group")]
     Groups(groups::Args),
+    /// Show open transactions, the oldest first, or abort one
+    #[command(alias = "transaction")]
+    Transactions(transactions::Args),
     /// Show replicas and leaders by rack and broker
     Map(map::Args),
     /// Show reassignments, their plans and their progress
@@ -91,6 +95,7 @@ impl Command {
             Command::Status(status::Args { place, .. })
             | Command::Topics(topics::Args { place, .. })
             | Command::Groups(groups::Args { place, .. })
+            | Command::Transactions(transactions::Args { place, .. })
             | Command::Map(map::Args { place, .. })
             | Command::Reassignments(reassignments::Args { place, .. })
             | Command::Apply(apply::Args { place, .. })
@@ -137,6 +142,7 @@ fn run(Cli { mut command, logging, place }: Cli) -> Result<ExitCode> {
         Command::Status(args) => block_on(status::run(args)),
         Command::Topics(args) => block_on(topics::run(args)),
         Command::Groups(args) => block_on(groups::run(args)),
+        Command::Transactions(args) => block_on(transactions::run(args)),
         Command::Map(args) => block_on(map::run(args)),
         Command::Reassignments(args) => block_on(reassignments::run(args)),
         Command::Apply(args) => block_on(apply::run(args)),

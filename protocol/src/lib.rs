@@ -15,6 +15,7 @@ pub mod reassignment;
 pub mod report;
 pub mod time;
 pub mod topic_name;
+pub mod transactions;
 pub mod users;
 
 pub use ids::*;

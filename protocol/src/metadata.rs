@@ -256,6 +256,10 @@ pub struct Partition {
     /// A deletion that a replica elected by comparing logs had missed. Every new leader applies it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub missed_deletion: Option<Box<EpochOffset>>,
+    /// The last leader epoch whose leader was not known to hold everything committed. Only kept for
+    /// `__transaction_state`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recovered_in: Option<LeaderEpoch>,
 }
 
 /// Where one copy of a partition lives.

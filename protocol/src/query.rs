@@ -3,6 +3,9 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::transactions::{
+    LogState, OpenTransaction, Outcome, PartitionTransaction, Scope, TransactionMarker, TransactionStatus,
+};
 use crate::{LeaderEpoch, Offset, PartitionId, TopicId};
 
 /// A question to one broker.
@@ -18,16 +21,34 @@ pub enum Query {
     Batches { partition: PartitionId, from: Offset, to: Offset },
     /// The consumer groups that it coordinates.
     Groups,
-    /// To a transaction's coordinator: whether these partitions are part of it. With `add`, they are made so.
+    /// To a transaction's coordinator: whether this one partition is part of it. With `add`, it is made so.
     Enlist {
         transactional_id: String,
         producer_id: i64,
         producer_epoch: i16,
         partitions: Vec<(String, i32)>,
         add: bool,
+        #[serde(default)]
+        log: Option<LogState>,
     },
     /// To the leader of these partitions, at these epochs: write the marker, and reply once it is committed.
-    Mark { marker: TransactionMarker, partitions: Vec<(PartitionId, LeaderEpoch)> },
+    Mark {
+        marker: TransactionMarker,
+        partitions: Vec<(PartitionId, LeaderEpoch)>,
+        #[serde(default)]
+        scopes: Vec<Option<Scope>>,
+    },
+    /// To the leader of these partitions of `__transaction_state`, at these epochs or later: how the transactions
+    /// end. With `abort`, those that are undecided are aborted.
+    Outcomes { coordinators: Vec<(i32, LeaderEpoch)>, open: Vec<((String, i32), OpenTransaction)>, abort: bool },
+    /// The incomplete transactions that it coordinates.
+    Transactions,
+    /// The open transactions in the partitions that it leads.
+    OpenTransactions,
+    /// To the coordinator of this transactional ID.
+    AbortTransaction(String),
+    /// Abort what this producer ID has open in the partitions that it leads.
+    AbortProducer(i64),
 }
 
 /// The reply to the [`Query`] of the same name.
@@ -40,18 +61,12 @@ pub enum Reply {
     Groups(Vec<GroupStatus>),
     /// For `Enlist` and `Mark`: a Kafka error code for each partition, in order.
     Codes(Vec<i16>),
+    /// Also for an `Enlist` that succeeds, if the partition must first end an earlier transaction.
+    Outcomes(Vec<Outcome>),
+    Transactions(Vec<TransactionStatus>),
+    OpenTransactions(Vec<PartitionTransaction>),
+    Aborted,
     Failed(String),
-}
-
-/// The end of one transaction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TransactionMarker {
-    pub producer_id: i64,
-    pub producer_epoch: i16,
-    pub commit: bool,
-    pub coordinator_epoch: LeaderEpoch,
-    /// Rises with each transaction that the coordinator ends in its epoch.
-    pub serial: u64,
 }
 
 /// One replica's position.

@@ -43,6 +43,19 @@ pub struct Write {
     pub records: Vec<(Vec<u8>, Option<Vec<u8>>)>,
 }
 
+impl Write {
+    /// The size of its keys and values.
+    pub fn bytes(&self) -> usize {
+        self.records.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, Vec::len)).sum()
+    }
+
+    /// Whether `earlier` need not be appended if this is, because compaction would remove it.
+    pub fn supersedes(&self, earlier: &Write) -> bool {
+        let is_plain = self.transaction.is_none() && earlier.transaction.is_none();
+        matches!((&self.records[..], &earlier.records[..]), ([(key, _)], [(other, _)]) if is_plain && key == other)
+    }
+}
+
 /// What a host needs in order to load and drive either coordinator.
 pub trait Machine {
     /// Applies one record of the log, while loading.

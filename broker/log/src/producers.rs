@@ -24,6 +24,7 @@ pub struct ActiveProducer {
     /// -1 if no marker has been written for it.
     pub coordinator_epoch: i32,
     pub transaction_start: Option<Offset>,
+    pub last_marker: Option<Offset>,
 }
 
 /// A batch's base offset, base sequence and last offset delta.
@@ -59,6 +60,8 @@ pub(crate) struct Producer {
     seen_ms: i64,
     /// The base offset of its last batch, which may be a marker.
     pub last_offset: Offset,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    last_marker: Option<Offset>,
     /// False while all that is known of it is markers, so that it may have been forgotten in mid-sequence.
     sequenced: bool,
     /// Newest first.
@@ -82,6 +85,7 @@ impl Producer {
             last_timestamp: header.max_timestamp,
             seen_ms: now_ms,
             last_offset: header.base_offset,
+            last_marker: marker.map(|_| header.base_offset).or(known.and_then(|known| known.last_marker)),
             sequenced: header.base_sequence >= 0 || known.is_some_and(|known| known.sequenced),
             batches,
         }
@@ -91,6 +95,7 @@ impl Producer {
     pub fn below(mut self, offset: Offset) -> Option<Producer> {
         if self.last_offset >= offset {
             let later = self.batches.iter().flatten().take_while(|written| written.0 >= offset).count();
+            self.last_marker.take_if(|marker| *marker >= offset);
             self.batches[..later].fill(None);
             self.batches.rotate_left(later);
             self.last_offset = self.batches[0]?.0;
@@ -214,14 +219,26 @@ impl Producers {
 impl Log {
     /// Every producer that the log remembers.
     pub fn producers(&self) -> impl Iterator<Item = ActiveProducer> {
-        self.producers.known.iter().map(|producer| ActiveProducer {
-            id: producer.id,
-            epoch: producer.epoch,
-            last_sequence: producer.last_sequence(),
-            last_timestamp: producer.last_timestamp,
-            coordinator_epoch: producer.coordinator_epoch,
-            transaction_start: self.producers.transactions.first_offset(producer.id),
+        self.producers.known.iter().filter_map(|producer| self.producer(producer.id))
+    }
+
+    /// Of one whose batches were all deleted before a truncation, only its open transaction is known.
+    pub fn producer(&self, id: i64) -> Option<ActiveProducer> {
+        let (known, transaction_start) = (self.producers.get(id), self.producers.transactions.first_offset(id));
+        (known.is_some() || transaction_start.is_some()).then(|| ActiveProducer {
+            id,
+            epoch: known.map_or(0, |known| known.epoch),
+            last_sequence: known.map_or(-1, Producer::last_sequence),
+            last_timestamp: known.map_or(-1, |known| known.last_timestamp),
+            coordinator_epoch: known.map_or(-1, |known| known.coordinator_epoch),
+            transaction_start,
+            last_marker: known.and_then(|known| known.last_marker),
         })
+    }
+
+    /// The IDs of the producers that have an open transaction, the oldest first.
+    pub fn producers_in_transactions(&self) -> impl Iterator<Item = i64> {
+        self.producers.transactions.open.iter().map(|open| open.producer_id)
     }
 
     /// Forgets producers that have been silent for `expiration_ms` and have no open transaction.

@@ -19,6 +19,7 @@ mod reply;
 mod topics;
 mod transactions;
 mod versions;
+mod write_txn_markers;
 
 use std::sync::Arc;
 
@@ -128,6 +129,7 @@ served! {
     AddOffsetsToTxn => transactions::add_offsets,
     TxnOffsetCommit => offsets::commit_in_transaction,
     EndTxn => transactions::end,
+    WriteTxnMarkers => write_txn_markers::handle,
     DescribeTransactions => transactions::describe,
     ListTransactions => transactions::list,
     DescribeProducers => replicas::describe_producers,

@@ -36,11 +36,20 @@ pub struct Applier {
     registered: Option<Arc<Metadata>>,
     /// Every partition must be looked at, whether or not metadata has changed it.
     unsettled: bool,
+    /// Some topic syncs every write, so the state of transactions must be synced too.
+    syncs_transactions: bool,
 }
 
 impl Applier {
     pub fn new(broker: Arc<Broker>) -> Self {
-        Applier { broker, shelf: Shelf::default(), throttles: Throttles::default(), registered: None, unsettled: true }
+        Applier {
+            broker,
+            shelf: Shelf::default(),
+            throttles: Throttles::default(),
+            registered: None,
+            unsettled: true,
+            syncs_transactions: false,
+        }
     }
 
     /// Puts a volume to use. Its logs stay on the shelf until metadata says what they are.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use paceline_protocol::BrokerId;
 use paceline_protocol::config::{BrokerConfig, TopicConfig};
-use paceline_protocol::metadata::{Metadata, Partition as Placement, Topic};
+use paceline_protocol::metadata::{Metadata, Partition as Placement, TRANSACTIONS_TOPIC, Topic};
 use paceline_replica::{Assignment, Settings};
 
 use super::{Applier, shelf};
@@ -21,7 +21,13 @@ impl Applier {
     pub(super) fn reconcile(&mut self, metadata: Arc<Metadata>) {
         let (me, old) = (self.broker.id, self.broker.view());
         let (before, after) = (&old.metadata.cluster, &metadata.cluster);
-        let reconfigured = (&before.config, &before.dynamic_config) != (&after.config, &after.dynamic_config);
+        let mut reconfigured = (&before.config, &before.dynamic_config) != (&after.config, &after.dynamic_config);
+        let syncs = metadata.topics().any(|topic| match old.topics.get(&topic.id) {
+            _ if &*topic.name == TRANSACTIONS_TOPIC => false,
+            Some(known) if !reconfigured && Arc::ptr_eq(&known.topic, topic) => known.config.syncs_every_write(),
+            _ => TopicConfig::resolve(&metadata, topic).syncs_every_write(),
+        });
+        reconfigured |= std::mem::replace(&mut self.syncs_transactions, syncs) != syncs;
         let everything =
             std::mem::take(&mut self.unsettled) || reconfigured || old.metadata.brokers != metadata.brokers;
 
@@ -86,6 +92,14 @@ impl Applier {
         }
     }
 
+    fn resolve_config(&self, metadata: &Metadata, topic: &Topic) -> Arc<TopicConfig> {
+        let mut config = TopicConfig::resolve(metadata, topic);
+        if self.syncs_transactions && &*topic.name == TRANSACTIONS_TOPIC {
+            config.flush_messages = Some(1);
+        }
+        Arc::new(config)
+    }
+
     fn open_topic(
         &mut self,
         metadata: &Metadata,
@@ -95,8 +109,7 @@ impl Applier {
         touched: &mut Vec<Touched>,
     ) -> Arc<LocalTopic> {
         let same_config = known.filter(|known| !reconfigured && known.topic.settings.config == topic.settings.config);
-        let config =
-            same_config.map_or_else(|| Arc::new(TopicConfig::resolve(metadata, topic)), |known| known.config.clone());
+        let config = same_config.map_or_else(|| self.resolve_config(metadata, topic), |known| known.config.clone());
         let mut indexes = Vec::new();
         let partitions = topic.indexed().map(|(id, placed)| {
             let replica = placed.replica(self.broker.id)?;

@@ -24,7 +24,13 @@ async fn work_out(broker: Arc<Broker>, query: Query) -> Reply {
         Query::Replicas(topic) => Reply::Replicas(replicas(&broker, topic)),
         Query::Digest { .. } | Query::Keys { .. } | Query::Batches { .. } => upkeep::answer(broker, query).await,
         Query::Groups => groups::statuses(&broker).await,
-        Query::Enlist { .. } | Query::Mark { .. } => transactions::answer(&broker, query).await,
+        Query::Enlist { .. }
+        | Query::Mark { .. }
+        | Query::Outcomes { .. }
+        | Query::Transactions
+        | Query::OpenTransactions
+        | Query::AbortTransaction(_)
+        | Query::AbortProducer(_) => transactions::answer(&broker, query).await,
     }
 }
 

@@ -6,8 +6,9 @@ use std::sync::{Arc, Weak};
 use paceline_coordinator::Machine;
 use paceline_coordinator::groups::{Groups as Coordinator, Reply, Ticket};
 use paceline_protocol::LeaderEpoch;
-use paceline_protocol::metadata::{GROUPS_TOPIC, Metadata};
-use paceline_protocol::query::{self, TransactionMarker};
+use paceline_protocol::metadata::{GROUPS_TOPIC, Metadata, Partition};
+use paceline_protocol::query;
+use paceline_protocol::transactions::{Scope, TransactionMarker};
 use paceline_wire::ErrorCode;
 use tokio::sync::oneshot;
 
@@ -40,7 +41,7 @@ pub struct HostedGroups {
 impl Hosted for HostedGroups {
     const TOPIC: &'static str = GROUPS_TOPIC;
 
-    fn new(view: &View) -> Self {
+    fn new(view: &View, _: &Partition) -> Self {
         Self {
             machine: Coordinator::new(view.config.clone(), uuid::Uuid::new_v4().as_u128(), hosting::now()),
             waiting: HashMap::new(),
@@ -149,15 +150,18 @@ pub async fn request_in_transaction(
     let shard = broker.groups.shard_for(broker, group)?;
     shard.ready().await?;
     let look = |hosted: &mut HostedGroups| hosted.markers;
+    let partition = broker.view().partition(shard.id).ok_or(ErrorCode::NOT_COORDINATOR)?.clone();
     // The first round may wait out the marker of the transaction before, and so see that as a conflict.
     let mut request = Some(request);
     for _ in 0..2 {
         let markers = shard.act(broker, look)?;
-        let partition = (GROUPS_TOPIC.to_owned(), shard.id.index);
-        transactions::enlist(broker, writer, vec![partition], ASK_AGAIN)
-            .await
-            .into_iter()
-            .collect::<Result<(), _>>()?;
+        let check = transactions::verify(broker, writer, &partition, ASK_AGAIN).await.map_err(|code| match code {
+            ErrorCode::NOT_LEADER_OR_FOLLOWER | ErrorCode::KAFKA_STORAGE_ERROR => ErrorCode::NOT_COORDINATOR,
+            code => code,
+        })?;
+        if partition.lock().and_then(|mut state| state.admit_transactional(&check)).is_err() {
+            continue;
+        }
         let result = shard.act(broker, |hosted| {
             let request = request.take_if(|_| !hosted.has_marker_since(writer.producer.id, markers))?;
             Some(request(&mut hosted.machine))
@@ -175,7 +179,8 @@ pub async fn write_marker(
     index: i32,
     epoch: LeaderEpoch,
     marker: TransactionMarker,
-) -> Result<ErrorCode, ErrorCode> {
+    scope: Option<Scope>,
+) -> Result<Marked, ErrorCode> {
     let shard = broker
         .groups
         .shard(broker, index)
@@ -183,7 +188,8 @@ pub async fn write_marker(
         .filter(|shard| shard.epoch == epoch)
         .ok_or(ErrorCode::NOT_COORDINATOR)?;
     shard.ready().await?;
-    let committed = shard.queue_marker(marker, |hosted| *hosted.closing.entry(marker.producer_id).or_default() += 1)?;
+    let committed =
+        shard.queue_marker(marker, scope, |hosted| *hosted.closing.entry(marker.producer_id).or_default() += 1)?;
     committed.await.map_err(|_| ErrorCode::NOT_COORDINATOR)
 }
 

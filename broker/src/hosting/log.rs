@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use paceline_coordinator::{Machine, Producer, Write};
 use paceline_log::LogError;
-use paceline_protocol::query::TransactionMarker;
+use paceline_protocol::transactions::{Scope, TransactionMarker};
 use paceline_protocol::{LeaderEpoch, Offset, PartitionId};
 use paceline_records::{Batch, Builder, batches};
 use paceline_replica::{Admission, CommitStatus};
@@ -106,21 +106,21 @@ impl InternalLog {
                 builder.push(now, Some(key), value.as_deref());
             }
             let (batch, header) = builder.finish();
-            let write = || partition::Write { batch: batch.clone(), header, acks_all: true, verified_at: None };
+            let write = || partition::Write { batch: batch.clone(), header, acks_all: true, check: None };
             self.when_writable(|state| state.append(write()).map_err(|failure| failure.code)).await?;
         }
         Ok(())
     }
 
-    pub async fn append_marker(&self, broker: &Broker, marker: &TransactionMarker) -> Result<Marked, Failure> {
-        self.when_writable(|state| append_marker(broker, state, self.epoch, marker)).await
+    pub async fn append_marker(&self, marker: &TransactionMarker, scope: Option<Scope>) -> Result<Marked, Failure> {
+        self.when_writable(|state| append_marker(state, self.epoch, marker, scope)).await
     }
 
-    /// Waits until all that has been appended is committed.
-    pub async fn commit(&self) -> Result<(), Failure> {
+    /// Waits until all that has been appended is committed, and returns where that ends.
+    pub async fn commit(&self) -> Result<Offset, Failure> {
         let committed =
             self.partition.wait_for(|state| match state.replica.commit_status(self.epoch, state.log.end()) {
-                CommitStatus::Committed => self.check(state).map(Some),
+                CommitStatus::Committed => self.check(state).map(|()| Some(state.log.end())),
                 CommitStatus::NotLeader => Err(ErrorCode::NOT_LEADER_OR_FOLLOWER),
                 CommitStatus::Pending | CommitStatus::NotEnoughReplicas => Ok(None),
             });

@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use paceline_coordinator::{Machine, Now, partition_for};
 use paceline_protocol::admin::Command;
-use paceline_protocol::query::TransactionMarker;
+use paceline_protocol::transactions::TransactionMarker;
 use paceline_protocol::{BrokerId, PartitionId, metadata};
 use paceline_wire::ErrorCode;
 use parking_lot::Mutex;
@@ -28,15 +28,19 @@ const LONGEST_CREATION: Duration = Duration::from_secs(5);
 /// A coordinator's state machine, with what it needs around it in a broker.
 pub trait Hosted: Send + Sized + 'static {
     const TOPIC: &'static str;
+    /// Whether a write takes the place of the one queued before it, if that has the same key.
+    const SKIPS_SUPERSEDED_WRITES: bool = false;
 
-    fn new(view: &View) -> Self;
+    /// `placed` is its partition.
+    fn new(view: &View, placed: &metadata::Partition) -> Self;
 
     fn machine(&mut self) -> &mut (impl Machine + Send);
 
     /// The whole log has been replayed.
     fn handle_loaded(&mut self);
 
-    /// Called before each input. `shards` is how many partitions of the topic this broker leads.
+    /// Called before each input. `shards` is how many partitions of the topic a broker leads when all are up, so that
+    /// a partition's share of a broker's limits stays the same while one is down.
     fn refresh(&mut self, broker: &Broker, view: &View, shards: usize);
 
     /// Called after each input.

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use paceline_coordinator::{Machine, Write};
-use paceline_protocol::query::TransactionMarker;
-use paceline_protocol::{LeaderEpoch, PartitionId};
+use paceline_protocol::transactions::{Scope, TransactionMarker};
+use paceline_protocol::{LeaderEpoch, Offset, PartitionId};
 use paceline_wire::ErrorCode;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
@@ -18,6 +18,7 @@ use tokio::time::{sleep, timeout};
 use super::Hosted;
 use super::log::{Failure, InternalLog};
 use crate::broker::Broker;
+use crate::transactions::Marked;
 
 /// While this much waits to be written, requests are refused.
 const MAX_QUEUED_BYTES: usize = 4 << 20;
@@ -37,7 +38,7 @@ pub enum Progress {
 enum Entry {
     Records(Write),
     /// The log may refuse a marker, so the machine hears of it only once it is in.
-    Marker(TransactionMarker, oneshot::Sender<ErrorCode>),
+    Marker(TransactionMarker, Option<Scope>, oneshot::Sender<Marked>),
 }
 
 struct Active<H> {
@@ -54,12 +55,14 @@ pub struct Shard<H> {
     active: Mutex<Option<Active<H>>>,
     progress: watch::Sender<Progress>,
     queued: Notify,
+    committed_end: Mutex<Offset>,
 }
 
 impl<H: Hosted> Shard<H> {
     pub(super) fn start(broker: &Arc<Broker>, id: PartitionId, epoch: LeaderEpoch) -> Arc<Self> {
         let progress = watch::Sender::new(Progress::Loading);
-        let shard = Arc::new(Self { id, epoch, active: Mutex::new(None), progress, queued: Notify::new() });
+        let (active, queued, committed_end) = (Mutex::new(None), Notify::new(), Mutex::default());
+        let shard = Arc::new(Self { id, epoch, active, progress, queued, committed_end });
         tokio::spawn(shard.clone().live(broker.clone()));
         shard
     }
@@ -72,6 +75,11 @@ impl<H: Hosted> Shard<H> {
         *self.progress.borrow() == Progress::Resigned
     }
 
+    /// Where its log ended at the last commit.
+    pub fn committed_end(&self) -> Offset {
+        *self.committed_end.lock()
+    }
+
     /// Changes with every commit.
     pub fn watch(&self) -> watch::Receiver<Progress> {
         self.progress.subscribe()
@@ -80,16 +88,21 @@ impl<H: Hosted> Shard<H> {
     /// Gives the machine an input. What comes back must not reach a client before [`Shard::committed`].
     pub fn act<T>(&self, broker: &Broker, input: impl FnOnce(&mut H) -> T) -> Result<T, ErrorCode> {
         let view = broker.view();
-        let partitions = view.metadata.topic(self.id.topic).into_iter().flat_map(|topic| &topic.partitions);
-        let shards = partitions.filter(|partition| partition.leader == Some(view.me)).count();
+        let partitions = view.metadata.topic(self.id.topic).map_or(0, |topic| topic.partitions.len());
+        let shards = partitions.div_ceil(view.metadata.brokers.len().max(1));
         self.with_active(|active| {
             active.hosted.refresh(broker, &view, shards.max(1));
             // So that no request sees a session or a transaction that should have ended since the last tick.
             active.hosted.machine().handle_tick(super::now());
             let output = input(&mut active.hosted);
             while let Some(write) = active.hosted.machine().poll_write() {
-                let sizes = write.records.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, Vec::len));
-                active.queued_bytes += sizes.sum::<usize>();
+                let is_superseded = |last: &mut Entry| {
+                    H::SKIPS_SUPERSEDED_WRITES && matches!(last, Entry::Records(last) if write.supersedes(last))
+                };
+                if let Some(Entry::Records(superseded)) = active.queue.pop_if(is_superseded) {
+                    active.queued_bytes -= superseded.bytes();
+                }
+                active.queued_bytes += write.bytes();
                 self.push(active, Entry::Records(write));
             }
             active.hosted.deliver();
@@ -130,13 +143,14 @@ impl<H: Hosted> Shard<H> {
     pub fn queue_marker(
         &self,
         marker: TransactionMarker,
+        scope: Option<Scope>,
         note: impl FnOnce(&mut H),
-    ) -> Result<oneshot::Receiver<ErrorCode>, ErrorCode> {
+    ) -> Result<oneshot::Receiver<Marked>, ErrorCode> {
         let (sender, receiver) = oneshot::channel();
         self.with_active(|active| {
             note(&mut active.hosted);
             active.queued_bytes += 8 * size_of::<Entry>();
-            self.push(active, Entry::Marker(marker, sender));
+            self.push(active, Entry::Marker(marker, scope, sender));
             receiver
         })
     }
@@ -193,7 +207,11 @@ impl<H: Hosted> Shard<H> {
 
     async fn serve(self: &Arc<Self>, broker: &Arc<Broker>) -> Result<std::convert::Infallible, Failure> {
         let log = InternalLog::open(broker, self.id, self.epoch).await?;
-        let mut hosted = H::new(&broker.view());
+        let mut hosted = {
+            let view = broker.view();
+            let placed = view.metadata.partition(self.id).filter(|placed| placed.leader_epoch == self.epoch);
+            H::new(&view, placed.ok_or(ErrorCode::NOT_COORDINATOR)?)
+        };
         log.replay(hosted.machine()).await?;
         hosted.handle_loaded();
         *self.active.lock() = Some(Active { hosted, queue: Vec::new(), queued_bytes: 0, issued: 0 });
@@ -209,17 +227,18 @@ impl<H: Hosted> Shard<H> {
             for entry in entries {
                 match entry {
                     Entry::Records(write) => log.append(&write).await?,
-                    Entry::Marker(marker, sender) => {
-                        let outcome = log.append_marker(broker, &marker).await?;
+                    Entry::Marker(marker, scope, sender) => {
+                        let outcome = log.append_marker(&marker, scope).await?;
                         self.with_active(|active| active.hosted.handle_marker(&marker, outcome))?;
-                        marked.push((sender, outcome.code()));
+                        marked.push((sender, outcome));
                     }
                 }
             }
-            log.commit().await?;
+            let end = log.commit().await?;
+            *self.committed_end.lock() = end;
             self.advance(Progress::Committed(issued));
-            for (sender, code) in marked {
-                let _ = sender.send(code);
+            for (sender, outcome) in marked {
+                let _ = sender.send(outcome);
             }
             while tasks.try_join_next().is_some() {}
             due.into_iter().for_each(|task| drop(tasks.spawn(task)));

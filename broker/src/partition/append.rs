@@ -1,11 +1,11 @@
 //! Appending as the leader, and waiting for the commit.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use paceline_coordinator::transactions::Check;
 use paceline_log::{LogError, Staged};
 use paceline_protocol::{LeaderEpoch, Offset};
 use paceline_records::Header;
@@ -15,15 +15,13 @@ use paceline_wire::ErrorCode;
 use super::{Locked, Partition, State};
 use crate::clock;
 
-const REMEMBERED_MARKERS: usize = 256;
-
 /// A batch that has passed its checks.
 pub struct Write {
     pub batch: Bytes,
     pub header: Header,
     pub acks_all: bool,
-    /// For a transactional batch: the leader epoch and the log's end from before its transaction was found open.
-    pub verified_at: Option<(LeaderEpoch, Offset)>,
+    /// For a transactional batch: how it was verified.
+    pub check: Option<Box<Check>>,
 }
 
 /// Where a write went.
@@ -58,25 +56,6 @@ impl Failure {
     }
 }
 
-/// The producers and offsets of the last transaction markers that this leader wrote. A batch whose transaction ended
-/// while it was being verified would otherwise open one that no coordinator knows of, and that never ends.
-#[derive(Default)]
-pub(super) struct Markers(VecDeque<(i64, Offset)>);
-
-impl Markers {
-    fn note(&mut self, producer: i64, offset: Offset) {
-        if self.0.len() == REMEMBERED_MARKERS {
-            self.0.pop_front();
-        }
-        self.0.push_back((producer, offset));
-    }
-
-    fn may_have_ended(&self, producer: i64, since: Offset) -> bool {
-        let mut later = self.0.iter().rev().take_while(|(_, offset)| *offset >= since);
-        later.clone().count() == REMEMBERED_MARKERS || later.any(|(marked, _)| *marked == producer)
-    }
-}
-
 impl State {
     fn stage(&mut self, write: &mut Write, admission: Admission) -> Result<Appended, Failure> {
         let header = write.header;
@@ -92,15 +71,9 @@ impl State {
                 return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into());
             }
         };
-        match write.verified_at {
-            Some((verified_in, _)) if verified_in != epoch => return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into()),
-            Some((_, since)) if self.markers.may_have_ended(header.producer_id, since) => {
-                // Clients retry this error, and the next attempt is verified anew.
-                self.log.note_refused(&header);
-                let message = "a transaction ended while this batch was being verified";
-                return Err(Failure::new(ErrorCode::NOT_ENOUGH_REPLICAS, message));
-            }
-            _ => {}
+        if let Some(Err(code)) = write.check.as_ref().map(|check| self.admit_transactional(check)) {
+            self.log.note_refused(&header);
+            return Err(Failure::new(code, "a leadership or a transaction ended while this batch was being verified"));
         }
         let (base, last) = match self.log.stage(std::mem::take(&mut write.batch), header, epoch) {
             Ok(Staged::Appended { base, last } | Staged::Duplicate { base, last }) => (base, last),
@@ -111,9 +84,6 @@ impl State {
             }
             Err(refusal) => return Err(Failure::new(ErrorCode(refusal.code()), refusal)),
         };
-        if header.is_control() {
-            self.markers.note(header.producer_id, base);
-        }
         Ok(Appended { epoch, base, end: last.next(), log_start: self.log.start(), await_commit })
     }
 }

@@ -7,6 +7,7 @@ mod append;
 mod chores;
 mod drive;
 mod ticker;
+mod transactions;
 mod watchers;
 
 use std::ops::{Deref, DerefMut};
@@ -15,6 +16,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use paceline_coordinator::transactions::Fence;
 use paceline_log::{Log, LogConfig};
 use paceline_protocol::config::TopicConfig;
 use paceline_protocol::{LeaderEpoch, Offset, PartitionId};
@@ -52,7 +54,8 @@ pub struct State {
     pub copied_bytes: u64,
     /// The log start that would survive a power cut.
     saved_start: Offset,
-    markers: append::Markers,
+    /// None until the first transaction.
+    fence: Option<Box<Fence>>,
     watchers: Watchers,
     ticking: bool,
     doing_chores: bool,
@@ -99,7 +102,7 @@ impl Partition {
             config,
             links: Links::default(),
             copied_bytes: 0,
-            markers: append::Markers::default(),
+            fence: None,
             watchers: Watchers::default(),
             ticking: false,
             doing_chores: false,

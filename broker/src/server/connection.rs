@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::FutureExt;
 use paceline_protocol::metadata::Metadata;
 use paceline_rpc::Stream;
 use paceline_wire::{ApiKey, DecodeError, RequestHeader, decode_counted};
@@ -187,6 +188,10 @@ impl Connection {
                 }
             })
             .await;
+        // A client that has given up on such a request sends it again elsewhere, and the late copy would fence it.
+        if self.queue.ends_with(&[ApiKey::InitProducerId, ApiKey::JoinGroup]) {
+            self.inbox.fill().now_or_never().transpose()?;
+        }
         self.inbox.release_if_empty();
         let is_receiving = self.inbox.is_mid_frame() && self.toll.is_none_or(|toll| toll.until.is_none());
         self.receiving_since = is_receiving.then(|| self.receiving_since.unwrap_or(self.active_at));

@@ -46,6 +46,10 @@ impl Queue {
         self.len() < MAX_REQUESTS && (self.charged_bytes == 0 || (self.charged_bytes < MAX_BYTES && !pool.is_full()))
     }
 
+    pub fn ends_with(&self, keys: &[ApiKey]) -> bool {
+        self.requests.back().is_some_and(|last| keys.contains(&last.key))
+    }
+
     pub fn push(&mut self, request: InFlight) {
         self.charged_bytes += request.charge.as_ref().map_or(0, Charge::bytes);
         self.requests.push_back(request);

@@ -1,6 +1,8 @@
 //! The transaction coordinators of this broker, and the partitions' side of transactions.
 
+mod inspection;
 mod markers;
+mod orphans;
 mod verification;
 
 use std::sync::Arc;
@@ -8,17 +10,18 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use paceline_coordinator::Machine;
-use paceline_coordinator::transactions::Transactions as Coordinator;
+use paceline_coordinator::transactions::{Transactions as Coordinator, Verification};
+use paceline_coordinator::{Machine, Producer};
 use paceline_protocol::BrokerId;
-use paceline_protocol::metadata::TRANSACTIONS_TOPIC;
+use paceline_protocol::metadata::{Partition, TRANSACTIONS_TOPIC};
 use paceline_protocol::query::{Query, Reply};
 use paceline_wire::ErrorCode;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use self::markers::WrittenMarkers;
+pub use self::inspection::oldest_open_ms;
 pub use self::markers::{Marked, append_marker};
-pub use self::verification::{Writer, enlist, verify};
+pub use self::orphans::abort;
+pub use self::verification::{Writer, verify};
 use crate::broker::Broker;
 use crate::hosting::{Coordinators, Hosted, Shard};
 use crate::view::View;
@@ -32,7 +35,6 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(3);
 #[derive(Default)]
 pub struct Transactions {
     pub coordinators: Coordinators<HostedTransactions>,
-    written: WrittenMarkers,
 }
 
 /// The transactional IDs of one partition.
@@ -42,9 +44,10 @@ pub struct HostedTransactions {
 
 impl Hosted for HostedTransactions {
     const TOPIC: &'static str = TRANSACTIONS_TOPIC;
+    const SKIPS_SUPERSEDED_WRITES: bool = true;
 
-    fn new(view: &View) -> Self {
-        Self { machine: Coordinator::new(view.config.clone()) }
+    fn new(view: &View, placed: &Partition) -> Self {
+        Self { machine: Coordinator::new(view.config.clone(), placed.leader_epoch, placed.recovered_in) }
     }
 
     fn machine(&mut self) -> &mut (impl Machine + Send) {
@@ -71,7 +74,7 @@ impl Hosted for HostedTransactions {
 
 /// Runs on the network runtime once the broker is registered.
 pub async fn run(broker: Arc<Broker>) {
-    broker.transactions.coordinators.run(&broker).await;
+    tokio::join!(broker.transactions.coordinators.run(&broker), orphans::run(&broker));
 }
 
 /// Gives a request to the coordinator of `id`, and returns the result once it is committed.
@@ -92,24 +95,38 @@ pub async fn request<T>(
     }
 }
 
-/// Answers [`Query::Enlist`] and [`Query::Mark`].
+/// Answers the queries about transactions.
 pub async fn answer(broker: &Arc<Broker>, query: Query) -> Reply {
-    let codes = match query {
-        Query::Enlist { transactional_id, producer_id, producer_epoch, partitions, add } => {
-            let producer = paceline_coordinator::Producer { id: producer_id, epoch: producer_epoch };
-            let writer = Writer { transactional_id: &transactional_id, producer, adds_partitions: add };
-            verification::answer(broker, writer, &partitions).await
+    match query {
+        Query::Enlist { transactional_id, producer_id, producer_epoch, partitions, add, log } => {
+            let [partition] = &partitions[..] else { return Reply::Failed("it must name one partition".into()) };
+            let (transactional_id, producer) =
+                (&*transactional_id, Producer { id: producer_id, epoch: producer_epoch });
+            let write = Verification { transactional_id, producer, partition, adds_partition: add, log };
+            verification::answer(broker, write).await
         }
-        Query::Mark { marker, partitions } => markers::answer(broker, marker, partitions).await,
-        _ => return Reply::Failed("this is no question about a transaction".into()),
-    };
-    Reply::Codes(codes.into_iter().map(|code| code.0).collect())
+        Query::Mark { marker, partitions, scopes } => {
+            Reply::Codes(markers::answer(broker, marker, partitions, scopes).await.iter().map(|code| code.0).collect())
+        }
+        Query::Outcomes { coordinators, open, abort } => {
+            let outcomes = orphans::answer(broker, &coordinators, &open, abort).await;
+            outcomes.map_or_else(|code| Reply::Failed(code.to_string()), Reply::Outcomes)
+        }
+        Query::Transactions => inspection::statuses(broker).await,
+        Query::OpenTransactions => Reply::OpenTransactions(orphans::list(broker).await),
+        Query::AbortTransaction(id) => inspection::abort_by_id(broker, &id).await,
+        Query::AbortProducer(id) => inspection::abort_by_producer(broker, id).await,
+        _ => Reply::Failed("this is no question about a transaction".into()),
+    }
 }
 
-/// Asks a broker, which may be this one, about `partitions` partitions. None if it gives no proper answer in time.
-async fn ask(broker: &Arc<Broker>, whom: BrokerId, query: Query, partitions: usize) -> Option<Vec<ErrorCode>> {
-    match timeout(QUERY_TIMEOUT, broker.ask(whom, query)).await {
-        Ok(Reply::Codes(codes)) if codes.len() == partitions => Some(codes.into_iter().map(ErrorCode).collect()),
-        _ => None,
-    }
+/// Asks a broker, which may be this one. None if it does not answer in time.
+async fn ask(broker: &Arc<Broker>, whom: BrokerId, query: Query) -> Option<Reply> {
+    timeout(QUERY_TIMEOUT, broker.ask(whom, query)).await.ok()
+}
+
+/// There are none in any other reply.
+fn codes(reply: Option<Reply>) -> impl Iterator<Item = ErrorCode> {
+    let codes = if let Some(Reply::Codes(codes)) = reply { codes } else { Vec::new() };
+    codes.into_iter().map(ErrorCode)
 }

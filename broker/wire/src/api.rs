@@ -105,6 +105,7 @@ apis! {
     AddPartitionsToTxn = 24, 0..=3, flexible from 3, AddPartitionsToTxnRequest => AddPartitionsToTxnResponse;
     AddOffsetsToTxn = 25, 0..=4, flexible from 3, AddOffsetsToTxnRequest => AddOffsetsToTxnResponse;
     EndTxn = 26, 0..=5, flexible from 3, EndTxnRequest => EndTxnResponse;
+    WriteTxnMarkers = 27, 1..=1, flexible from 1, WriteTxnMarkersRequest => WriteTxnMarkersResponse;
     TxnOffsetCommit = 28, 0..=5, flexible from 3, TxnOffsetCommitRequest => TxnOffsetCommitResponse;
     DescribeAcls = 29, 1..=3, flexible from 2, DescribeAclsRequest => DescribeAclsResponse;
     DescribeConfigs = 32, 1..=4, flexible from 4, DescribeConfigsRequest => DescribeConfigsResponse;

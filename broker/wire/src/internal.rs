@@ -55,7 +55,7 @@ structs! {
         transactional_id: Str,
     }
 
-    /// A transactional producer and its latest transaction. Tag 1000 is ours; Kafka's readers skip it.
+    /// A transactional producer and its latest transaction. Tags from 1000 are ours; Kafka's readers skip them.
     struct TransactionValue {
         producer_id: i64,
         producer_epoch: i16,
@@ -68,6 +68,23 @@ structs! {
         0 => previous_producer_id: i64 = -1,
         1 => next_producer_id: i64 = -1,
         1000 => previous_producer_epoch: i16 = -1,
+        1001 => producer_id_coordinator_epoch: i32 = -1,
+        1002 => transaction_epoch: i16 = -1,
+        1003 => starts: Vec<TransactionStart>,
+        1004 => committed_producer_id: i64 = -1,
+        1005 => committed_producer_epoch: i16 = -1,
+        1006 => committed_partitions: Vec<TopicPartitions>,
+        1007 => committed_starts: Vec<TransactionStart>,
+    }
+
+    /// Where a transaction starts in one partition. A list of these has the order of the partitions.
+    struct TransactionStart {
+        kind: i8,
+    } tagged {
+        0 => topic_id: u128,
+        1 => leader_epoch: i32,
+        2 => offset: i64,
+        3 => last_asked: i32,
     }
 
     /// Some partitions of one topic.

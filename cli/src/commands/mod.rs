@@ -11,6 +11,7 @@ pub mod map;
 pub mod reassignments;
 pub mod status;
 pub mod topics;
+pub mod transactions;
 pub mod verify;
 pub mod waive;
 

@@ -26,6 +26,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         ApiKey::Fetch => check::<FetchRequest>,
         ApiKey::ListOffsets => check::<ListOffsetsRequest>,
         ApiKey::Metadata => check::<MetadataRequest>,
+        ApiKey::WriteTxnMarkers => check::<WriteTxnMarkersRequest>,
         ApiKey::OffsetCommit => check::<OffsetCommitRequest>,
         ApiKey::OffsetFetch => check::<OffsetFetchRequest>,
         ApiKey::FindCoordinator => check::<FindCoordinatorRequest>,

@@ -2,7 +2,7 @@
 
 mod compaction;
 mod damage;
-mod mount;
+pub mod mount;
 mod starting;
 mod upkeep;
 mod volumes;

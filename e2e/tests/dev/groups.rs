@@ -58,7 +58,7 @@ pub fn offsets(cluster: &Cluster, group: &str) -> Vec<i64> {
     topics.iter().flat_map(|topic| &topic.partitions).map(|partition| partition.committed_offset).collect()
 }
 
-fn reset(cluster: &Cluster, group: &str, committed_offset: i64) -> ErrorCode {
+pub fn reset(cluster: &Cluster, group: &str, committed_offset: i64) -> ErrorCode {
     let partitions = vec![OffsetCommitRequestPartition { committed_offset, ..Default::default() }];
     let topics = vec![OffsetCommitRequestTopic { name: "orders".into(), partitions }];
     let code = |response: &OffsetCommitResponse| response.topics[0].partitions[0].error_code;

@@ -1,5 +1,9 @@
 //! Transactions.
 
+mod disks;
+mod lost_tails;
+mod operating;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -13,6 +17,7 @@ use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedPr
 
 use crate::groups::{GROUP, TRANSACTION, ask, coordinator, offsets, quick_groups};
 
+const SWEEP_INTERVAL: &str = "transaction.abort.timed.out.transaction.cleanup.interval.ms";
 const JOB: (i8, &str) = (TRANSACTION, "job");
 
 pub fn producer(client: &Client) -> KafkaResult<ThreadedProducer<DefaultProducerContext>> {
@@ -188,7 +193,7 @@ fn late_writes_neither_hang_a_partition_nor_join_the_next_transaction() {
 
 #[test]
 fn abandoned_transaction_is_visible_to_operators_and_times_out_after_a_failover() {
-    let cluster = quick_groups().set("transaction.abort.timed.out.transaction.cleanup.interval.ms", 100).start();
+    let cluster = quick_groups().set(SWEEP_INTERVAL, 100).start();
     cluster.create_topic("out", 1, 3, &[]);
     let watched = Bare::start(&cluster, true, 600_000);
     assert_eq!(watched.write(0, "fenced"), ErrorCode::NONE);
@@ -209,6 +214,57 @@ fn abandoned_transaction_is_visible_to_operators_and_times_out_after_a_failover(
     cluster.client().produce("out", 0, ["plain"]).unwrap();
     wait_to_read(&cluster.client(), &["plain"]);
     assert_eq!(abandoned.end(true).err(), Some(ErrorCode::INVALID_TXN_STATE));
+}
+
+#[test]
+fn start_that_its_client_has_given_up_on_does_not_fence_the_retry() {
+    let cluster = quick_groups().brokers(1).start();
+    cluster.create_topic("out", 1, 1, &[]);
+    let mut abandoned = cluster.connect(0);
+    abandoned.call(4, &ApiVersionsRequest::default());
+    let producer = Bare::start(&cluster, false, 60_000);
+    // A broker that stalls finds the request and the end of its connection together, perhaps after the retry.
+    cluster.freeze(0);
+    let late = InitProducerIdRequest {
+        transactional_id: Some("job".into()),
+        transaction_timeout_ms: 60_000,
+        ..Default::default()
+    };
+    abandoned.send(4, &late).unwrap();
+    abandoned.stream.shutdown(std::net::Shutdown::Write).unwrap();
+    cluster.thaw(0);
+    while abandoned.receive_frame().is_ok() {}
+    producer.add_partition();
+    assert_eq!(producer.write(0, "committed"), ErrorCode::NONE);
+    producer.end(true).unwrap();
+}
+
+#[test]
+fn static_member_is_not_fenced_by_a_coordinator_that_takes_over_during_its_rebalance() {
+    let cluster = quick_groups().start();
+    let readers = (GROUP, "readers");
+    let join = |protocol: &str| {
+        let request = JoinGroupRequest {
+            group_id: readers.1.into(),
+            session_timeout_ms: 60_000,
+            rebalance_timeout_ms: 60_000,
+            group_instance_id: Some("only".into()),
+            protocol_type: "consumer".into(),
+            protocols: vec![JoinGroupRequestProtocol { name: protocol.into(), ..Default::default() }],
+            ..Default::default()
+        };
+        ask(&cluster, readers, 5, &request, |response| response.error_code)
+    };
+    let sync = |JoinGroupResponse { member_id, generation_id, .. }| {
+        let (group_id, group_instance_id) = (readers.1.into(), Some("only".into()));
+        let request = SyncGroupRequest { group_id, generation_id, member_id, group_instance_id, ..Default::default() };
+        ask(&cluster, readers, 3, &request, |response| response.error_code).error_code
+    };
+    assert_eq!(sync(join("range")), ErrorCode::NONE);
+    cluster.wait_in_sync("__consumer_offsets");
+    let restarted = join("roundrobin");
+    cluster.crash(coordinator(&cluster, GROUP, readers.1));
+    assert_eq!(sync(restarted), ErrorCode::ILLEGAL_GENERATION);
 }
 
 /// A job that copies `in` to `out`.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use paceline_protocol::Moment;
-use paceline_wire::internal::{Subscription, decode_consumer};
+use paceline_wire::internal::{GroupValue, Subscription, decode_consumer};
 use paceline_wire::{ErrorCode, JoinGroupResponse, JoinGroupResponseMember, Str, SyncGroupResponse};
 
 use super::footprint::ENTRY_BYTES;
@@ -113,6 +113,8 @@ pub(super) struct Group {
     /// Offsets in open transactions, by producer ID.
     pub pending: BTreeMap<i64, BTreeMap<TopicPartition, StoredOffset>>,
     pub alarm: Option<Moment>,
+    /// The group's record in the log, if that has static members.
+    pub stored: Option<Box<GroupValue>>,
 }
 
 impl Group {

@@ -72,6 +72,9 @@ impl Groups {
             _ => group.update(&mut self.outbox, &id, member),
         };
         if response.is_none() {
+            if let Some(instance) = request.group_instance_id.as_deref().filter(|_| is_new) {
+                group.store_member_id(&mut self.outbox, instance, &id);
+            }
             group.begin_rebalance(&mut self.outbox, now);
             group.members.entry(id).and_modify(|member| member.joining = Some(ticket));
             if let (true, State::Joining { linger: Some(until), .. }) = (is_arrival, &mut group.state) {

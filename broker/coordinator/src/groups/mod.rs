@@ -1,6 +1,6 @@
 //! Consumer groups by the classic protocol, and their committed offsets.
 //!
-//! A group is stored when a generation completes, when it becomes empty and when a static member is replaced. A
+//! A group is stored when a generation completes, when it becomes empty and when a static member gets a new ID. A
 //! rebalance that a failover interrupts starts again from the last stored generation.
 
 mod footprint;

@@ -51,13 +51,40 @@ impl Group {
             current_state_timestamp: self.changed_unix_ms,
             members: members.collect(),
         };
+        self.write(outbox, value);
+    }
+
+    /// Gives a static member its new ID in the last stored generation, if it is in that. Otherwise a coordinator that
+    /// took over during the rebalance would know only the old ID, and fence the new one.
+    pub(super) fn store_member_id(&mut self, outbox: &mut Outbox, instance: &str, id: &str) {
+        let Some(stored) = &mut self.stored else { return };
+        let is_instance = |member: &&mut GroupValueMember| member.group_instance_id.as_deref() == Some(instance);
+        let Some(member) = stored.members.iter_mut().find(is_instance).filter(|member| member.member_id != id) else {
+            return;
+        };
+        if stored.leader.as_ref() == Some(&member.member_id) {
+            stored.leader = Some(id.into());
+        }
+        member.member_id = id.into();
+        let value = (**stored).clone();
+        self.write(outbox, value);
+    }
+
+    fn write(&mut self, outbox: &mut Outbox, value: GroupValue) {
         let key = GroupKey { group: (&self.id).into() };
         outbox.writes.push_back(Write { transaction: None, records: vec![(key.to_bytes(), Some(value.to_bytes()))] });
+        self.remember(&value);
+    }
+
+    fn remember(&mut self, value: &GroupValue) {
+        let has_static_members = value.members.iter().any(|member| member.group_instance_id.is_some());
+        self.stored = has_static_members.then(|| Box::new(value.clone()));
     }
 
     /// Every member gets a whole session in which to find its new coordinator.
     fn restore(&mut self, value: GroupValue, now: Now) {
         let duration = |ms: i32| Duration::from_millis(u64::try_from(ms).unwrap_or(0));
+        self.remember(&value);
         self.state = if value.members.is_empty() { State::Empty } else { State::Stable };
         self.changed_unix_ms = value.current_state_timestamp;
         self.generation = value.generation;

@@ -217,6 +217,20 @@ fn static_member_that_returns_with_other_topics_rebalances() {
 }
 
 #[test]
+fn static_member_that_got_its_id_during_a_rebalance_is_not_fenced_after_a_failover() {
+    let (mut scene, [leader, old]) = Scene::stable([Some("a"), Some("b")]);
+    let ticket = scene.join(&join_request("", Some("b"), "other"), 9);
+    scene.join(&join_request(&leader.member_id, Some("a"), "orders"), 9);
+    let new = scene.joined(ticket).unwrap();
+    scene.fail_over();
+    let mut heartbeat = |member| {
+        scene.groups.handle_heartbeat("g", Identity { instance_id: Some("b"), ..identity(member) }, at(scene.ms))
+    };
+    assert_eq!(heartbeat(&new), Err(ErrorCode::ILLEGAL_GENERATION));
+    assert_eq!(heartbeat(&old), Err(ErrorCode::FENCED_INSTANCE_ID));
+}
+
+#[test]
 fn failover_needs_no_rebalance_and_still_expires_the_dead() {
     let (mut scene, [alive, _]) = Scene::stable([None, None]);
     scene.commit(identity(&alive), None, "orders", 5).unwrap();

@@ -1,12 +1,13 @@
-//! One transactional ID, and its record in `__transaction_state`.
+//! One transactional ID.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
-use paceline_wire::internal::{TopicPartitions, TransactionValue};
-use paceline_wire::{DecodeError, ErrorCode};
+use paceline_protocol::LeaderEpoch;
+use paceline_protocol::transactions::{OpenTransaction, Scope, Start};
+use paceline_wire::ErrorCode;
 
 use super::take_spare;
-use crate::{Producer, TopicPartition};
+use crate::{Now, Producer, TopicPartition};
 
 /// Kafka's names for the states, by their number in a record. The last two never occur here.
 pub const STATE_NAMES: [&str; 8] = [
@@ -20,7 +21,7 @@ pub const STATE_NAMES: [&str; 8] = [
     "PrepareEpochFence",
 ];
 
-const STATES: [State; 6] = [
+pub(super) const STATES: [State; 6] = [
     State::Empty,
     State::Ongoing,
     State::Ending { commit: true },
@@ -43,7 +44,7 @@ pub(super) enum State {
 }
 
 impl State {
-    fn number(self) -> usize {
+    pub fn number(self) -> usize {
         STATES.iter().position(|state| *state == self).unwrap_or(0)
     }
 
@@ -52,33 +53,65 @@ impl State {
     }
 }
 
+/// A transaction that is committed and complete. A partition that has lost its tail may still ask about it.
+#[derive(Debug)]
+pub(super) struct Commit {
+    pub producer: Producer,
+    /// Those in which it cannot be mistaken for another.
+    pub partitions: BTreeMap<TopicPartition, Start>,
+}
+
+impl Commit {
+    pub fn includes(&self, partition: &TopicPartition, open: &OpenTransaction) -> bool {
+        let Some(&start) = self.partitions.get(partition) else { return false };
+        // If it is lost with its marker, the next leader's log has nothing between its start and a later transaction.
+        let is_in_time = match start {
+            Start::At { from, last_asked } => from.topic == open.first.topic && open.first.leader_epoch <= last_asked,
+            _ => true,
+        };
+        let scope = Scope { producer_epoch: self.producer.epoch, start };
+        self.producer.id == open.producer_id && is_in_time && scope.includes(open)
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Entry {
     /// What markers carry. Only they may have the highest epoch.
     pub producer: Producer,
-    /// The producer ID that takes over once the markers are written, because the epochs have run out.
-    successor: Option<i64>,
+    /// The coordinator epoch in which it got its newest producer ID.
+    pub issued_in: LeaderEpoch,
+    /// The producer ID that takes over once the markers are written.
+    pub successor: Option<i64>,
     /// The identity before the last bump, whose holder may not have heard of it. Not set for one that was fenced.
     pub previous: Option<Producer>,
     pub timeout_ms: i32,
     pub state: State,
+    /// The epoch of the open transaction's records. Release 0.1 does not store it for one that is ending.
+    pub transaction_epoch: Option<i16>,
     /// Empty unless a transaction is ongoing or ending.
-    pub partitions: BTreeSet<TopicPartition>,
+    pub partitions: BTreeMap<TopicPartition, Start>,
+    pub last_commit: Option<Commit>,
     pub started_unix_ms: i64,
     pub updated_unix_ms: i64,
+    /// Its place among the IDs that can be evicted.
+    pub evictable_unix_ms: Option<i64>,
 }
 
 impl Entry {
-    pub fn new(producer: Producer, previous: Option<Producer>, timeout_ms: i32) -> Self {
+    pub fn new(producer: Producer, issued_in: LeaderEpoch, previous: Option<Producer>, timeout_ms: i32) -> Self {
         Self {
             producer,
+            issued_in,
             successor: None,
             previous,
             timeout_ms,
             state: State::Empty,
-            partitions: BTreeSet::new(),
+            transaction_epoch: None,
+            partitions: BTreeMap::new(),
+            last_commit: None,
             started_unix_ms: -1,
             updated_unix_ms: -1,
+            evictable_unix_ms: None,
         }
     }
 
@@ -100,10 +133,11 @@ impl Entry {
         }
     }
 
-    /// Moves to the next epoch. On failure nothing has changed.
-    pub fn bump(&mut self, spare_producer_ids: &mut Vec<i64>) -> Result<(), ErrorCode> {
+    /// Moves to the next epoch, and with `renew` or once the epochs have run out, to a new producer ID. On failure
+    /// nothing has changed.
+    pub fn bump(&mut self, renew: bool, spare_producer_ids: &mut Vec<i64>) -> Result<(), ErrorCode> {
         let epoch = self.producer.epoch.saturating_add(1);
-        if epoch == i16::MAX {
+        if renew || epoch == i16::MAX {
             self.successor = Some(take_spare(spare_producer_ids)?);
         }
         self.previous = Some(self.producer);
@@ -111,56 +145,34 @@ impl Entry {
         Ok(())
     }
 
+    /// Opens a transaction, unless one is open.
+    pub fn begin(&mut self, now: Now) {
+        if self.state != State::Ongoing {
+            (self.state, self.started_unix_ms, self.previous) = (State::Ongoing, now.unix_ms, None);
+            self.transaction_epoch = Some(self.producer.epoch);
+        }
+    }
+
     /// Enters a state with no open transaction.
     pub fn close(&mut self, state: State) {
+        let mut partitions = std::mem::take(&mut self.partitions);
+        if let (Some(epoch), State::Ended { commit: true }) = (self.transaction_epoch.take(), state) {
+            let has_own_epoch = epoch < self.producer.epoch;
+            partitions.retain(|_, start| has_own_epoch || matches!(start, Start::At { .. }));
+            self.last_commit = Some(Commit { producer: Producer { epoch, ..self.producer }, partitions });
+        }
         (self.producer, self.successor, self.state) = (self.current(), None, state);
-        self.partitions.clear();
         if state == State::Empty {
             self.started_unix_ms = -1;
         }
     }
 
-    pub fn topics(&self) -> Vec<TopicPartitions> {
-        let mut topics: Vec<TopicPartitions> = Vec::new();
-        for (topic, index) in &self.partitions {
-            match topics.last_mut() {
-                Some(last) if last.topic == topic.as_str() => last.partitions.push(*index),
-                _ => topics.push(TopicPartitions { topic: topic.into(), partitions: vec![*index] }),
-            }
+    /// From when it may be evicted. A producer that has only just started gets the time of one transaction.
+    pub fn evictable_from(&self) -> Option<i64> {
+        match self.state {
+            State::Ended { .. } => Some(self.updated_unix_ms),
+            State::Empty => Some(self.updated_unix_ms.saturating_add(self.timeout_ms.into())),
+            State::Ongoing | State::Ending { .. } => None,
         }
-        topics
-    }
-
-    pub fn to_value(&self) -> TransactionValue {
-        TransactionValue {
-            producer_id: self.producer.id,
-            producer_epoch: self.producer.epoch,
-            timeout_ms: self.timeout_ms,
-            status: self.state.number() as i8,
-            partitions: Some(self.topics()),
-            update_timestamp: self.updated_unix_ms,
-            start_timestamp: self.started_unix_ms,
-            previous_producer_id: self.previous.map_or(-1, |previous| previous.id),
-            previous_producer_epoch: self.previous.map_or(-1, |previous| previous.epoch),
-            next_producer_id: self.successor.unwrap_or(-1),
-        }
-    }
-
-    pub fn from_value(value: TransactionValue) -> Result<Self, DecodeError> {
-        let unknown = DecodeError::UnsupportedVersion { api: "a transaction's state", version: value.status.into() };
-        let previous = Producer { id: value.previous_producer_id, epoch: value.previous_producer_epoch };
-        let topics = value.partitions.iter().flatten();
-        Ok(Self {
-            producer: Producer { id: value.producer_id, epoch: value.producer_epoch },
-            successor: Some(value.next_producer_id).filter(|id| *id >= 0),
-            previous: (previous.id >= 0).then_some(previous),
-            timeout_ms: value.timeout_ms,
-            state: *usize::try_from(value.status).ok().and_then(|number| STATES.get(number)).ok_or(unknown)?,
-            partitions: topics
-                .flat_map(|each| each.partitions.iter().map(|&index| (each.topic.to_string(), index)))
-                .collect(),
-            started_unix_ms: value.start_timestamp,
-            updated_unix_ms: value.update_timestamp,
-        })
     }
 }

@@ -5,22 +5,30 @@
 //!
 //! A write that arrives after its transaction has ended must neither open one that nobody will end, nor slip
 //! into the next. Newer clients get a new epoch with every transaction (KIP-890), so partitions refuse such a
-//! write. For older ones, a partition asks [`Transactions::verify`] before a transaction's first write to it.
+//! write. For older ones, a partition asks before a transaction's first write to it, and the coordinator stores
+//! where the transaction starts there. So every marker names its transaction, and the partition's [`Fence`] lets it
+//! end no other.
 
 mod entry;
+mod fence;
+mod partitions;
+mod record;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use paceline_protocol::Moment;
 use paceline_protocol::config::BrokerConfig;
+use paceline_protocol::transactions::{Scope, Start, TransactionMarker, TransactionStatus};
+use paceline_protocol::{LeaderEpoch, Moment, Offset};
 use paceline_wire::internal::{Stored, TransactionKey, TransactionValue};
 use paceline_wire::{DecodeError, DescribedTransaction, ErrorCode, TransactionTopic};
 
 pub use self::entry::STATE_NAMES;
 use self::entry::{Entry, State};
+pub use self::fence::{Check, Fence, ProducerLog};
+pub use self::partitions::Verification;
 use crate::{MAX_ID_BYTES, Machine, Now, Producer, TopicPartition, Write, millis};
 
 /// A decided transaction whose markers are to be written. Report back with [`Transactions::handle_marked`].
@@ -29,34 +37,48 @@ pub struct Ending {
     pub transactional_id: String,
     pub producer: Producer,
     pub commit: bool,
-    pub partitions: BTreeSet<TopicPartition>,
-    /// Rises with each ending of this coordinator, so that a partition can tell a delayed copy of a marker.
-    pub serial: u64,
+    /// There is no scope if release 0.1 made the decision.
+    pub partitions: BTreeMap<TopicPartition, Option<Scope>>,
+}
+
+impl Ending {
+    /// Its marker. `committed_end` is where the coordinator's log ended at some time after it held the decision.
+    pub fn marker(&self, coordinator_epoch: LeaderEpoch, committed_end: Offset) -> TransactionMarker {
+        let Self { producer: Producer { id: producer_id, epoch: producer_epoch }, commit, .. } = *self;
+        let serial = committed_end.0.unsigned_abs();
+        TransactionMarker { producer_id, producer_epoch, commit, coordinator_epoch, serial }
+    }
 }
 
 /// The transactional IDs of one partition of `__transaction_state`.
 pub struct Transactions {
     config: Arc<BrokerConfig>,
+    epoch: LeaderEpoch,
+    /// The last epoch at whose start its log may have lacked committed records.
+    recovered_in: Option<LeaderEpoch>,
     /// How many IDs it may hold.
     capacity: usize,
     entries: BTreeMap<String, Entry>,
+    /// The IDs with no open transaction, by the time from which they may be evicted.
+    evictable: BTreeSet<(i64, String)>,
     spare_producer_ids: Vec<i64>,
     next_sweep: Moment,
-    serial: u64,
     writes: VecDeque<Write>,
     endings: VecDeque<Ending>,
 }
 
 impl Transactions {
-    /// A coordinator with no transactional IDs.
-    pub fn new(config: Arc<BrokerConfig>) -> Self {
+    /// A coordinator with no transactional IDs. Both epochs are from its partition's metadata.
+    pub fn new(config: Arc<BrokerConfig>, epoch: LeaderEpoch, recovered_in: Option<LeaderEpoch>) -> Self {
         Self {
             capacity: config.max_transactional_ids,
             config,
+            epoch,
+            recovered_in,
             entries: BTreeMap::new(),
+            evictable: BTreeSet::new(),
             spare_producer_ids: Vec::new(),
             next_sweep: Moment(0),
-            serial: 0,
             writes: VecDeque::new(),
             endings: VecDeque::new(),
         }
@@ -70,6 +92,7 @@ impl Transactions {
     /// Takes up the transactions that an earlier coordinator decided but did not complete.
     pub fn handle_loaded(&mut self) {
         for id in self.entries.keys().cloned().collect::<Vec<_>>() {
+            self.index(&id);
             self.queue_ending(&id);
         }
     }
@@ -105,11 +128,9 @@ impl Transactions {
             return Err(ErrorCode::INVALID_TRANSACTION_TIMEOUT);
         }
         let Some(entry) = self.entries.get_mut(id) else {
-            if self.entries.len() >= self.capacity {
-                return Err(ErrorCode::POLICY_VIOLATION);
-            }
+            self.make_room(now)?;
             let producer = Producer { id: take_spare(&mut self.spare_producer_ids)?, epoch: 0 };
-            self.entries.insert(id.into(), Entry::new(producer, current, timeout_ms));
+            self.entries.insert(id.into(), Entry::new(producer, self.epoch, current, timeout_ms));
             self.store(id, now);
             return Ok(producer);
         };
@@ -120,9 +141,15 @@ impl Transactions {
         if let State::Ending { .. } = entry.state {
             return Err(ErrorCode::CONCURRENT_TRANSACTIONS);
         }
-        if !is_retry {
-            entry.bump(&mut self.spare_producer_ids)?;
+        // A log that has lost its tail does not know which epochs are used. A partition would take the new producer's
+        // batches for retries of an earlier one's.
+        let renew = Some(entry.issued_in) < self.recovered_in;
+        if !is_retry || renew {
+            entry.bump(renew, &mut self.spare_producer_ids)?;
             entry.previous = current;
+            if renew {
+                entry.issued_in = self.epoch;
+            }
         }
         if entry.state == State::Ongoing {
             self.decide(id, false, now);
@@ -145,25 +172,15 @@ impl Transactions {
     ) -> Result<(), ErrorCode> {
         let entry = self.entries.get_mut(id).ok_or(ErrorCode::INVALID_PRODUCER_ID_MAPPING)?;
         entry.check(producer)?;
-        if partitions.iter().all(|partition| entry.partitions.contains(partition)) {
+        if partitions.iter().all(|partition| entry.partitions.contains_key(partition)) {
             return Ok(());
         }
-        if entry.state != State::Ongoing {
-            (entry.state, entry.started_unix_ms, entry.previous) = (State::Ongoing, now.unix_ms, None);
+        entry.begin(now);
+        for partition in partitions {
+            entry.partitions.entry(partition.clone()).or_insert(Start::Unwritten);
         }
-        entry.partitions.extend(partitions.iter().cloned());
         self.store(id, now);
         Ok(())
-    }
-
-    /// Whether the producer has an open transaction that includes `partition`.
-    pub fn verify(&self, id: &str, producer: Producer, partition: &TopicPartition) -> Result<(), ErrorCode> {
-        let entry = self.entries.get(id).ok_or(ErrorCode::INVALID_PRODUCER_ID_MAPPING)?;
-        match entry.check(producer) {
-            Ok(()) if entry.partitions.contains(partition) => Ok(()),
-            Ok(()) | Err(ErrorCode::CONCURRENT_TRANSACTIONS) => Err(ErrorCode::INVALID_TXN_STATE),
-            Err(error) => Err(error),
-        }
     }
 
     /// Commits or aborts, and returns the identity for the next transaction, which is a new one with `new_epoch`.
@@ -188,11 +205,23 @@ impl Transactions {
             return Err(ErrorCode::INVALID_TXN_STATE);
         }
         if new_epoch {
-            entry.bump(&mut self.spare_producer_ids)?;
+            entry.bump(false, &mut self.spare_producer_ids)?;
         }
         let next = entry.current();
         self.decide(id, commit, now);
         Ok(next)
+    }
+
+    /// Aborts the open transaction and fences its producer, which may go on with a new epoch.
+    pub fn abort(&mut self, id: &str, now: Now) -> Result<(), ErrorCode> {
+        let entry = self.entries.get_mut(id).ok_or(ErrorCode::TRANSACTIONAL_ID_NOT_FOUND)?;
+        match entry.state {
+            State::Ongoing => entry.bump(false, &mut self.spare_producer_ids)?,
+            State::Ending { commit: false } => return Ok(()),
+            _ => return Err(ErrorCode::INVALID_TXN_STATE),
+        }
+        self.decide(id, false, now);
+        Ok(())
     }
 
     /// Every marker of an [`Ending`] is committed.
@@ -213,7 +242,7 @@ impl Transactions {
     /// A producer and its latest transaction.
     pub fn describe(&self, id: &str) -> Option<DescribedTransaction> {
         let entry = self.entries.get(id)?;
-        let topics = entry.topics().into_iter();
+        let topics = record::topics(&entry.partitions).into_iter();
         Some(DescribedTransaction {
             error_code: ErrorCode::NONE,
             transactional_id: id.into(),
@@ -224,6 +253,47 @@ impl Transactions {
             producer_epoch: entry.producer.epoch,
             topics: topics.map(|each| TransactionTopic { topic: each.topic, partitions: each.partitions }).collect(),
         })
+    }
+
+    /// The transactions that are not complete.
+    pub fn statuses(&self, now: Now) -> impl Iterator<Item = TransactionStatus> {
+        let open = self.entries.iter().filter(|(_, entry)| !entry.partitions.is_empty());
+        open.map(move |(id, entry)| TransactionStatus {
+            transactional_id: id.clone(),
+            producer_id: entry.producer.id,
+            producer_epoch: entry.transaction_epoch.unwrap_or(entry.producer.epoch),
+            state: entry.state.name().into(),
+            age_ms: now.unix_ms.saturating_sub(entry.started_unix_ms).max(0),
+            timeout_ms: entry.timeout_ms,
+            partitions: entry.partitions.keys().cloned().collect(),
+        })
+    }
+
+    /// Evicts the IDs that have been idle longest, until there is room for another.
+    fn make_room(&mut self, now: Now) -> Result<(), ErrorCode> {
+        while self.entries.len() >= self.capacity {
+            let idle = self.evictable.first().filter(|(from, _)| *from <= now.unix_ms);
+            let (_, id) = idle.cloned().ok_or(ErrorCode::POLICY_VIOLATION)?;
+            self.forget(id, now);
+        }
+        Ok(())
+    }
+
+    fn forget(&mut self, id: String, now: Now) {
+        let evictable = self.entries.remove(&id).and_then(|entry| entry.evictable_unix_ms);
+        self.store(&id, now);
+        if let Some(from) = evictable {
+            self.evictable.remove(&(from, id));
+        }
+    }
+
+    fn index(&mut self, id: &str) {
+        let Some(entry) = self.entries.get_mut(id) else { return };
+        if let Some(from) = entry.evictable_unix_ms {
+            self.evictable.remove(&(from, id.into()));
+        }
+        entry.evictable_unix_ms = entry.evictable_from();
+        self.evictable.extend(entry.evictable_unix_ms.map(|from| (from, id.into())));
     }
 
     fn decide(&mut self, id: &str, commit: bool, now: Now) {
@@ -238,14 +308,13 @@ impl Transactions {
         if let Some(entry) = self.entries.get(id)
             && let State::Ending { commit } = entry.state
         {
-            self.serial += 1;
-            let (producer, partitions) = (entry.producer, entry.partitions.clone());
+            let scope = |start| entry.transaction_epoch.map(|producer_epoch| Scope { producer_epoch, start });
+            let partitions = entry.partitions.iter().map(|(name, start)| (name.clone(), scope(*start))).collect();
             self.endings.push_back(Ending {
                 transactional_id: id.into(),
-                producer,
+                producer: entry.producer,
                 commit,
                 partitions,
-                serial: self.serial,
             });
         }
     }
@@ -256,6 +325,7 @@ impl Transactions {
             entry.updated_unix_ms = now.unix_ms;
             entry.to_value().to_bytes()
         });
+        self.index(id);
         let key = TransactionKey { transactional_id: id.into() }.to_bytes();
         self.writes.push_back(Write { transaction: None, records: vec![(key, value)] });
     }
@@ -282,23 +352,19 @@ impl Machine for Transactions {
         self.next_sweep = now.moment + self.config.transaction_abort_interval;
         let horizon = now.unix_ms.saturating_sub(millis(self.config.transactional_id_expiration));
         let (mut timed_out, mut idle) = (Vec::new(), Vec::new());
-        for (id, entry) in &mut self.entries {
+        for (id, entry) in &self.entries {
+            let is_late = now.unix_ms.saturating_sub(entry.started_unix_ms) > entry.timeout_ms.into();
             match entry.state {
-                State::Ongoing => {
-                    let is_late = now.unix_ms.saturating_sub(entry.started_unix_ms) > entry.timeout_ms.into();
-                    if is_late && entry.bump(&mut self.spare_producer_ids).is_ok() {
-                        timed_out.push(id.clone());
-                    }
-                }
+                State::Ongoing if is_late => timed_out.push(id.clone()),
                 State::Empty | State::Ended { .. } if entry.updated_unix_ms <= horizon => idle.push(id.clone()),
                 _ => {}
             }
         }
-        timed_out.iter().for_each(|id| self.decide(id, false, now));
-        for id in idle {
-            self.entries.remove(&id);
-            self.store(&id, now);
+        for id in timed_out {
+            // One that needs a spare producer ID waits for the next sweep.
+            let _ = self.abort(&id, now);
         }
+        idle.into_iter().for_each(|id| self.forget(id, now));
     }
 
     fn poll_write(&mut self) -> Option<Write> {

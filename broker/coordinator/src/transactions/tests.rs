@@ -9,7 +9,7 @@ fn orders() -> TopicPartition {
 }
 
 fn coordinator() -> Transactions {
-    let mut coordinator = Transactions::new(Arc::default());
+    let mut coordinator = Transactions::new(Arc::default(), LeaderEpoch(0), None);
     (100..104).rev().for_each(|id| coordinator.handle_producer_id(id));
     coordinator
 }
@@ -23,13 +23,18 @@ fn ongoing() -> (Transactions, Producer) {
 }
 
 fn fail_over(old: Transactions) -> Transactions {
-    let mut new = Transactions::new(Arc::default());
+    let mut new = Transactions::new(Arc::default(), LeaderEpoch(0), None);
     for (key, value) in old.writes.iter().flat_map(|write| &write.records) {
         new.replay(None, key, value.as_deref(), at(0)).unwrap();
     }
     new.writes = old.writes;
     new.handle_loaded();
     new
+}
+
+fn verify(coordinator: &mut Transactions, producer: Producer, partition: &TopicPartition) -> Result<(), ErrorCode> {
+    let write = Verification { transactional_id: "job", producer, partition, adds_partition: false, log: None };
+    coordinator.handle_verification(&write, at(0)).map(drop)
 }
 
 fn write_markers(coordinator: &mut Transactions) -> Ending {
@@ -47,7 +52,10 @@ fn decided_transaction_is_completed_by_the_next_coordinator() {
     assert_eq!(coordinator.handle_add("job", producer, &[orders()], at(0)), Err(ErrorCode::CONCURRENT_TRANSACTIONS));
     assert_eq!(coordinator.handle_end("job", producer, false, OLD, at(0)), Err(ErrorCode::INVALID_TXN_STATE));
     let ending = write_markers(&mut coordinator);
-    assert_eq!((ending.commit, ending.producer, ending.partitions), (true, producer, [orders()].into()));
+    assert_eq!(
+        (ending.commit, ending.producer, ending.partitions.into_keys().collect()),
+        (true, producer, vec![orders()])
+    );
     assert_eq!(coordinator.handle_end("job", producer, true, OLD, at(0)), Ok(producer));
     assert_eq!(fail_over(coordinator).poll_ending(), None);
 }
@@ -55,12 +63,12 @@ fn decided_transaction_is_completed_by_the_next_coordinator() {
 #[test]
 fn older_clients_late_write_fails_verification() {
     let (mut coordinator, producer) = ongoing();
-    assert_eq!(coordinator.verify("job", producer, &orders()), Ok(()));
-    assert_eq!(coordinator.verify("job", producer, &("orders".into(), 1)), Err(ErrorCode::INVALID_TXN_STATE));
+    assert_eq!(verify(&mut coordinator, producer, &orders()), Ok(()));
+    assert_eq!(verify(&mut coordinator, producer, &("orders".into(), 1)), Err(ErrorCode::INVALID_TXN_STATE));
     coordinator.handle_end("job", producer, false, OLD, at(0)).unwrap();
-    assert_eq!(coordinator.verify("job", producer, &orders()), Err(ErrorCode::INVALID_TXN_STATE));
+    assert_eq!(verify(&mut coordinator, producer, &orders()), Err(ErrorCode::INVALID_TXN_STATE));
     write_markers(&mut coordinator);
-    assert_eq!(coordinator.verify("job", producer, &orders()), Err(ErrorCode::INVALID_TXN_STATE));
+    assert_eq!(verify(&mut coordinator, producer, &orders()), Err(ErrorCode::INVALID_TXN_STATE));
 }
 
 #[test]
@@ -139,4 +147,26 @@ fn ids_are_limited_and_idle_ones_expire() {
     coordinator.handle_tick(at(8 * 86_400_000));
     coordinator.handle_init("other", 1, None, at(0)).unwrap();
     assert_eq!(fail_over(coordinator).ids().collect::<Vec<_>>(), ["other"]);
+}
+
+#[test]
+fn id_that_has_been_idle_longest_makes_room_and_an_open_transaction_never_does() {
+    let (mut coordinator, _) = ongoing();
+    coordinator.configure(Arc::default(), 3);
+    (200..210).for_each(|id| coordinator.handle_producer_id(id));
+    for (id, ms) in [("older", 1), ("newer", 2)] {
+        let producer = coordinator.handle_init(id, 1000, None, at(ms)).unwrap();
+        coordinator.handle_add(id, producer, &[orders()], at(ms)).unwrap();
+        coordinator.handle_end(id, producer, true, OLD, at(ms)).unwrap();
+        coordinator.handle_marked(id, at(ms));
+    }
+    let mut coordinator = fail_over(coordinator);
+    coordinator.configure(Arc::default(), 3);
+    (300..310).for_each(|id| coordinator.handle_producer_id(id));
+    coordinator.handle_init("first", 1000, None, at(10)).unwrap();
+    assert_eq!(coordinator.ids().collect::<Vec<_>>(), ["first", "job", "newer"]);
+    coordinator.handle_init("second", 1000, None, at(20)).unwrap();
+    assert_eq!(coordinator.handle_init("third", 1000, None, at(1009)), Err(ErrorCode::POLICY_VIOLATION));
+    coordinator.handle_init("third", 1000, None, at(1010)).unwrap();
+    assert_eq!(fail_over(coordinator).ids().collect::<Vec<_>>(), ["job", "second", "third"]);
 }

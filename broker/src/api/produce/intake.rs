@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::join_all;
+use paceline_coordinator::Producer;
 use paceline_protocol::users::Operation;
 use paceline_records::{Codec, Header};
 use paceline_wire::{
@@ -93,7 +94,7 @@ impl Intake {
                             request: position,
                             slot: Slot(topic_position, partition_position),
                             partition,
-                            write: Write { batch, header, acks_all: acks == -1, verified_at: None },
+                            write: Write { batch, header, acks_all: acks == -1, check: None },
                             transaction: header
                                 .is_transactional()
                                 .then(|| Some((transactional_id.clone()?, version)))
@@ -184,21 +185,17 @@ fn read(
 async fn verify(broker: &Arc<Broker>, admitted: &mut Admitted) {
     let Admitted { partition, write, transaction: Some((id, version)), outcome, .. } = admitted else { return };
     let header = write.header;
-    let verified = async {
-        let open = partition.lock().and_then(|state| {
-            state.check_leader()?;
-            // Newer clients' markers carry a higher epoch, so the log itself fences a batch that comes late.
-            if *version < FIRST_VERSION_WITH_EPOCH_PER_TRANSACTION {
-                write.verified_at = state.replica.leader_epoch().map(|epoch| (epoch, state.log.end()));
+    let producer = Producer { id: header.producer_id, epoch: header.producer_epoch };
+    let adds_partitions = *version >= FIRST_VERSION_WITH_EPOCH_PER_TRANSACTION;
+    let writer = transactions::Writer { transactional_id: id, producer, adds_partitions };
+    // Producers of every age retry on this error, and none takes it for a change of leader.
+    match transactions::verify(broker, writer, partition, ErrorCode::NOT_ENOUGH_REPLICAS).await {
+        Ok(check) => write.check = Some(Box::new(check)),
+        Err(error) => {
+            *outcome = Some(Err(error.into()));
+            if let Ok(mut state) = partition.lock() {
+                state.log.note_refused(&header);
             }
-            Ok(state.log.has_open_transaction(header.producer_id, header.producer_epoch))
-        })?;
-        if open { Ok(()) } else { transactions::verify(broker, id, *version, partition, &header).await }
-    };
-    if let Err(error) = verified.await {
-        *outcome = Some(Err(error.into()));
-        if let Ok(mut state) = partition.lock() {
-            state.log.note_refused(&header);
         }
     }
 }

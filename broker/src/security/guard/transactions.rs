@@ -64,6 +64,21 @@ guards! {
         amend(|response: &mut TxnOffsetCommitResponse| response.topics.extend(denied))
     };
 
+    WriteTxnMarkersRequest => |request, rights, _| {
+        whole(rights.cluster(Alter), || {
+            let markers = each(&request.markers, |marker| {
+                let topics = each(&marker.topics, |topic| {
+                    let partitions = each(&topic.partition_indexes, |&partition_index| {
+                        WritableTxnMarkerPartitionResult { partition_index, error_code: CLUSTER_DENIED }
+                    });
+                    WritableTxnMarkerTopicResult { name: topic.name.clone(), partitions }
+                });
+                WritableTxnMarkerResult { producer_id: marker.producer_id, topics }
+            });
+            WriteTxnMarkersResponse { markers }
+        })
+    };
+
     DescribeTransactionsRequest => |request, rights, _| {
         let denied = strip(&mut request.transactional_ids, |id| rights.transaction(Describe, id), |transactional_id| {
             with!(DescribedTransaction { transactional_id, error_code: TRANSACTION_DENIED })

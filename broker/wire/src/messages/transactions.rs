@@ -65,6 +65,49 @@ structs! {
         producer_epoch: i16 [5..] = -1,
     }
 
+    /// What a client sends for WriteTxnMarkers.
+    struct WriteTxnMarkersRequest {
+        markers: Vec<WritableTxnMarker>,
+    }
+
+    /// An element of [`WriteTxnMarkersRequest::markers`].
+    struct WritableTxnMarker {
+        producer_id: i64,
+        producer_epoch: i16,
+        transaction_result: bool,
+        topics: Vec<WritableTxnMarkerTopic>,
+        coordinator_epoch: i32,
+    }
+
+    /// An element of [`WritableTxnMarker::topics`].
+    struct WritableTxnMarkerTopic {
+        name: Str,
+        partition_indexes: Vec<i32>,
+    }
+
+    /// The answer to [`WriteTxnMarkersRequest`].
+    struct WriteTxnMarkersResponse {
+        markers: Vec<WritableTxnMarkerResult>,
+    }
+
+    /// An element of [`WriteTxnMarkersResponse::markers`].
+    struct WritableTxnMarkerResult {
+        producer_id: i64,
+        topics: Vec<WritableTxnMarkerTopicResult>,
+    }
+
+    /// An element of [`WritableTxnMarkerResult::topics`].
+    struct WritableTxnMarkerTopicResult {
+        name: Str,
+        partitions: Vec<WritableTxnMarkerPartitionResult>,
+    }
+
+    /// An element of [`WritableTxnMarkerTopicResult::partitions`].
+    struct WritableTxnMarkerPartitionResult {
+        partition_index: i32,
+        error_code: ErrorCode,
+    }
+
     /// What a client sends for DescribeProducers.
     struct DescribeProducersRequest {
         topics: Vec<DescribeProducersTopic>,

@@ -103,7 +103,12 @@ fn cluster_cases() -> Vec<Case> {
     }
     let elected = vec![with!(ElectLeadersTopic { topic: NAME, partitions: [0] })];
     let dir = with!(AlterReplicaLogDir { topics: [with!(AlterReplicaLogDirTopic { name: NAME, partitions: [0] })] });
+    let marked = with!(WritableTxnMarkerTopic { name: NAME, partition_indexes: [0] });
     cases.extend([
+        case(
+            &[(Cluster, Alter)],
+            with!(WriteTxnMarkersRequest { markers: [with!(WritableTxnMarker { topics: [marked] })] }),
+        ),
         case(&[(Cluster, Alter)], with!(ElectLeadersRequest { topic_partitions: elected })),
         case(&[(Cluster, Alter)], AlterPartitionReassignmentsRequest::default()),
         case(&[(Cluster, Describe)], ListPartitionReassignmentsRequest::default()),

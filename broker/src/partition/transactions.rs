@@ -1,0 +1,58 @@
+//! What a leader's log holds of transactions, in the terms of its [`Fence`].
+
+use std::time::Duration;
+
+use paceline_coordinator::Producer;
+use paceline_coordinator::transactions::{Check, Fence, ProducerLog};
+use paceline_protocol::transactions::{LogState, OpenTransaction, Position};
+use paceline_protocol::{LeaderEpoch, Offset};
+use paceline_wire::ErrorCode;
+
+use super::State;
+use crate::clock;
+
+impl State {
+    pub fn fence(&mut self) -> &mut Fence {
+        self.fence.get_or_insert_default().in_epoch(self.replica.leader_epoch().unwrap_or_default())
+    }
+
+    pub fn producer_log(&self, id: i64) -> Option<ProducerLog> {
+        let known = self.log.producer(id)?;
+        // Where retention has removed the epoch, a transaction counts as late and a marker as early. Neither can then
+        // keep a transaction from its own marker.
+        let position = |offset, unknown| self.position(self.log.epochs().epoch_at(offset).or(unknown), offset);
+        Some(ProducerLog {
+            producer: Producer { id, epoch: known.epoch },
+            coordinator_epoch: LeaderEpoch(known.coordinator_epoch),
+            first: known.transaction_start.map(|offset| position(offset, self.replica.leader_epoch())),
+            last_marker: known.last_marker.map(|offset| position(offset, None)),
+        })
+    }
+
+    pub fn log_state(&self, producer_id: i64) -> LogState {
+        let (leader_epoch, offset) = (self.replica.leader_epoch().unwrap_or_default(), self.replica.high_watermark());
+        let epochs = self.log.epochs();
+        let committed =
+            self.position(epochs.epoch_below(offset).or(epochs.epoch_at(offset).filter(|_| offset.0 > 0)), offset);
+        LogState { leader_epoch, committed, open: self.producer_log(producer_id).and_then(|log| log.open()) }
+    }
+
+    /// The last check before a transactional write is appended.
+    pub fn admit_transactional(&mut self, check: &Check) -> Result<(), ErrorCode> {
+        let log = self.producer_log(check.producer.id);
+        self.fence().admit_write(check, log)
+    }
+
+    /// The open transactions, each with the time since it was first among them.
+    pub fn survey_transactions(&mut self) -> Vec<(OpenTransaction, Duration)> {
+        let open: Vec<_> = self.log.producers_in_transactions().filter_map(|id| self.producer_log(id)).collect();
+        if open.is_empty() && self.fence.is_none() {
+            return Vec::new();
+        }
+        self.fence().survey(open.into_iter(), clock::now())
+    }
+
+    fn position(&self, leader_epoch: Option<LeaderEpoch>, offset: Offset) -> Position {
+        Position { topic: self.log.id().topic, leader_epoch: leader_epoch.unwrap_or(LeaderEpoch(-1)), offset }
+    }
+}

@@ -92,6 +92,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} partitions of {{ $labels.namespace }}/{{ $labels.broker_cluster }} have damage that no peer has repaired."
+      - alert: PacelineTransactionStuck
+        expr: max by (namespace, broker_cluster) (paceline_broker_oldest_open_transaction_seconds) > 1200
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "A transaction in {{ $labels.namespace }}/{{ $labels.broker_cluster }} has been open for over 20 minutes, and holds up consumers."
       - alert: PacelineRacksViolated
         expr: >-
           max by (namespace, broker_cluster) (paceline_cluster_partitions_in_state{state="racks_violated"}) > 0

@@ -201,3 +201,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: logs, kind: Topic}
             exp_annotations: {summary: "The operator in logs keeps failing to reconcile a Topic."}
+  - interval: 1m
+    input_series:
+      - series: paceline_broker_oldest_open_transaction_seconds{broker="1",namespace="logs",broker_cluster="main"}
+        values: 0+60x60
+    alert_rule_test:
+      - {alertname: PacelineTransactionStuck, eval_time: 21m}
+      - alertname: PacelineTransactionStuck
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: logs, broker_cluster: main}
+            exp_annotations: {summary: "A transaction in logs/main has been open for over 20 minutes, and holds up consumers."}

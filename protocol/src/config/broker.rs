@@ -89,7 +89,7 @@ settings! {
 
         /// The longest transaction timeout that a producer may ask for.
         transaction_max_timeout: Duration = "transaction.max.timeout.ms", Int(1, MAX), "900000", Live;
-        /// How often transactions that have timed out are looked for.
+        /// How often transactions that have timed out, or that no coordinator knows, are looked for.
         transaction_abort_interval: Duration = "transaction.abort.timed.out.transaction.cleanup.interval.ms",
             Int(1, MAX), "10000", Live;
         /// A transactional ID is forgotten after this long without a transaction.
@@ -124,7 +124,7 @@ settings! {
         max_groups: usize = "max.groups", Int(1, MAX), "100000", Live;
         /// The most memory for the members and offsets of the groups that one broker coordinates.
         max_group_state_bytes: u64 = "max.group.state.bytes", Long(1), "536870912", Live;
-        /// The most transactional IDs that one broker coordinates.
+        /// The most transactional IDs that one broker coordinates. Idle ones are evicted to make room.
         max_transactional_ids: usize = "max.transactional.ids", Int(1, MAX), "100000", Live;
         /// The most producer IDs that one partition remembers.
         max_producers_per_partition: usize = "max.producers.per.partition", Int(1, MAX), "100000", Live;

@@ -200,11 +200,7 @@ impl Client {
         records
     }
 
-    /// Where each partition ends for a consumer with this `isolation.level`.
-    pub fn ends(&self, topic: &str, isolation_level: &str) -> Vec<i64> {
-        self.ends_reader(topic, isolation_level)()
-    }
-
+    /// Finds where each partition ends for a consumer with this `isolation.level`.
     fn ends_reader(&self, topic: &str, isolation_level: &str) -> impl Fn() -> Vec<i64> {
         let consumer: BaseConsumer = self.config().set("isolation.level", isolation_level).create().unwrap();
         let mut latest = TopicPartitionList::new();
@@ -226,7 +222,7 @@ impl Client {
     /// Waits until every transaction that has records in the topic now has its markers there.
     #[track_caller]
     pub fn wait_for_transactions_to_end(&self, topic: &str) {
-        let (ends, stable) = (self.ends(topic, "read_uncommitted"), self.ends_reader(topic, "read_committed"));
+        let (ends, stable) = (self.ends_reader(topic, "read_uncommitted")(), self.ends_reader(topic, "read_committed"));
         wait_for(&format!("the open transactions of {topic} to end"), || match stable() {
             stable if stable.iter().zip(&ends).all(|(stable, end)| stable >= end) => Ok(()),
             stable => Err(format!("its partitions are stable up to {stable:?} of {ends:?}")),

@@ -242,6 +242,7 @@ pub fn run(args: &Args, network: &Network) {
         moves.into_iter().for_each(|moves| moves.finish(&hosts, second == Some(Fault::Wipe)));
         hosts.wait_healthy();
         drop(loyal.map(Workload::finish));
+        let checks = Instant::now();
         if matches!(first, Fault::LongAbsence | Fault::MoveVolumes) {
             load.check_as_leader(&hosts, leader);
         } else {
@@ -249,7 +250,10 @@ pub fn run(args: &Args, network: &Network) {
         }
         hosts.verify().ok();
         let waited = load.workloads.iter().map(Workload::take_longest_wait).max().unwrap_or_default();
-        hosts.note(&format!("         healed; the longest wait of a write was {} ms", waited.as_millis()));
+        let [waited, checks] = [waited, checks.elapsed()].map(|time| time.as_millis());
+        hosts.note(&format!(
+            "         healed; the longest wait of a write was {waited} ms, the checks took {checks} ms"
+        ));
         rounds += 1;
     }
 

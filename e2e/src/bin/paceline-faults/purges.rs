@@ -14,8 +14,16 @@ pub struct Written(Vec<(&'static str, i32, Range<i64>)>);
 impl Written {
     /// Covers what the tables write during `action`, and in enough further updates to delete keys.
     pub fn during(hosts: &Hosts, load: &Load, action: impl FnOnce()) -> Self {
-        let (client, topics) = (hosts.client(), &COMPACTED[..load.tables.len()]);
-        let ends = || topics.iter().flat_map(|topic| client.ends(topic, "read_uncommitted")).collect::<Vec<_>>();
+        let topics = &COMPACTED[..load.tables.len()];
+        // A broker that is cut off may give clients its own stale ends, so the controller is asked.
+        let ends = || {
+            wait_for("the leaders' log ends", || {
+                let all = hosts.topics();
+                let details = topics.iter().flat_map(|topic| all.iter().find(|one| one.topic.name == *topic));
+                let ends = details.flat_map(|detail| &detail.partitions).map(|partition| Some(partition.log_end?.0));
+                ends.collect::<Option<Vec<_>>>().ok_or("a leader did not answer")
+            })
+        };
         let before = ends();
         action();
         load.tables.iter().for_each(|table| table.advance(10));

@@ -31,6 +31,8 @@ pub fn run(args: &Args, network: &Network) {
     // That release can also double a write that times out. No process hangs here, so none has to.
     let client = hosts.client().with("socket.timeout.ms", 60_000).with("request.timeout.ms", 60_000);
     let load = Load::start(&hosts, &client, LONG_DELETE_RETENTION, true);
+    wait_for_none(&hosts, 0, COMPACTED[0], 0, "old values", |_| false);
+    let lists_keys = hosts.verify().code == Some(0);
 
     // Between them, the two orders put each controller over every mix of brokers.
     let controller_first: Vec<_> = [hosts.controller()].into_iter().chain(0..BROKERS).collect();
@@ -49,18 +51,22 @@ pub fn run(args: &Args, network: &Network) {
             load.progress();
             // An old broker can show aborted records to a fetch that meets a compaction, but only to that one.
             wait_for("the tables to match their models", || load.try_check());
-            let verified = hosts.verify();
-            assert!(matches!(verified.code, Some(0 | 2)), "{verified:?}");
-            let is_complete = verified.code == Some(0) || verified.stdout.contains("runs an older release");
-            assert!(is_complete, "{verified:?}");
+            verify(&hosts, !lists_keys && hosts.binaries.contains(&old));
         }
         if *binary == new {
             purge(&hosts, &load);
             (0..BROKERS).for_each(|broker| load.check_as_leader(&hosts, broker));
-            hosts.verify().ok();
         }
     }
     println!("passed: forward, back and forward again; {}", load.finish(&hosts));
+}
+
+/// It must compare all, except for the live keys that the earlier release cannot list, and must say so of those.
+fn verify(hosts: &Hosts, is_limited: bool) {
+    let verified = hosts.verify();
+    let mut unchecked = verified.stdout.lines().filter(|line| line.starts_with("not checked"));
+    assert_eq!(verified.code, Some(if is_limited { 2 } else { 0 }), "{verified:?}");
+    assert!(unchecked.all(|line| line.ends_with("runs an older release")), "{verified:?}");
 }
 
 /// Has this release purge tombstones and markers, so that the earlier one gets logs in that state too.

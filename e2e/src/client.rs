@@ -10,7 +10,6 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
-use rdkafka::topic_partition_list::TopicPartitionListElem;
 use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 
 use crate::{DEADLINE, wait_for};
@@ -198,35 +197,6 @@ impl Client {
         }
         records.sort_by_key(|record| record.partition);
         records
-    }
-
-    /// Finds where each partition ends for a consumer with this `isolation.level`.
-    fn ends_reader(&self, topic: &str, isolation_level: &str) -> impl Fn() -> Vec<i64> {
-        let consumer: BaseConsumer = self.config().set("isolation.level", isolation_level).create().unwrap();
-        let mut latest = TopicPartitionList::new();
-        for partition in 0..self.partition_count(topic) {
-            latest.add_partition_offset(topic, partition, Offset::End).unwrap();
-        }
-        move || {
-            wait_for(&format!("the ends of {topic}"), || {
-                let found = consumer.offsets_for_times(latest.clone(), Duration::from_secs(3))?;
-                let end = |one: &TopicPartitionListElem<'_>| match one.error().map(|()| one.offset())? {
-                    Offset::Offset(end) => Ok(end),
-                    _ => Err(KafkaError::OffsetFetch(RDKafkaErrorCode::OffsetNotAvailable)),
-                };
-                found.elements().iter().map(end).collect::<KafkaResult<_>>()
-            })
-        }
-    }
-
-    /// Waits until every transaction that has records in the topic now has its markers there.
-    #[track_caller]
-    pub fn wait_for_transactions_to_end(&self, topic: &str) {
-        let (ends, stable) = (self.ends_reader(topic, "read_uncommitted")(), self.ends_reader(topic, "read_committed"));
-        wait_for(&format!("the open transactions of {topic} to end"), || match stable() {
-            stable if stable.iter().zip(&ends).all(|(stable, end)| stable >= end) => Ok(()),
-            stable => Err(format!("its partitions are stable up to {stable:?} of {ends:?}")),
-        });
     }
 
     /// The values of [`Client::read_all`], as text.

@@ -11,6 +11,7 @@ mod command;
 mod connection;
 pub mod disk;
 mod history;
+mod offsets;
 mod ports;
 mod process;
 mod table;

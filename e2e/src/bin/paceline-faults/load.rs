@@ -75,10 +75,16 @@ impl Load {
         if self.pipeline.is_some() {
             ["copies", "__consumer_offsets"].iter().for_each(|topic| self.client.wait_for_transactions_to_end(topic));
         }
-        self.tables.iter().for_each(Table::pause);
-        let outcome = self.tables.iter().try_for_each(|table| table.check(DELETE_RETENTION));
-        self.tables.iter().for_each(Table::resume);
-        outcome
+        let check = |table: &Table| {
+            table.pause();
+            let outcome = table.check(DELETE_RETENTION);
+            table.resume();
+            outcome
+        };
+        std::thread::scope(|scope| {
+            let checks: Vec<_> = self.tables.iter().map(|table| scope.spawn(move || check(table))).collect();
+            checks.into_iter().try_for_each(|check| check.join().unwrap())
+        })
     }
 
     /// [`Load::check`] with this broker as the leader of the tables.

@@ -97,11 +97,6 @@ impl Log {
         staged.or_else(|| Some((*self.producers.get(id)?, self.producers.transactions.first_offset(id).is_some())))
     }
 
-    /// Whether the producer has written in a transaction, at this epoch, that no marker has ended. Staged batches count.
-    pub fn has_open_transaction(&self, producer_id: i64, producer_epoch: i16) -> bool {
-        self.staged_producer(producer_id).is_some_and(|(producer, open)| open && producer.epoch == producer_epoch)
-    }
-
     /// Returns the base offset of the earlier copy, if the batch is a retry.
     fn stage_producer(
         &mut self,

@@ -204,6 +204,11 @@ impl Transactions {
         if entry.state != State::Ongoing && (commit || !new_epoch) {
             return Err(ErrorCode::INVALID_TXN_STATE);
         }
+        // The log may have lost where it starts in a partition, and its marker would then commit whatever is open there.
+        let may_have_lost_start = self.recovered_in > Some(entry.issued_in);
+        if commit && may_have_lost_start && entry.partitions.values().any(|start| *start == Start::Unknown) {
+            return self.abort(id, now).and(Err(ErrorCode::PRODUCER_FENCED));
+        }
         if new_epoch {
             entry.bump(false, &mut self.spare_producer_ids)?;
         }

@@ -49,7 +49,8 @@ impl Transactions {
             (None, _) => Start::Anywhere,
             // The partition asks again once it has ended that one.
             _ if earlier.is_some() => return Ok(earlier),
-            // A question may be overtaken by a later one.
+            // A question may be overtaken by a later one, and come from a leader that has been deposed.
+            (_, Some(Start::Anywhere)) => Start::Anywhere,
             (Some(log), Some(Start::At { from, last_asked })) if from.topic == log.committed.topic => {
                 Start::At { from: from.max(log.committed), last_asked: last_asked.max(log.leader_epoch) }
             }

@@ -1,3 +1,6 @@
+use paceline_protocol::TopicId;
+use paceline_protocol::transactions::{LogState, OpenTransaction, Outcome, Position};
+
 use super::*;
 use crate::tests::at;
 
@@ -169,4 +172,66 @@ fn id_that_has_been_idle_longest_makes_room_and_an_open_transaction_never_does()
     assert_eq!(coordinator.handle_init("third", 1000, None, at(1009)), Err(ErrorCode::POLICY_VIOLATION));
     coordinator.handle_init("third", 1000, None, at(1010)).unwrap();
     assert_eq!(fail_over(coordinator).ids().collect::<Vec<_>>(), ["job", "second", "third"]);
+}
+
+const TOPIC: TopicId = TopicId(1);
+
+fn position(leader_epoch: i32, offset: i64) -> Position {
+    Position { topic: TOPIC, leader_epoch: LeaderEpoch(leader_epoch), offset: Offset(offset) }
+}
+
+/// A leader's question about a write, with what is committed in its log and where an open transaction begins.
+fn ask(
+    coordinator: &mut Transactions,
+    producer: Producer,
+    committed: Position,
+    first: Option<Position>,
+) -> Result<Option<bool>, ErrorCode> {
+    let log = LogState { leader_epoch: committed.leader_epoch, committed, open: first.map(|at| open(producer, at)) };
+    let write =
+        Verification { transactional_id: "job", producer, partition: &orders(), adds_partition: false, log: Some(log) };
+    coordinator.handle_verification(&write, at(0))
+}
+
+fn open(producer: Producer, first: Position) -> OpenTransaction {
+    OpenTransaction { producer_id: producer.id, producer_epoch: producer.epoch, first, last_marker: None }
+}
+
+fn outcome(coordinator: &mut Transactions, open: OpenTransaction) -> Outcome {
+    coordinator.handle_inquiry(&[(orders(), open)], false, at(0)).unwrap()[0]
+}
+
+#[test]
+fn deposed_leaders_question_does_not_narrow_a_transaction_that_an_old_release_verified() {
+    let (mut coordinator, producer) = ongoing();
+    verify(&mut coordinator, producer, &orders()).unwrap();
+    ask(&mut coordinator, producer, position(1, 5), None).unwrap();
+    let own = OpenTransaction { last_marker: Some(position(2, 5)), ..open(producer, position(2, 6)) };
+    assert_eq!(outcome(&mut coordinator, own), Outcome::Undecided);
+}
+
+#[test]
+fn last_commit_is_not_taken_for_a_transaction_under_a_later_leader() {
+    let (mut coordinator, producer) = ongoing();
+    ask(&mut coordinator, producer, position(1, 5), None).unwrap();
+    coordinator.handle_end("job", producer, true, OLD, at(0)).unwrap();
+    write_markers(&mut coordinator);
+    let mut coordinator = fail_over(coordinator);
+    assert_eq!(outcome(&mut coordinator, open(producer, position(1, 5))), Outcome::Commit);
+    assert_eq!(outcome(&mut coordinator, open(producer, position(1, 4))), Outcome::Abort);
+    assert_eq!(outcome(&mut coordinator, open(producer, position(2, 5))), Outcome::Abort);
+}
+
+#[test]
+fn transaction_whose_start_may_be_lost_is_aborted_rather_than_commit_records_of_another() {
+    let (coordinator, producer) = ongoing();
+    let mut coordinator = fail_over(coordinator);
+    assert_eq!(ask(&mut coordinator, producer, position(1, 5), Some(position(1, 4))), Err(ErrorCode::PRODUCER_FENCED));
+    assert!(!write_markers(&mut coordinator).commit);
+
+    for (recovered_in, commits) in [(None, true), (Some(LeaderEpoch(1)), false)] {
+        let mut coordinator = Transactions { recovered_in, ..fail_over(ongoing().0) };
+        assert_eq!(coordinator.handle_end("job", producer, true, OLD, at(0)).is_ok(), commits);
+        assert_eq!(write_markers(&mut coordinator).commit, commits);
+    }
 }

@@ -160,7 +160,7 @@ fn failed_flush_leaves_no_trace_and_lets_no_later_batch_overtake() {
 fn transaction_is_stable_only_once_its_marker_is_committed() {
     let mut fixture = Fixture::new(1 << 20);
     fixture.write(record(Builder::new().producer(1, 0, 0).transactional(), "key", None));
-    assert!(fixture.log.has_open_transaction(1, 0) && !fixture.log.has_open_transaction(1, 1));
+    assert_eq!(fixture.log.producer(1).map(|it| (it.epoch, it.transaction_start)), Some((0, Some(Offset(0)))));
     assert_eq!(stage(&mut fixture, sequenced(1, 0, 1)), Err(48));
     fixture.log.expire_producers(i64::MAX, 0);
     fixture.write(marker(1, 1, false));

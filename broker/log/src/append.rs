@@ -1,22 +1,17 @@
 //! Appending, as a leader and as a follower.
 
-use std::fs::File;
 use std::io::{self, IoSlice};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 use bytes::Bytes;
 use paceline_protocol::{LeaderEpoch, Offset};
 use paceline_records::{Batch, HEADER_BYTES, Header, Marker, PREFIX_BYTES, batches};
 
 use crate::error::{During, LogError, Result};
-use crate::log::wall_clock_ms;
 use crate::producers::{History, Producer};
 use crate::segment::{Segment, Summary};
+use crate::storage::{Access, File};
 use crate::{Log, LogConfig, Refusal};
-
-/// The most slices that one system call takes.
-const MAX_SLICES: usize = 1024;
 
 /// Where a staged batch will be once the log is flushed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,7 +114,10 @@ impl Log {
         }
         // A marker has to be written, or its transaction could never end.
         let (newcomers, limit) = (self.staging.producers.len() + 1, self.folder.disk.max_producers());
-        if known.is_none() && !header.is_control() && !self.producers.make_room(newcomers, limit, wall_clock_ms()) {
+        if known.is_none()
+            && !header.is_control()
+            && !self.producers.make_room(newcomers, limit, self.folder.storage().now_ms())
+        {
             return Err(Refusal::TooManyProducers);
         }
         let open = header.is_transactional() && !header.is_control();
@@ -142,7 +140,7 @@ impl Log {
             for (prefix, batch) in &staging.contents[run] {
                 slices.extend([IoSlice::new(prefix), IoSlice::new(&batch[PREFIX_BYTES..])]);
             }
-            write_slices(file, &mut slices, position)
+            file.write_slices_at(&mut slices, position)
         });
         let failed = if outcome.is_err() { std::mem::take(&mut staging.entries) } else { Vec::new() };
         staging.clear();
@@ -215,9 +213,9 @@ impl Log {
     fn write(
         &mut self,
         entries: &[Entry],
-        mut put: impl FnMut(&File, Range<usize>, u64) -> io::Result<()>,
+        mut put: impl FnMut(&dyn File, Range<usize>, u64) -> io::Result<()>,
     ) -> Result<()> {
-        let now_ms = wall_clock_ms();
+        let now_ms = self.folder.storage().now_ms();
         let rolls = self.rolls(entries, now_ms);
         {
             let disk = &self.folder.disk;
@@ -229,16 +227,20 @@ impl Log {
             let active = self.active();
             let file = active.file()?;
             let path = &active.parts.handle.path;
-            let outcome = put(&file, 0..run_end(0), active.summary.bytes).during("write", path).and_then(|()| {
+            let outcome = put(&*file, 0..run_end(0), active.summary.bytes).during("write", path).and_then(|()| {
                 rolls.iter().enumerate().try_for_each(|(roll, &first)| {
                     let path = self.folder.file(base_at(first), crate::folder::LOG);
-                    File::create(&path).and_then(|file| put(&file, first..run_end(roll + 1), 0)).during("write", &path)
+                    disk.storage()
+                        .open(&path, Access::Truncate)
+                        .and_then(|file| put(&*file, first..run_end(roll + 1), 0))
+                        .during("write", &path)
                 })
             });
             if let Err(error) = outcome {
                 let removed =
                     rolls.iter().rev().try_for_each(|&first| self.folder.remove_segment(base_at(first)).map(drop));
-                if let Err(failure) = removed.and_then(|()| file.set_len(active.summary.bytes).during("truncate", path))
+                if let Err(failure) =
+                    removed.and_then(|()| file.set_size(active.summary.bytes).during("truncate", path))
                 {
                     disk.fail();
                     return disk.check().and(Err(failure));
@@ -273,19 +275,4 @@ impl Log {
     pub fn roll_if_older(&mut self, now_ms: i64, age_ms: i64) -> Result<()> {
         if now_ms.saturating_sub(self.active().summary.first_write_ms) > age_ms { self.roll() } else { Ok(()) }
     }
-}
-
-fn write_slices(file: &File, mut slices: &mut [IoSlice<'_>], mut position: u64) -> io::Result<()> {
-    while !slices.is_empty() {
-        match rustix::io::pwritev(file, &slices[..slices.len().min(MAX_SLICES)], position) {
-            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-            Ok(written) => {
-                position += written as u64;
-                IoSlice::advance_slices(&mut slices, written);
-            }
-            Err(rustix::io::Errno::INTR) => {}
-            Err(error) => return Err(error.into()),
-        }
-    }
-    Ok(())
 }

@@ -12,9 +12,10 @@ use paceline_protocol::{Offset, TopicId};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::files::{Stored, read_sealed, sync_path, write_sealed};
+use crate::folder::Folder;
 use crate::producers::Producers;
 use crate::segment::{Damage, Summary};
+use crate::storage::{Storage, Stored};
 
 const CHECKPOINT: Kind = Kind { magic: *b"PLCP", format: 1, name: "a replica's checkpoint" };
 const SYNCED: Kind = Kind { magic: *b"PLSY", format: 1, name: "a replica's synced position" };
@@ -98,18 +99,18 @@ fn slot_path(folder: &Path, slot: usize) -> PathBuf {
 
 impl Saved {
     /// Also returns whether a checkpoint had been synced, but none can be read.
-    pub fn load(folder: &Path) -> Result<(Saved, bool)> {
-        let read = |slot| read_sealed::<Slot<Checkpoint>>(&slot_path(folder, slot), CHECKPOINT);
+    pub fn load(storage: &dyn Storage, folder: &Path) -> Result<(Saved, bool)> {
+        let read = |slot| storage.read_sealed::<Slot<Checkpoint>>(&slot_path(folder, slot), CHECKPOINT);
         let slots = [read(0)?, read(1)?];
         // A crash between creating the file and its first write leaves it empty.
         let ever_durable = match slots[1] {
             Stored::Missing => false,
-            Stored::Damaged(_) => slot_path(folder, 1).metadata().is_ok_and(|file| file.len() > 0),
+            Stored::Damaged(_) => storage.size(&slot_path(folder, 1)).is_ok_and(|size| size > 0),
             Stored::Sound(_) => true,
         };
         let slots = slots.map(Stored::sound);
         let listed = slots.each_ref().map(|slot| slot.as_ref().is_some_and(|slot| slot.durable));
-        let synced = read_sealed(&folder.join(SYNCED_FILE), SYNCED)?.sound();
+        let synced = storage.read_sealed(&folder.join(SYNCED_FILE), SYNCED)?.sound();
         let newest = slots.into_iter().enumerate().filter_map(|(index, slot)| Some((index, slot?)));
         let Some((index, slot)) = newest.max_by_key(|(_, slot)| slot.sequence) else {
             return Ok((Saved { synced, ..Saved::default() }, ever_durable));
@@ -125,17 +126,17 @@ impl Saved {
         self.anchor.map_or(usize::from(durable), |anchor| 1 - anchor)
     }
 
-    fn write(&mut self, folder: &Path, durable: bool, sync: bool) -> Result<()> {
+    fn write(&mut self, folder: &Folder, durable: bool, sync: bool) -> Result<()> {
         self.sequence += 1;
         let slot = Slot { sequence: self.sequence, durable, checkpoint: &self.checkpoint };
-        write_sealed(&slot_path(folder, self.target(durable)), CHECKPOINT, &slot, sync)
+        folder.storage().write_sealed(&slot_path(&folder.path, self.target(durable)), CHECKPOINT, &slot, sync)
     }
 
-    pub fn save(&mut self, folder: &Path, sync: bool) -> Result<()> {
+    pub fn save(&mut self, folder: &Folder, sync: bool) -> Result<()> {
         self.write(folder, sync, sync)?;
         if sync {
             if !self.listed[self.target(true)] {
-                sync_path(folder)?;
+                folder.sync()?;
             }
             self.note_durable();
         }
@@ -143,13 +144,13 @@ impl Saved {
     }
 
     /// Saves to both files, for when the older checkpoint has become untrue.
-    pub fn save_both(&mut self, folder: &Path) -> Result<()> {
+    pub fn save_both(&mut self, folder: &Folder) -> Result<()> {
         self.save(folder, true)?;
         self.save(folder, true)
     }
 
     /// The caller syncs the filesystem, and then calls [`Saved::note_durable`].
-    pub fn save_before_syncfs(&mut self, folder: &Path) -> Result<()> {
+    pub fn save_before_syncfs(&mut self, folder: &Folder) -> Result<()> {
         self.write(folder, true, false)
     }
 
@@ -160,8 +161,8 @@ impl Saved {
     }
 
     /// Lowering the position needs `sync`.
-    pub fn save_synced(&mut self, folder: &Path, synced: Synced, sync: bool) -> Result<()> {
+    pub fn save_synced(&mut self, folder: &Folder, synced: Synced, sync: bool) -> Result<()> {
         self.synced = Some(synced);
-        write_sealed(&folder.join(SYNCED_FILE), SYNCED, &synced, sync)
+        folder.storage().write_sealed(&folder.path.join(SYNCED_FILE), SYNCED, &synced, sync)
     }
 }

@@ -1,14 +1,14 @@
 //! What the logs of one volume share: its free space, and a watch on operations that do not return.
 
 use std::cell::Cell;
-use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::Files;
 use crate::error::{During, LogError, Result};
+use crate::storage::{File, Storage};
 
 const WATCHED_OPERATIONS: usize = 64;
 /// A small volume reserves at most this fraction of itself.
@@ -60,7 +60,7 @@ impl Drop for Busy<'_> {
 #[derive(Debug)]
 pub(crate) struct Disk {
     pub path: PathBuf,
-    pub directory: File,
+    pub directory: Arc<dyn File>,
     pub files: Arc<Files>,
     /// A sync has failed. The kernel may have dropped the pages, and would let a second sync succeed.
     failed: AtomicBool,
@@ -78,7 +78,7 @@ pub(crate) struct Disk {
 }
 
 impl Disk {
-    pub fn new(path: PathBuf, directory: File, files: Arc<Files>) -> Disk {
+    pub fn new(path: PathBuf, directory: Arc<dyn File>, files: Arc<Files>) -> Disk {
         Disk {
             path,
             directory,
@@ -94,6 +94,15 @@ impl Disk {
             opened: Instant::now(),
             slots: std::array::from_fn(|_| Slot::default()),
         }
+    }
+
+    pub fn storage(&self) -> &dyn Storage {
+        &*self.files.storage
+    }
+
+    /// Makes a file or a folder's list of names durable.
+    pub fn sync(&self, path: &Path) -> Result<()> {
+        self.durably(|| self.storage().sync(path))
     }
 
     pub fn limit(&self, limits: Limits) {
@@ -159,9 +168,7 @@ impl Disk {
 
     /// Measures the free space, and returns whether `wanted` bytes fit above the reserve.
     pub fn measure(&self, wanted: u64) -> Result<bool> {
-        let stats = rustix::fs::fstatvfs(&self.directory).during("measure", &self.path)?;
-        let (total, free) =
-            (stats.f_blocks.saturating_mul(stats.f_frsize), stats.f_bavail.saturating_mul(stats.f_frsize));
+        let (total, free) = self.directory.space().during("measure", &self.path)?;
         let reserve = self.reserved_bytes.load(Relaxed).min(total / RESERVE_DIVISOR);
         // Without a margin, a volume at its limit would flap between the two states.
         let floor = if self.full.load(Relaxed) { reserve + reserve / 2 } else { reserve };

@@ -3,8 +3,6 @@
 //! The new file is synced and then renamed over the first of them. That one step is the commit: recovery notices a
 //! size that its checkpoint does not expect, reads the file, and drops the segments that it covers.
 
-use std::fs::{self, File};
-use std::io::{BufWriter, Write};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,9 +13,9 @@ use paceline_records::Batch;
 
 use crate::Log;
 use crate::error::{During, LogError, Result};
-use crate::files::{sync_path, synced};
 use crate::folder::DRAFT;
 use crate::segment::Segment;
+use crate::storage::{Access, File, synced};
 use crate::transactions::Transactions;
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -31,31 +29,41 @@ pub(crate) fn keep_pace(pace: &Pace, bytes: usize) -> Result<()> {
 
 /// A file that has been replaced. Dropping this frees its blocks, which can be slow: do so without the log's lock.
 #[derive(Debug)]
-pub struct Replaced(#[expect(dead_code, reason = "held only to be dropped")] Arc<File>);
+pub struct Replaced(#[expect(dead_code, reason = "held only to be dropped")] Arc<dyn File>);
 
 /// The next edition of a segment, being written. Unless it is installed, its file is removed.
 pub(crate) struct Draft {
     pub segment: Segment,
     path: PathBuf,
-    output: BufWriter<File>,
+    file: Arc<dyn File>,
+    /// The end of the segment, which is not in the file yet.
+    buffer: Vec<u8>,
     transactions: Transactions,
-    old: Arc<File>,
+    old: Arc<dyn File>,
 }
 
 impl Draft {
     pub fn new(old: &Segment) -> Result<Draft> {
-        let path = old.path(&format!("{}.{DRAFT}", uuid::Uuid::new_v4().simple()));
+        let storage = old.parts.folder.storage();
+        let path = old.path(&format!("{:032x}.{DRAFT}", storage.unique()));
         let old_file = old.file()?;
-        let output = BufWriter::with_capacity(BUFFER_BYTES, File::create(&path).during("create", &path)?);
+        let file = storage.create(&path, Access::Truncate)?;
         let transactions = Transactions::from_open(old.summary.open.clone());
-        Ok(Draft { segment: old.successor(), path, output, transactions, old: old_file })
+        Ok(Draft { segment: old.successor(), path, file, buffer: Vec::new(), transactions, old: old_file })
     }
 
     pub fn push(&mut self, batch: Batch<'_>) -> Result<()> {
         self.segment.parts.folder.disk.claim(batch.bytes.len() as u64)?;
-        self.output.write_all(batch.bytes).during("write", &self.path)?;
+        self.buffer.extend_from_slice(batch.bytes);
         self.segment.note(&batch.header, self.transactions.apply(&batch.header, batch.marker().ok().flatten()));
         self.transactions.settle(batch.header.next_offset());
+        if self.buffer.len() >= BUFFER_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let position = self.segment.summary.bytes - self.buffer.len() as u64;
+        self.file.write_all_at(&self.buffer, position).during("write", &self.path)?;
+        self.buffer.clear();
         Ok(())
     }
 
@@ -72,20 +80,20 @@ impl Draft {
         if is_saved && self.segment.summary.bytes != old.summary.bytes {
             return Ok(());
         }
-        File::create(&mark).during("create", &mark)?;
-        folder.disk.durably(|| sync_path(&folder.path))
+        folder.storage().create(&mark, Access::Truncate)?;
+        folder.sync()
     }
 
     pub fn sync(&mut self) -> Result<()> {
-        self.output.flush().during("write", &self.path)?;
-        self.segment.parts.folder.disk.durably(|| synced(self.output.get_ref().sync_data(), &self.path))
+        self.flush()?;
+        self.segment.parts.folder.disk.durably(|| synced(self.file.sync_data(), &self.path))
     }
 
     /// Puts it in the place of the segments that hold its offsets.
     pub fn install(self, log: &mut Log) -> Result<Replaced> {
         let (base, end) = (self.segment.summary.base, self.segment.summary.end);
         let replaced = log.closed_segments(base, end)?;
-        fs::rename(&self.path, &self.segment.parts.handle.path).during("move", &self.path)?;
+        log.folder.storage().rename(&self.path, &self.segment.parts.handle.path).during("move", &self.path)?;
         log.replace_segments(replaced, self.segment.clone());
         log.damage.retain(|damage| !(base..end).contains(&damage.from));
         Ok(Replaced(self.old.clone()))
@@ -95,7 +103,7 @@ impl Draft {
 impl Drop for Draft {
     fn drop(&mut self) {
         // If this fails, the next recovery removes it.
-        let _ = fs::remove_file(&self.path);
+        let _ = self.segment.parts.folder.storage().remove_file(&self.path);
     }
 }
 

@@ -1,26 +1,22 @@
-//! The open segment files of all logs, kept within a limit, and the small file operations that the rest share.
+//! The open segment files of all logs, kept within a limit.
 
 use std::collections::VecDeque;
-use std::fs::{self, File, OpenOptions};
-use std::io::ErrorKind;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use paceline_protocol::encoding::{EncodingError, Kind};
 use parking_lot::Mutex;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use crate::error::{During, LogError, Result};
+use crate::error::{During, Result};
+use crate::storage::{Access, File, Filesystem, Storage};
 
 /// How many recent batch boundaries all logs together may remember, beyond a few each.
 const SHARED_MARKS: usize = 512 << 10;
 
-/// What all the logs of a process share: a limit on open files, and one on memory for finding recent batches.
+/// What all the logs of a process share: their storage, a limit on open files, and one on memory for finding recent batches.
 #[derive(Debug)]
 pub struct Files {
+    pub(crate) storage: Arc<dyn Storage>,
     limit: usize,
     /// Second-chance eviction, so that using an open file takes no shared lock.
     open: Mutex<VecDeque<Weak<Handle>>>,
@@ -33,7 +29,7 @@ pub struct Files {
 #[derive(Debug)]
 pub(crate) struct Handle {
     pub path: PathBuf,
-    file: Mutex<Option<Arc<File>>>,
+    file: Mutex<Option<Arc<dyn File>>>,
     used: AtomicBool,
 }
 
@@ -46,7 +42,13 @@ impl Handle {
 impl Files {
     /// Keeps at most `limit` segments open, unless slices and jobs hold more than that.
     pub fn new(limit: usize) -> Arc<Files> {
+        Files::on(Arc::new(Filesystem), limit)
+    }
+
+    /// As [`Files::new`], for logs that are not on the machine's filesystem.
+    pub fn on(storage: Arc<dyn Storage>, limit: usize) -> Arc<Files> {
         Arc::new(Files {
+            storage,
             limit: limit.max(1),
             open: Mutex::default(),
             exhausted: AtomicBool::new(false),
@@ -73,12 +75,12 @@ impl Files {
         self.exhausted.load(Relaxed)
     }
 
-    pub(crate) fn get(&self, handle: &Arc<Handle>) -> Result<Arc<File>> {
+    pub(crate) fn get(&self, handle: &Arc<Handle>) -> Result<Arc<dyn File>> {
         handle.used.store(true, Relaxed);
         if let Some(file) = &*handle.file.lock() {
             return Ok(file.clone());
         }
-        let file = Arc::new(OpenOptions::new().read(true).write(true).open(&handle.path).during("open", &handle.path)?);
+        let file = self.storage.open(&handle.path, Access::Write).during("open", &handle.path)?;
         if handle.file.lock().replace(file.clone()).is_none() {
             // Closing can wait for the disk, so it happens after the queue is unlocked.
             drop(self.evict(Some(handle)));
@@ -87,7 +89,7 @@ impl Files {
     }
 
     /// Takes out files beyond the limit. One that is in use stays and counts, since it would not be closed.
-    fn evict(&self, opened: Option<&Arc<Handle>>) -> Vec<Arc<File>> {
+    fn evict(&self, opened: Option<&Arc<Handle>>) -> Vec<Arc<dyn File>> {
         let mut open = self.open.lock();
         open.extend(opened.map(Arc::downgrade));
         let (mut evicted, round) = (Vec::new(), open.len());
@@ -106,66 +108,5 @@ impl Files {
         }
         self.exhausted.store(open.len() > self.limit, Relaxed);
         evicted
-    }
-}
-
-pub(crate) fn open_or_create(path: &Path) -> Result<File> {
-    OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path).during("create", path)
-}
-
-/// Whatever its cause, a failed sync may have dropped data, so it always counts as the volume's failure.
-pub(crate) fn synced(outcome: std::io::Result<()>, path: &Path) -> Result<()> {
-    outcome.map_err(|cause| LogError::Io { action: "sync", path: path.to_owned(), cause: cause.to_string() })
-}
-
-/// Syncs a file, or a folder's list of names.
-pub(crate) fn sync_path(path: &Path) -> Result<()> {
-    synced(File::open(path).during("open", path)?.sync_all(), path)
-}
-
-pub(crate) fn remove_if_present(path: &Path) -> Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        outcome => outcome.during("delete", path),
-    }
-}
-
-/// Overwrites a file in place, which needs no new block on a full disk. A crash can leave it torn.
-pub(crate) fn write_sealed<T: Serialize>(path: &Path, kind: Kind, value: &T, sync: bool) -> Result<()> {
-    let sealed = kind.seal(value).map_err(|cause| LogError::Format { path: path.to_owned(), cause })?;
-    let file = open_or_create(path)?;
-    file.write_all_at(&sealed, 0).during("write", path)?;
-    if file.metadata().during("inspect", path)?.len() > sealed.len() as u64 {
-        file.set_len(sealed.len() as u64).during("write", path)?;
-    }
-    if sync { synced(file.sync_data(), path) } else { Ok(()) }
-}
-
-/// What a small file turned out to hold.
-pub(crate) enum Stored<T> {
-    Missing,
-    Damaged(EncodingError),
-    Sound(T),
-}
-
-impl<T> Stored<T> {
-    pub fn sound(self) -> Option<T> {
-        match self {
-            Stored::Sound(value) => Some(value),
-            Stored::Missing | Stored::Damaged(_) => None,
-        }
-    }
-}
-
-/// A newer format is an error, so that no caller takes it for damage and overwrites it.
-pub(crate) fn read_sealed<T: DeserializeOwned>(path: &Path, kind: Kind) -> Result<Stored<T>> {
-    let bytes = match fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Stored::Missing),
-        outcome => outcome.during("read", path)?,
-    };
-    match kind.unseal_next(&bytes) {
-        Ok((value, _)) => Ok(Stored::Sound(value)),
-        Err(cause @ EncodingError::NewerFormat { .. }) => Err(LogError::Format { path: path.to_owned(), cause }),
-        Err(cause) => Ok(Stored::Damaged(cause)),
     }
 }

@@ -1,7 +1,6 @@
 //! A replica's folder, as its log and the log's jobs share it.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::SeqCst};
@@ -12,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use crate::checkpoint::Saved;
 use crate::disk::Disk;
 use crate::error::{During, LogError, Result};
-use crate::files::remove_if_present;
+use crate::storage::{Access, File, Storage};
 
 pub(crate) const LOG: &str = "log";
 pub(crate) const INDEX: &str = "idx";
@@ -42,6 +41,15 @@ impl Folder {
         Arc::new(Folder { path, disk, saved: Mutex::new(saved), cuts, rewrites, suspect })
     }
 
+    pub fn storage(&self) -> &dyn Storage {
+        self.disk.storage()
+    }
+
+    /// Makes its list of names durable.
+    pub fn sync(&self) -> Result<()> {
+        self.disk.sync(&self.path)
+    }
+
     pub fn file(&self, base: Offset, extension: &str) -> PathBuf {
         self.path.join(format!("{:020}.{extension}", base.0))
     }
@@ -69,10 +77,10 @@ impl Folder {
     }
 
     /// Unlinks a segment. The slow part, freeing its blocks, happens when the returned file is dropped.
-    pub fn remove_segment(&self, base: Offset) -> Result<Option<File>> {
-        let held = File::open(self.file(base, LOG)).ok();
+    pub fn remove_segment(&self, base: Offset) -> Result<Option<Arc<dyn File>>> {
+        let held = self.storage().open(&self.file(base, LOG), Access::Read).ok();
         for extension in [INDEX, ABORTS, DRAFT, LOG] {
-            remove_if_present(&self.file(base, extension))?;
+            self.storage().remove_if_present(&self.file(base, extension))?;
         }
         Ok(held)
     }
@@ -85,13 +93,11 @@ pub(crate) fn base_of(path: &Path) -> Option<Offset> {
 }
 
 /// The size of each segment in `folder`, and the drafts that a crash left there.
-pub(crate) fn list_segments(folder: &Path) -> Result<(BTreeMap<Offset, u64>, Vec<PathBuf>)> {
+pub(crate) fn list_segments(storage: &dyn Storage, folder: &Path) -> Result<(BTreeMap<Offset, u64>, Vec<PathBuf>)> {
     let (mut segments, mut drafts) = (BTreeMap::new(), Vec::new());
-    for entry in fs::read_dir(folder).during("list", folder)? {
-        let entry = entry.during("list", folder)?;
-        let path = entry.path();
+    for (path, _) in storage.list(folder).during("list", folder)? {
         match (path.extension().and_then(|extension| extension.to_str()), base_of(&path)) {
-            (Some(LOG), Some(base)) => drop(segments.insert(base, entry.metadata().during("inspect", &path)?.len())),
+            (Some(LOG), Some(base)) => drop(segments.insert(base, storage.size(&path).during("inspect", &path)?)),
             (Some(DRAFT), _) => drafts.push(path),
             _ => {}
         }

@@ -1,9 +1,7 @@
 //! Looking at what a log holds: digests to compare replicas by, checked batches for a peer, and a segment's dump.
 
-use std::fs::File;
 use std::ops::ControlFlow;
 use std::path::Path;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use crc_fast::CrcAlgorithm;
@@ -14,6 +12,7 @@ use paceline_records::Batch;
 use crate::error::{During, LogError, Result};
 use crate::scan::{Scanner, Step};
 use crate::segment::Segment;
+use crate::storage::{Access, Filesystem, Storage};
 use crate::{Job, Log};
 
 const DIGEST_BYTES: usize = 64 << 20;
@@ -109,10 +108,10 @@ pub enum Dumped<'a> {
 
 /// Calls `each` with the parts of a segment file in order, until it breaks. It takes no lock and changes nothing.
 pub fn dump(path: &Path, mut each: impl FnMut(Dumped<'_>) -> ControlFlow<()>) -> Result<()> {
-    let file = File::open(path).during("open", path)?;
-    let size = file.metadata().during("inspect", path)?.len();
+    let file = Filesystem.open(path, Access::Read).during("open", path)?;
+    let size = file.size().during("inspect", path)?;
     let base = crate::folder::base_of(path).unwrap_or_default();
-    let mut scanner = Scanner::new(None, Arc::new(file), path, (0, base), (size, Offset(i64::MAX))).verifying();
+    let mut scanner = Scanner::new(None, file, path, (0, base), (size, Offset(i64::MAX))).verifying();
     loop {
         let (position, offset) = (scanner.position, scanner.offset);
         let flow = match scanner.peek()? {

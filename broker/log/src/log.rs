@@ -2,7 +2,6 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use paceline_protocol::epochs::{EpochOffset, EpochTable, Purged};
 use paceline_protocol::{LeaderEpoch, Offset, PartitionId};
@@ -79,11 +78,6 @@ pub(crate) struct Progress {
     pub closed: Offset,
     /// The newest segment whose name is durable. None if not even the folder's is.
     pub listed: Option<Offset>,
-}
-
-/// The time for records, in milliseconds since 1970.
-pub fn wall_clock_ms() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_millis() as i64)
 }
 
 impl Log {
@@ -209,7 +203,7 @@ impl Log {
             if sync && self.progress.listed.is_none() {
                 crate::sync::sync_new_folder(folder)?;
             }
-            saved.save(&folder.path, sync)
+            saved.save(folder, sync)
         })
     }
 

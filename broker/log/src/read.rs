@@ -1,8 +1,8 @@
 //! Finding the bytes that answer a fetch.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{self, OpenOptions};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::fd::AsFd;
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
@@ -11,13 +11,14 @@ use paceline_protocol::Offset;
 use crate::error::{During, LogError, Result};
 use crate::scan::Step;
 use crate::segment::{Damage, Segment};
+use crate::storage::File;
 use crate::tail::Mark;
 use crate::{Job, Log, Lookup};
 
 /// Whole batches in a segment file, ready for `sendfile`. After a truncation the file may be shorter, or hold others.
 #[derive(Clone, Debug)]
 pub struct Slice {
-    pub file: Arc<File>,
+    pub file: Arc<dyn File>,
     pub position: u64,
     /// Never zero.
     pub length: usize,
@@ -26,7 +27,7 @@ pub struct Slice {
 }
 
 impl Slice {
-    fn between(file: Arc<File>, start: Mark, end: Mark) -> Option<Slice> {
+    fn between(file: Arc<dyn File>, start: Mark, end: Mark) -> Option<Slice> {
         let length = usize::try_from(end.position.checked_sub(start.position)?).ok().filter(|&length| length > 0)?;
         Some(Slice { file, position: start.position, length, next_offset: end.offset })
     }
@@ -40,11 +41,12 @@ impl Slice {
 
     /// Returns once its pages are in the cache. Sending them to /dev/null waits for that and copies nothing.
     fn warm(&self) -> io::Result<()> {
-        static SINK: LazyLock<Option<File>> = LazyLock::new(|| OpenOptions::new().write(true).open("/dev/null").ok());
+        static SINK: LazyLock<Option<fs::File>> =
+            LazyLock::new(|| OpenOptions::new().write(true).open("/dev/null").ok());
         let (mut position, end) = (self.position, self.position + self.length as u64);
         while position < end {
             let left = (end - position) as usize;
-            match SINK.as_ref().map(|sink| rustix::fs::sendfile(sink, &*self.file, Some(&mut position), left)) {
+            match SINK.as_ref().map(|sink| self.file.send_to(sink.as_fd(), &mut position, left)) {
                 Some(Ok(1..)) => {}
                 _ => return self.to_bytes().map(drop),
             }

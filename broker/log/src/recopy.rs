@@ -6,10 +6,8 @@
 
 use paceline_protocol::{LeaderEpoch, Offset};
 use paceline_records::batches;
-use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use crate::error::{LogError, Result};
-use crate::files::sync_path;
 use crate::repair::Learned;
 use crate::transfer::Began;
 use crate::{Log, LogConfig, Transfer, Volume};
@@ -72,7 +70,7 @@ impl Recopy {
         let exchanged = ready.and_then(|()| {
             let _saved = damaged.folder.cut();
             // Not every filesystem can do this, and one that cannot has not failed.
-            renameat_with(CWD, &draft, CWD, &place, RenameFlags::EXCHANGE).map_err(|cause| LogError::Damaged {
+            volume.disk.storage().exchange(&draft, &place).map_err(|cause| LogError::Damaged {
                 offset: damaged.start,
                 cause: format!("its repaired copy cannot take its place: {cause}"),
             })
@@ -80,7 +78,7 @@ impl Recopy {
         exchanged.inspect_err(|_| drop(volume.delete(&draft)))?;
         let disk = &volume.disk;
         let opened = disk
-            .durably(|| sync_path(volume.path()))
+            .sync(volume.path())
             .and_then(|()| Log::open(disk.clone(), place, damaged.id, damaged.config, &mut |_| {}));
         // The old log's files have gone from its folder, so only recovery can go on from here.
         let (repaired, _) = opened.or_else(|error| {

@@ -15,10 +15,9 @@ use crate::awaited::AwaitedBatches;
 use crate::checkpoint::{Checkpoint, Saved, Synced};
 use crate::disk::Disk;
 use crate::error::Result;
-use crate::files::remove_if_present;
 use crate::folder::{DRAFT, Folder, list_segments};
 use crate::forgotten::Forgotten;
-use crate::log::{Progress, wall_clock_ms};
+use crate::log::Progress;
 use crate::scan::Step;
 use crate::segment::{Damage, Rebuilt, Segment, Summary};
 use crate::tail::Tail;
@@ -64,6 +63,7 @@ impl Log {
         from: &Checkpoint,
     ) -> Log {
         let start = from.start.max(segments[0].summary.base);
+        let version = folder.storage().unique() as u64;
         let mut log = Log {
             id,
             tail: Tail::new(folder.disk.files.clone()),
@@ -83,10 +83,7 @@ impl Log {
             // Release 0.1.0 could pass over a tombstone and leave its key's older records, and kept no account of purges.
             cleaned_to: if from.purged_to.is_some() { from.cleaned_to } else { Offset(0) },
             rewritten_to: from.rewritten_to,
-            purged: Purged {
-                to: from.purged_to.unwrap_or(from.rewritten_to),
-                version: uuid::Uuid::new_v4().as_u64_pair().1,
-            },
+            purged: Purged { to: from.purged_to.unwrap_or(from.rewritten_to), version },
             lost: from.lost,
             changes: 0,
             progress: Progress {
@@ -120,10 +117,10 @@ impl Log {
         config: LogConfig,
         progress: &mut dyn FnMut(u64),
     ) -> Result<(Log, Recovery)> {
-        let (mut saved, unreadable) = Saved::load(&path)?;
+        let (mut saved, unreadable) = Saved::load(disk.storage(), &path)?;
         saved.checkpoint.topic = id.topic;
         let (checkpoint, synced) = (saved.checkpoint.clone(), saved.synced.unwrap_or_default());
-        let (files, drafts) = list_segments(&path)?;
+        let (files, drafts) = list_segments(disk.storage(), &path)?;
         let folder = Folder::new(path, disk, saved);
         let found = Recovery { lost: checkpoint.lost || unreadable, ..Recovery::default() };
         let (segments, damage) = (Vec::with_capacity(checkpoint.segments.len().max(1)), Vec::new());
@@ -173,7 +170,7 @@ impl Log {
             log.checkpoint_lower(&mut folder.cut(), committed)?;
             log.cut_files()?;
         }
-        drafts.iter().try_for_each(|draft| remove_if_present(draft))?;
+        drafts.iter().try_for_each(|draft| folder.storage().remove_if_present(draft))?;
         log.producers.transactions.settle(log.high_watermark);
         Ok((log, found))
     }
@@ -266,7 +263,7 @@ impl Recoverer<'_> {
 
     /// With `all_synced`, nothing is known of what had been synced, so nothing that is followed by sound data is cut.
     fn read_tail(&mut self, log: &mut Log, synced: Synced, all_synced: bool) -> Result<()> {
-        let now_ms = wall_clock_ms();
+        let now_ms = self.folder.storage().now_ms();
         loop {
             let view = log.active().clone();
             let base = view.summary.base;

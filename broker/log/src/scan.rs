@@ -1,7 +1,5 @@
 //! Walking through the batches of a segment file, trusting nothing in it.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,6 +9,7 @@ use paceline_records::{Batch, HEADER_BYTES, Header, Marker};
 
 use crate::error::{During, LogError, Result};
 use crate::folder::Folder;
+use crate::storage::File;
 
 const LARGE_READ_BYTES: usize = 256 << 10;
 const SMALL_READ_BYTES: usize = 16 << 10;
@@ -27,7 +26,7 @@ pub(crate) enum Step {
 }
 
 pub(crate) struct Scanner<'a> {
-    file: Arc<File>,
+    file: Arc<dyn File>,
     path: &'a Path,
     /// The log to tell of damage.
     folder: Option<&'a Folder>,
@@ -47,7 +46,7 @@ impl<'a> Scanner<'a> {
     /// A scanner that looks only at headers, from one boundary to another.
     pub fn new(
         folder: Option<&'a Folder>,
-        file: Arc<File>,
+        file: Arc<dyn File>,
         path: &'a Path,
         from: (u64, Offset),
         to: (u64, Offset),
@@ -84,13 +83,7 @@ impl<'a> Scanner<'a> {
                 self.buffer = vec![0; wanted];
             }
             (self.buffer_position, self.buffered) = (position, 0);
-            while self.buffered < wanted {
-                match self.file.read_at(&mut self.buffer[self.buffered..wanted], position + self.buffered as u64) {
-                    Ok(0) => break,
-                    Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
-                    outcome => self.buffered += outcome.during("read", self.path)?,
-                }
-            }
+            self.buffered = self.file.fill_at(&mut self.buffer[..wanted], position).during("read", self.path)?;
         }
         let start = (position - self.buffer_position) as usize;
         Ok(&self.buffer[start..self.buffered.min(start + length)])

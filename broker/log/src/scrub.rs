@@ -3,11 +3,9 @@
 use paceline_protocol::Offset;
 use paceline_protocol::epochs::EpochTable;
 use paceline_records::Header;
-use rustix::fs::{Advice, fadvise};
 
 use crate::error::Result;
 use crate::job::{Finish, Origin};
-use crate::log::wall_clock_ms;
 use crate::scan::Step;
 use crate::segment::{Damage, Segment};
 use crate::{Job, Log};
@@ -112,10 +110,9 @@ impl Segment {
             }
             found.push(Damage { from, to: scanner.offset, from_position, to_position: scanner.position });
         }
-        if wall_clock_ms().saturating_sub(self.summary.last_write_ms) > COLD_AFTER_MS {
+        if self.parts.folder.storage().now_ms().saturating_sub(self.summary.last_write_ms) > COLD_AFTER_MS {
             // Only advice. It spares the cache, and makes the next scrub read the disk itself.
-            let length = (scanner.position - first.position).try_into().ok();
-            let _ = fadvise(&*self.file()?, first.position, length, Advice::DontNeed);
+            self.file()?.drop_cached(first.position, scanner.position - first.position);
         }
         Ok((scanner.offset, found))
     }

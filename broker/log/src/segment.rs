@@ -1,6 +1,5 @@
 //! One segment: a file of batches, its two indexes, and the summary of it that stays in memory.
 
-use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -8,10 +7,11 @@ use paceline_protocol::Offset;
 use paceline_records::Header;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{During, LogError, Result};
-use crate::files::{Handle, open_or_create};
+use crate::error::{LogError, Result};
+use crate::files::Handle;
 use crate::folder::{ABORTS, Folder, INDEX, LOG};
 use crate::scan::{Scanner, Step};
+use crate::storage::{Access, File};
 use crate::table::{Reader, Table};
 use crate::transactions::{Abort, Open, Transactions};
 
@@ -148,15 +148,14 @@ impl Segment {
 
     /// Makes its file, empty.
     pub fn create(&self) -> Result<()> {
-        let path = &self.parts.handle.path;
-        File::create(path).during("create", path).map(drop)
+        self.parts.folder.storage().create(&self.parts.handle.path, Access::Truncate).map(drop)
     }
 
     pub fn create_if_missing(&self) -> Result<()> {
-        open_or_create(&self.parts.handle.path).map(drop)
+        self.parts.folder.storage().create(&self.parts.handle.path, Access::Create).map(drop)
     }
 
-    pub fn file(&self) -> Result<Arc<File>> {
+    pub fn file(&self) -> Result<Arc<dyn File>> {
         self.parts.folder.disk.files.get(&self.parts.handle)
     }
 
@@ -165,16 +164,16 @@ impl Segment {
     }
 
     pub fn index(&self) -> Reader<'_, 3> {
-        self.parts.index.reader(self.path(INDEX))
+        self.parts.index.reader(self.parts.folder.storage(), self.path(INDEX))
     }
 
     pub fn aborts(&self) -> Reader<'_, 4> {
-        self.parts.aborts.reader(self.path(ABORTS))
+        self.parts.aborts.reader(self.parts.folder.storage(), self.path(ABORTS))
     }
 
     pub fn write_tables(&self, sync: bool) -> Result<()> {
-        self.parts.index.write(|| self.path(INDEX), sync)?;
-        self.parts.aborts.write(|| self.path(ABORTS), sync)
+        self.parts.index.write(self.parts.folder.storage(), || self.path(INDEX), sync)?;
+        self.parts.aborts.write(self.parts.folder.storage(), || self.path(ABORTS), sync)
     }
 
     pub fn has_pending_entries(&self) -> bool {
@@ -182,7 +181,9 @@ impl Segment {
     }
 
     pub fn tables_look_whole(&self) -> Result<bool> {
-        Ok(self.parts.index.looks_whole(|| self.path(INDEX))? & self.parts.aborts.looks_whole(|| self.path(ABORTS))?)
+        let Parts { folder, index, aborts, .. } = &*self.parts;
+        Ok(index.looks_whole(folder.storage(), || self.path(INDEX))?
+            & aborts.looks_whole(folder.storage(), || self.path(ABORTS))?)
     }
 
     fn add_index_entry(&mut self) {

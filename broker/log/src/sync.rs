@@ -3,16 +3,15 @@
 use std::sync::Arc;
 
 use paceline_protocol::Offset;
-use rustix::fs::{Advice, fadvise};
 
 use crate::checkpoint::{Checkpoint, Saved, Snapshot, Synced};
 use crate::disk::Disk;
 use crate::error::{LogError, Result};
-use crate::files::{sync_path, synced};
 use crate::folder::Folder;
 use crate::job::{Finish, Origin};
 use crate::log::Progress;
 use crate::segment::Segment;
+use crate::storage::synced;
 use crate::volume::REPLICA_FILE;
 use crate::{Done, Job, Log};
 
@@ -21,8 +20,8 @@ const SYNCFS_FROM_LOGS: usize = 48;
 
 /// Creating a replica syncs nothing, so its first sync has to make the folder itself durable.
 pub(crate) fn sync_new_folder(folder: &Folder) -> Result<()> {
-    sync_path(&folder.path.join(REPLICA_FILE))?;
-    folder.path.parent().map_or(Ok(()), sync_path)
+    folder.disk.sync(&folder.path.join(REPLICA_FILE))?;
+    folder.path.parent().map_or(Ok(()), |parent| folder.disk.sync(parent))
 }
 
 /// The part of a log that is not durable yet.
@@ -43,7 +42,7 @@ impl Unsynced {
     /// the next recovery read what is really on the disk.
     fn distrust(&self) {
         for file in self.segments.iter().filter_map(|segment| segment.file().ok()) {
-            let _ = fadvise(&*file, 0, None, Advice::DontNeed);
+            file.drop_cached(0, 0);
         }
     }
 
@@ -54,7 +53,7 @@ impl Unsynced {
         if self.listed.is_none() {
             sync_new_folder(folder)?;
         }
-        if self.listed == Some(self.end.segment) { Ok(()) } else { sync_path(&folder.path) }
+        if self.listed == Some(self.end.segment) { Ok(()) } else { folder.sync() }
     }
 }
 
@@ -81,7 +80,7 @@ impl Plan {
             segment.write_tables(sync)?;
         }
         // The rename of a rewritten segment has to be durable before those that it replaces are deleted.
-        if sync { sync_path(&origin.folder.path) } else { Ok(()) }
+        if sync { origin.folder.sync() } else { Ok(()) }
     }
 
     /// Makes this the checkpoint that the next save writes, unless a later one has overtaken it.
@@ -115,7 +114,7 @@ impl Plan {
         let mut saved = origin.folder.enter(origin.cuts)?;
         self.write_tables(origin, &saved, true)?;
         self.install(&mut saved);
-        saved.save(&origin.folder.path, true)
+        saved.save(&origin.folder, true)
     }
 
     fn run(self, origin: &Origin) -> Result<Finish<()>> {
@@ -124,7 +123,7 @@ impl Plan {
             match self.save(origin) {
                 // Deleting is what makes room. A crash just here makes recovery report those segments as lost.
                 Err(LogError::Full(_)) if !self.doomed.is_empty() => {
-                    sync_path(&origin.folder.path)?;
+                    origin.folder.sync()?;
                     self.delete_doomed(origin)?;
                     self.save(origin)
                 }
@@ -162,7 +161,7 @@ pub(crate) fn checkpoint_all(disk: &Disk, jobs: Vec<CheckpointJob>) -> Vec<Done<
     if jobs.len() < SYNCFS_FROM_LOGS {
         return jobs.into_iter().map(|job| Job::from(job).run()).collect();
     }
-    let syncfs = || disk.durably(|| synced(rustix::fs::syncfs(&disk.directory).map_err(Into::into), &disk.path));
+    let syncfs = || disk.durably(|| synced(disk.directory.sync_filesystem(), &disk.path));
     let tables = jobs
         .iter()
         .map(|CheckpointJob { origin, plan }| plan.write_tables(origin, &*origin.folder.enter(origin.cuts)?, false));
@@ -172,7 +171,7 @@ pub(crate) fn checkpoint_all(disk: &Disk, jobs: Vec<CheckpointJob>) -> Vec<Done<
         data_synced.clone().and(tables)?;
         let mut saved = origin.folder.enter(origin.cuts)?;
         plan.install(&mut saved);
-        saved.save_before_syncfs(&origin.folder.path).map(|()| saved.sequence)
+        saved.save_before_syncfs(&origin.folder).map(|()| saved.sequence)
     });
     let written: Vec<Result<u64>> = written.collect();
     let checkpoints_synced = syncfs();
@@ -211,7 +210,7 @@ impl Log {
             folder.disk.durably(|| unsynced.sync(folder))?;
             let mut saved = folder.enter(origin.cuts)?;
             if saved.synced.is_none_or(|earlier| earlier.offset < end.offset) {
-                match saved.save_synced(&folder.path, end, false) {
+                match saved.save_synced(folder, end, false) {
                     Ok(()) | Err(LogError::Full(_)) => {}
                     Err(error) => return Err(error),
                 }
@@ -285,11 +284,11 @@ impl Log {
                 }
             }
             if saved.synced.is_some() {
-                saved.save_synced(&folder.path, unsynced.end, true)?;
+                saved.save_synced(&folder, unsynced.end, true)?;
             }
             saved.checkpoint = Checkpoint { committed: Some(committed), ..self.describe() };
             saved.changes = self.changes;
-            saved.save_both(&folder.path)
+            saved.save_both(&folder)
         })?;
         self.synced_end = self.end();
         let (settled, listed) = (saved.checkpoint.settled(), Some(unsynced.end.segment));

@@ -4,16 +4,15 @@
 //! also covers the entry's number and the segment's edition, so an entry from anywhere else is not believed. New
 //! entries wait in memory for the next checkpoint.
 
-use std::fs::File;
 use std::io::ErrorKind;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use paceline_protocol::encoding::{EncodingError, checksum};
 use parking_lot::Mutex;
 
 use crate::error::{During, LogError, Result};
-use crate::files::{open_or_create, synced};
+use crate::storage::{Access, File, Storage, synced};
 
 const MAGIC: [u8; 4] = *b"PLTB";
 const FORMAT: u16 = 1;
@@ -69,7 +68,7 @@ impl<const N: usize> Table<N> {
     }
 
     /// Writes the pending entries. Only one thread may do so at a time.
-    pub fn write(&self, path: impl FnOnce() -> PathBuf, sync: bool) -> Result<()> {
+    pub fn write(&self, storage: &dyn Storage, path: impl FnOnce() -> PathBuf, sync: bool) -> Result<()> {
         let (first, pending) = {
             let entries = self.entries.lock();
             (entries.written, entries.pending.clone())
@@ -84,7 +83,7 @@ impl<const N: usize> Table<N> {
             bytes.extend_from_slice(&self.checksum(number, &bytes[start..]));
         }
         let path = path();
-        let file = open_or_create(&path)?;
+        let file = storage.create(&path, Access::Create)?;
         file.write_all_at(&file_header(FORMAT), 0).during("write", &path)?;
         file.write_all_at(&bytes, Self::position(first)).during("write", &path)?;
         if sync {
@@ -97,9 +96,9 @@ impl<const N: usize> Table<N> {
     }
 
     /// Whether the file has its header and its last entry. A newer format is an error.
-    pub fn looks_whole(&self, path: impl FnOnce() -> PathBuf) -> Result<bool> {
+    pub fn looks_whole(&self, storage: &dyn Storage, path: impl FnOnce() -> PathBuf) -> Result<bool> {
         let Some(last) = self.entries.lock().written.checked_sub(1) else { return Ok(true) };
-        let mut reader = self.reader(path());
+        let mut reader = self.reader(storage, path());
         let mut header = [0; HEADER_BYTES as usize];
         let present = reader.read(&mut header, 0)?;
         let found = u16::from_be_bytes([header[4], header[5]]);
@@ -113,16 +112,17 @@ impl<const N: usize> Table<N> {
         Ok(reader.get(last)?.is_some())
     }
 
-    pub fn reader(&self, path: PathBuf) -> Reader<'_, N> {
-        Reader { table: self, path, file: None }
+    pub fn reader<'a>(&'a self, storage: &'a dyn Storage, path: PathBuf) -> Reader<'a, N> {
+        Reader { table: self, storage, path, file: None }
     }
 }
 
 /// Reads a table. Its methods return None where the file is missing or damaged.
 pub(crate) struct Reader<'a, const N: usize> {
     table: &'a Table<N>,
+    storage: &'a dyn Storage,
     path: PathBuf,
-    file: Option<File>,
+    file: Option<Arc<dyn File>>,
 }
 
 impl<const N: usize> Reader<'_, N> {
@@ -130,7 +130,10 @@ impl<const N: usize> Reader<'_, N> {
         let path: &Path = &self.path;
         let outcome = match &self.file {
             Some(file) => file.read_exact_at(buffer, position),
-            None => File::open(path).and_then(|file| self.file.insert(file).read_exact_at(buffer, position)),
+            None => self
+                .storage
+                .open(path, Access::Read)
+                .and_then(|file| self.file.insert(file).read_exact_at(buffer, position)),
         };
         match outcome {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::UnexpectedEof) => Ok(false),

@@ -2,13 +2,11 @@
 //!
 //! The copy is a log of its own that follows the source as a follower would, so every batch is checked on the way.
 
-use std::fs;
 use std::path::PathBuf;
 
 use paceline_protocol::{LeaderEpoch, Offset};
 
 use crate::error::{During, LogError, Result};
-use crate::files::sync_path;
 use crate::volume::MOVING;
 use crate::{Job, Log, LogConfig, Lookup, Slice, Volume};
 
@@ -43,8 +41,9 @@ impl Volume {
     /// Begins an empty copy, on this volume, of a replica on another.
     pub fn begin_transfer(&self, topic: &str, id: paceline_protocol::PartitionId) -> Result<Transfer> {
         let (place, parent) = (self.place_of(topic, id.index)?, self.path().join(MOVING));
-        fs::create_dir_all(&parent).during("create", &parent)?;
-        let log = self.create_at(parent.join(uuid::Uuid::new_v4().simple().to_string()), topic, id, NEVER_ROLL)?;
+        self.disk.storage().create_folders(&parent)?;
+        let log =
+            self.create_at(parent.join(format!("{:032x}", self.disk.storage().unique())), topic, id, NEVER_ROLL)?;
         Ok(Transfer { log, place, began: None, restart_at: None, roll: false, source_start: Offset(0) })
     }
 }
@@ -116,25 +115,25 @@ impl Transfer {
         let Transfer { log, place, .. } = self;
         let draft = log.path().to_owned();
         drop(log);
-        let placed = caught_up.and_then(|()| match place.exists() {
+        let placed = caught_up.and_then(|()| match to.disk.storage().exists(&place) {
             true => Err(LogError::Occupied(place.clone())),
-            false => fs::rename(&draft, &place).during("move", &draft),
+            false => to.disk.storage().rename(&draft, &place).during("move", &draft),
         });
         placed.inspect_err(|_| drop(to.delete(&draft)))?;
-        let opened = to.disk.durably(|| sync_path(to.path())).and_then(|()| {
+        let opened = to.disk.sync(to.path()).and_then(|()| {
             let (moved, _) = Log::open(to.disk.clone(), place.clone(), source.id, source.config, &mut |_| {})?;
             drop(source.folder.cut());
             from.delete(source.path()).map(|()| moved)
         });
         let mut moved = opened.inspect_err(|_| {
             // Left in place, it would pass for the newer of the two after a restart.
-            if to.delete(&place).and_then(|()| sync_path(to.path())).is_err() {
+            if to.delete(&place).and_then(|()| to.disk.sync(to.path())).is_err() {
                 to.disk.fail();
             }
         })?;
         moved.purged.version = source.purged.version;
         source.become_copy(moved);
-        if let Err(error) = from.disk.durably(|| sync_path(from.path())) {
+        if let Err(error) = from.disk.sync(from.path()) {
             tracing::error!(%error, "a replica has left a volume that has failed");
         }
         Ok(())

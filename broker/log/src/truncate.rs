@@ -10,13 +10,12 @@ use paceline_protocol::Offset;
 use crate::Log;
 use crate::checkpoint::{Checkpoint, Saved, Snapshot, Synced};
 use crate::error::{During, Result};
-use crate::files::{sync_path, synced};
 use crate::folder::list_segments;
 use crate::forgotten::Forgotten;
-use crate::log::wall_clock_ms;
 use crate::producers::Producers;
 use crate::scan::Step;
 use crate::segment::{Segment, Summary};
+use crate::storage::synced;
 use crate::transactions::{Abort, RecentAborts, Transactions};
 
 impl Log {
@@ -92,12 +91,15 @@ impl Log {
         saved.checkpoint = Checkpoint { restarting: true, ..self.describe() };
         folder.disk.durably(|| {
             if saved.synced.is_some() {
-                saved.save_synced(&folder.path, Synced::default(), true)?;
+                saved.save_synced(&folder, Synced::default(), true)?;
             }
-            saved.save(&folder.path, true)?;
-            list_segments(&folder.path)?.0.into_keys().try_for_each(|base| folder.remove_segment(base).map(drop))?;
+            saved.save(&folder, true)?;
+            list_segments(folder.storage(), &folder.path)?
+                .0
+                .into_keys()
+                .try_for_each(|base| folder.remove_segment(base).map(drop))?;
             self.active().create()?;
-            sync_path(&folder.path)
+            folder.sync()
         })?;
         let committed = saved.checkpoint.latest.clone();
         self.checkpoint_lower(saved, committed)
@@ -124,14 +126,18 @@ impl Log {
         let (folder, active) = (&self.folder, self.active());
         let path = &active.parts.handle.path;
         folder.disk.durably(|| {
-            let later = list_segments(&folder.path)?.0.into_keys().rev().filter(|&base| base > active.summary.base);
+            let later = list_segments(folder.storage(), &folder.path)?
+                .0
+                .into_keys()
+                .rev()
+                .filter(|&base| base > active.summary.base);
             let unwanted: Vec<Offset> = later.chain(self.doomed.iter().copied()).collect();
             if !unwanted.is_empty() {
                 unwanted.into_iter().try_for_each(|base| folder.remove_segment(base).map(drop))?;
-                sync_path(&folder.path)?;
+                folder.sync()?;
             }
             let file = active.file()?;
-            file.set_len(active.summary.bytes).during("truncate", path)?;
+            file.set_size(active.summary.bytes).during("truncate", path)?;
             synced(file.sync_all(), path)
         })?;
         self.doomed.clear();
@@ -193,7 +199,11 @@ impl Segment {
     }
 
     fn replay(&self, from: Offset, producers: &mut Producers, high_watermark: Offset) -> Result<()> {
-        let seen_ms = if self.summary.last_write_ms > 0 { self.summary.last_write_ms } else { wall_clock_ms() };
+        let seen_ms = if self.summary.last_write_ms > 0 {
+            self.summary.last_write_ms
+        } else {
+            self.parts.folder.storage().now_ms()
+        };
         let mut scanner = self.scan_from(self.floor(|spot| spot.offset <= from)?)?;
         loop {
             match scanner.peek()? {

@@ -10,7 +10,6 @@
 //! | `moving/` | Copies on their way from another volume |
 //! | `trash/` | Deleted replicas, until their files are removed |
 
-use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -24,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use crate::checkpoint::Saved;
 use crate::disk::Disk;
 use crate::error::{During, LogError, Result};
-use crate::files::{Stored, read_sealed, remove_if_present, sync_path, write_sealed};
+use crate::storage::{Access, File, Storage, Stored};
 use crate::{Busy, CheckpointJob, Done, Files, Limits, Log, LogConfig, Recovery, Space};
 
 const IDENTITY: Kind = Kind { magic: *b"PLVO", format: 1, name: "a volume's identity" };
@@ -73,45 +72,44 @@ pub struct Volume {
     identity: Mutex<Identity>,
     clean_epoch: Option<BrokerEpoch>,
     /// Holds the lock, apart from `disk`, which logs and jobs may keep alive for longer.
-    _lock: File,
+    _lock: Arc<dyn File>,
 }
 
 impl Volume {
     /// Locks the folder, formats it if it is new, and durably takes its clean-stop marker.
     pub fn open(path: &Path, broker: BrokerId, files: Arc<Files>) -> Result<Volume> {
-        fs::create_dir_all(path).during("create", path)?;
-        let lock = File::open(path).during("open", path)?;
-        match lock.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => return Err(LogError::Locked(path.to_owned())),
-            Err(TryLockError::Error(error)) => Err(error).during("lock", path)?,
+        let storage = &*files.storage.clone();
+        storage.create_folders(path)?;
+        let open = || storage.open(path, Access::Read).during("open", path);
+        let lock = open()?;
+        if !lock.try_lock().during("lock", path)? {
+            return Err(LogError::Locked(path.to_owned()));
         }
         let identity_path = path.join(IDENTITY_FILE);
-        let (identity, known) = match read_sealed::<Identity>(&identity_path, IDENTITY)? {
+        let (identity, known) = match storage.read_sealed::<Identity>(&identity_path, IDENTITY)? {
             Stored::Sound(identity) => (identity, true),
             Stored::Damaged(cause) => return Err(LogError::Format { path: identity_path, cause }),
-            Stored::Missing => {
-                (Identity { cluster: None, broker, volume: VolumeId(uuid::Uuid::new_v4().as_u128()) }, false)
-            }
+            Stored::Missing => (Identity { cluster: None, broker, volume: VolumeId(storage.unique()) }, false),
         };
         if identity.broker != broker {
             let (found, expected) = (format!("broker {}", identity.broker), format!("broker {broker}"));
             return Err(LogError::Foreign { path: path.to_owned(), found, expected });
         }
-        let marker = read_sealed(&path.join(CLEAN_STOP_FILE), CLEAN_STOP)?;
+        let marker = storage.read_sealed(&path.join(CLEAN_STOP_FILE), CLEAN_STOP)?;
         if !matches!(marker, Stored::Missing) {
-            remove_if_present(&path.join(CLEAN_STOP_FILE))?;
-            sync_path(path)?;
+            storage.remove_if_present(&path.join(CLEAN_STOP_FILE))?;
+            storage.sync(path)?;
         }
         if !known {
-            replace(path, IDENTITY_FILE, IDENTITY, &identity)?;
-            fs::canonicalize(path).during("resolve", path)?.parent().map(sync_path);
+            replace(storage, path, IDENTITY_FILE, IDENTITY, &identity)?;
+            // The folder above may not be ours to read.
+            let _ = storage.sync(&path.join(".."));
         }
-        let disk = Arc::new(Disk::new(path.to_owned(), File::open(path).during("open", path)?, files));
+        let disk = Arc::new(Disk::new(path.to_owned(), open()?, files));
         disk.measure(0)?;
         let clean_epoch = marker.sound().filter(|_| known);
         let volume = Volume { disk, identity: Mutex::new(identity), clean_epoch, _lock: lock };
-        for unfinished in subfolders(&path.join(MOVING))? {
+        for unfinished in subfolders(storage, &path.join(MOVING))? {
             volume.delete(&unfinished)?;
         }
         Ok(volume)
@@ -120,6 +118,10 @@ impl Volume {
     /// Its folder.
     pub fn path(&self) -> &Path {
         &self.disk.path
+    }
+
+    fn storage(&self) -> &dyn Storage {
+        self.disk.storage()
     }
 
     /// Drawn when it was formatted. Does not wait.
@@ -141,7 +143,13 @@ impl Volume {
                 let (found, expected) = (format!("cluster {bound}"), format!("cluster {cluster}"));
                 return Err(LogError::Foreign { path: self.disk.path.clone(), found, expected });
             }
-            None => replace(self.path(), IDENTITY_FILE, IDENTITY, &Identity { cluster: Some(cluster), ..identity })?,
+            None => replace(
+                self.storage(),
+                self.path(),
+                IDENTITY_FILE,
+                IDENTITY,
+                &Identity { cluster: Some(cluster), ..identity },
+            )?,
         }
         self.identity.lock().cluster = Some(cluster);
         Ok(())
@@ -154,18 +162,22 @@ impl Volume {
 
     /// Leaves the marker. Every log that needed a checkpoint must have finished one, and take no more appends.
     pub fn mark_clean_stop(&self, epoch: BrokerEpoch) -> Result<()> {
-        self.disk.durably(|| replace(self.path(), CLEAN_STOP_FILE, CLEAN_STOP, &epoch))
+        self.disk.durably(|| replace(self.storage(), self.path(), CLEAN_STOP_FILE, CLEAN_STOP, &epoch))
     }
 
     /// The replicas that are in place.
     pub fn replicas(&self) -> Result<Vec<ReplicaFolder>> {
-        let named = subfolders(self.path())?.into_iter().filter(|path| partition_in_name(path).is_some());
-        named.map(identify).collect()
+        let named =
+            subfolders(self.storage(), self.path())?.into_iter().filter(|path| partition_in_name(path).is_some());
+        named.map(|path| identify(self.storage(), path)).collect()
     }
 
     /// The replicas that have been set aside.
     pub fn set_aside_replicas(&self) -> Result<Vec<ReplicaFolder>> {
-        subfolders(&self.path().join(SET_ASIDE))?.into_iter().map(identify).collect()
+        subfolders(self.storage(), &self.path().join(SET_ASIDE))?
+            .into_iter()
+            .map(|path| identify(self.storage(), path))
+            .collect()
     }
 
     /// Where a replica belongs.
@@ -184,13 +196,14 @@ impl Volume {
 
     pub(crate) fn create_at(&self, path: PathBuf, topic: &str, id: PartitionId, config: LogConfig) -> Result<Log> {
         let _busy = self.busy();
-        match fs::create_dir(&path) {
+        match self.storage().create_folder(&path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => return Err(LogError::Occupied(path)),
             outcome => outcome.during("create", &path)?,
         }
-        write_sealed(&path.join(REPLICA_FILE), REPLICA, &ReplicaIdentity { name: topic.to_owned(), id }, false)
+        self.storage()
+            .write_sealed(&path.join(REPLICA_FILE), REPLICA, &ReplicaIdentity { name: topic.to_owned(), id }, false)
             .and_then(|()| Log::create(self.disk.clone(), path.clone(), id, config))
-            .inspect_err(|_| drop(fs::remove_dir_all(&path)))
+            .inspect_err(|_| drop(self.storage().remove_folder(&path)))
     }
 
     /// Recovers a replica. `progress` is called with the size of each batch that has to be read.
@@ -206,10 +219,10 @@ impl Volume {
 
     fn move_into(&self, path: &Path, subfolder: &str) -> Result<PathBuf> {
         let (_busy, parent) = (self.busy(), self.path().join(subfolder));
-        fs::create_dir_all(&parent).during("create", &parent)?;
+        self.storage().create_folders(&parent)?;
         let name: String = path.file_name().unwrap_or_default().to_string_lossy().chars().take(200).collect();
-        let target = parent.join(format!("{name}.{}", uuid::Uuid::new_v4().simple()));
-        fs::rename(path, &target).during("move", path).map(|()| target)
+        let target = parent.join(format!("{name}.{:032x}", self.storage().unique()));
+        self.storage().rename(path, &target).during("move", path).map(|()| target)
     }
 
     /// Moves the folder of a closed log out of the way, and keeps it.
@@ -221,26 +234,26 @@ impl Volume {
     pub fn take_back(&self, folder: &ReplicaFolder, topic: &str) -> Result<ReplicaFolder> {
         let id = folder.id.ok_or_else(|| LogError::Name(folder.path.display().to_string()))?;
         let path = self.place_of(topic, id.index)?;
-        if path.exists() {
+        if self.storage().exists(&path) {
             return Err(LogError::Occupied(path));
         }
-        fs::rename(&folder.path, &path).during("move", &folder.path)?;
-        self.disk.durably(|| sync_path(self.path()))?;
+        self.storage().rename(&folder.path, &path).during("move", &folder.path)?;
+        self.disk.sync(self.path())?;
         Ok(ReplicaFolder { path, id: folder.id })
     }
 
     /// Deletes the folder of a closed log. That is one rename: [`Volume::empty_trash`] frees the space.
     pub fn delete(&self, path: &Path) -> Result<()> {
         match self.move_into(path, TRASH) {
-            Err(LogError::Full(_)) => fs::remove_dir_all(path).during("delete", path),
+            Err(LogError::Full(_)) => self.storage().remove_folder(path).during("delete", path),
             outcome => outcome.map(drop),
         }
     }
 
     /// Removes the files of deleted replicas.
     pub fn empty_trash(&self) -> Result<()> {
-        let trash = subfolders(&self.path().join(TRASH))?;
-        trash.iter().try_for_each(|path| fs::remove_dir_all(path).during("delete", path))
+        let trash = subfolders(self.storage(), &self.path().join(TRASH))?;
+        trash.iter().try_for_each(|path| self.storage().remove_folder(path).during("delete", path))
     }
 
     /// Runs checkpoints of this volume's logs, and returns their results in the same order. Many share two syncs.
@@ -271,18 +284,18 @@ impl Volume {
     /// Sets blocks aside, if it can. Unlike the reserve, no other writer to the filesystem can take them.
     pub fn keep_spare(&self) {
         let (_busy, path) = (self.busy(), self.path().join(SPARE_FILE));
-        if path.metadata().is_ok_and(|spare| spare.len() >= SPARE_BYTES) {
+        if self.storage().size(&path).is_ok_and(|size| size >= SPARE_BYTES) {
             return;
         }
-        if let Ok(file) = File::create(path) {
-            let _ = rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, SPARE_BYTES);
+        if let Ok(file) = self.storage().open(&path, Access::Truncate) {
+            let _ = file.allocate(SPARE_BYTES);
         }
     }
 
     /// Gives those blocks up. False if there were none.
     pub fn spend_spare(&self) -> bool {
         // Some filesystems reuse freed blocks only once the freeing is durable.
-        fs::remove_file(self.path().join(SPARE_FILE)).is_ok() && self.disk.durably(|| sync_path(self.path())).is_ok()
+        self.storage().remove_file(&self.path().join(SPARE_FILE)).is_ok() && self.disk.sync(self.path()).is_ok()
     }
 
     /// Marks an operation of the caller's as unfinished. Appends, syncs, cold reads and probes mark themselves.
@@ -299,33 +312,33 @@ impl Volume {
     pub fn probe(&self, sync: bool) -> Result<()> {
         let _busy = self.disk.busy_after(if sync { SYNC_GRACE } else { Duration::ZERO });
         let path = self.path().join(IDENTITY_FILE);
-        if read_sealed::<Identity>(&path, IDENTITY)?.sound().is_none_or(|found| found.volume != self.id()) {
+        if self
+            .storage()
+            .read_sealed::<Identity>(&path, IDENTITY)?
+            .sound()
+            .is_none_or(|found| found.volume != self.id())
+        {
             return Err(LogError::Io { action: "find", path, cause: "the volume was removed or replaced".to_owned() });
         }
-        self.disk.durably(|| write_sealed(&self.path().join(PROBE_FILE), PROBE, &self.id(), sync))
+        self.disk.durably(|| self.storage().write_sealed(&self.path().join(PROBE_FILE), PROBE, &self.id(), sync))
     }
 }
 
 /// Writes a file atomically and durably.
-fn replace<T: Serialize>(folder: &Path, name: &str, kind: Kind, value: &T) -> Result<()> {
+fn replace<T: Serialize>(storage: &dyn Storage, folder: &Path, name: &str, kind: Kind, value: &T) -> Result<()> {
     let draft = folder.join(name).with_extension(crate::folder::DRAFT);
-    write_sealed(&draft, kind, value, true)?;
-    fs::rename(&draft, folder.join(name)).during("move", &draft)?;
-    sync_path(folder)
+    storage.write_sealed(&draft, kind, value, true)?;
+    storage.rename(&draft, &folder.join(name)).during("move", &draft)?;
+    storage.sync(folder)
 }
 
-fn subfolders(path: &Path) -> Result<Vec<PathBuf>> {
-    let entries = match fs::read_dir(path) {
+fn subfolders(storage: &dyn Storage, path: &Path) -> Result<Vec<PathBuf>> {
+    let entries = match storage.list(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
         outcome => outcome.during("list", path)?,
     };
-    let mut found = Vec::new();
-    for entry in entries {
-        let entry = entry.during("list", path)?;
-        if entry.file_type().during("list", path)?.is_dir() {
-            found.push(entry.path());
-        }
-    }
+    let mut found: Vec<PathBuf> =
+        entries.into_iter().filter_map(|(path, is_folder)| is_folder.then_some(path)).collect();
     found.sort();
     Ok(found)
 }
@@ -335,18 +348,18 @@ fn partition_in_name(path: &Path) -> Option<i32> {
 }
 
 /// If the folder's identity file is damaged, its checkpoint also names the topic, and the file is written anew.
-fn identify(path: PathBuf) -> Result<ReplicaFolder> {
+fn identify(storage: &dyn Storage, path: PathBuf) -> Result<ReplicaFolder> {
     let file = path.join(REPLICA_FILE);
-    if let Some(ReplicaIdentity { id, .. }) = read_sealed(&file, REPLICA)?.sound() {
+    if let Some(ReplicaIdentity { id, .. }) = storage.read_sealed(&file, REPLICA)?.sound() {
         return Ok(ReplicaFolder { path, id: Some(id) });
     }
-    let (saved, _) = Saved::load(&path)?;
+    let (saved, _) = Saved::load(storage, &path)?;
     let index = partition_in_name(&path).filter(|_| saved.sequence > 0);
     let id = index.map(|index| PartitionId { topic: saved.checkpoint.topic, index });
     if let Some(id) = id {
         let folder_name = path.file_name().unwrap_or_default().to_string_lossy();
         let name = folder_name.rsplit_once('-').map_or("", |(topic, _)| topic).to_owned();
-        write_sealed(&file, REPLICA, &ReplicaIdentity { name, id }, true)?;
+        storage.write_sealed(&file, REPLICA, &ReplicaIdentity { name, id }, true)?;
     }
     Ok(ReplicaFolder { path, id })
 }

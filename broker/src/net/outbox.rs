@@ -1,7 +1,7 @@
 //! Writing frames, with record batches sent straight from their files.
 
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::fd::AsFd;
 
 use paceline_log::Slice;
 use paceline_rpc::Stream;
@@ -122,7 +122,7 @@ impl Writer {
             match self {
                 Writer::Plain(writer) => {
                     let tcp = writer.as_ref();
-                    let send = || Ok(rustix::fs::sendfile(tcp, &*slice.file, Some(&mut position), left.min(piece))?);
+                    let send = || slice.file.send_to(tcp.as_fd(), &mut position, left.min(piece));
                     if tcp.async_io(Interest::WRITABLE, send).await? == 0 {
                         return Err(io::Error::other("the log was truncated while it was being sent"));
                     }

@@ -8,7 +8,6 @@ use super::filter::Verdict;
 use super::{Compaction, Expiry};
 use crate::draft::{Draft, Replaced, keep_pace};
 use crate::error::Result;
-use crate::files::sync_path;
 use crate::job::Origin;
 use crate::segment::{Segment, Summary};
 use crate::{Log, LogConfig};
@@ -74,7 +73,7 @@ impl Compaction {
         output.draft.sync()?;
         if output.purged_to.is_some() {
             // The renames that removed the older records must not be undone by a power cut that keeps this one.
-            origin.folder.disk.durably(|| sync_path(&origin.folder.path))?;
+            origin.folder.sync()?;
         }
         Ok(Some(output))
     }

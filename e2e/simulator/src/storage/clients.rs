@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use paceline_log::{Refusal, Staged};
-use paceline_protocol::{LeaderEpoch, Offset};
+use paceline_log::{LogError, Refusal, Staged};
+use paceline_protocol::{LeaderEpoch, Moment, Offset};
 use paceline_records::{Builder, Header, Marker};
 use paceline_replica::{Admission, CommitStatus};
 
@@ -17,6 +17,7 @@ const PRODUCERS_AT_ONCE: i64 = 4;
 
 struct Request {
     batch: (Bytes, Header),
+    made_at: Moment,
     /// The lowest offset that any leader has given it.
     first_written_at: Option<Offset>,
     /// Where it waits for its commit.
@@ -29,12 +30,14 @@ pub struct Producer {
     id: i64,
     next_sequence: i32,
     in_transaction: bool,
+    /// It is cut off until then.
+    silent_until: Moment,
     requests: VecDeque<Request>,
 }
 
 impl Producer {
     pub fn new(id: i64) -> Producer {
-        Producer { id, next_sequence: 0, in_transaction: false, requests: VecDeque::new() }
+        Producer { id, next_sequence: 0, in_transaction: false, silent_until: Moment(0), requests: VecDeque::new() }
     }
 
     pub fn is_done(&self) -> bool {
@@ -46,6 +49,11 @@ impl Producer {
         self.requests.iter().filter_map(|request| request.first_written_at).min()
     }
 
+    /// When it made the oldest batch that it may send again.
+    pub fn retries_since(&self) -> Option<Moment> {
+        self.requests.front().map(|request| request.made_at)
+    }
+
     pub fn step(
         &mut self,
         env: &mut Env,
@@ -53,7 +61,11 @@ impl Producer {
         history: &mut History,
         healing: bool,
     ) -> Result {
-        let Some(leader) = leader else { return Ok(()) };
+        if self.requests.len() > 2 && !self.in_transaction && !healing && env.one_in(60) {
+            self.silent_until = Moment(env.now.0 + env.rng.u64(..1500));
+            self.requests.iter_mut().for_each(|request| request.waits_at = None);
+        }
+        let Some(leader) = leader.filter(|_| env.now >= self.silent_until) else { return Ok(()) };
         for request in &mut self.requests {
             let status = request.waits_at.map(|(epoch, end)| leader.replica.commit_status(epoch, end));
             if let Some((_, end)) = request.waits_at.take_if(|_| status != Some(CommitStatus::Pending))
@@ -81,7 +93,13 @@ impl Producer {
         } else {
             return;
         };
-        self.requests.push_back(Request { batch, first_written_at: None, waits_at: None, is_answered: false });
+        self.requests.push_back(Request {
+            batch,
+            made_at: env.now,
+            first_written_at: None,
+            waits_at: None,
+            is_answered: false,
+        });
     }
 
     fn next_batch(&mut self, env: &mut Env) -> (Bytes, Header) {
@@ -90,7 +108,11 @@ impl Producer {
         let mut builder = if self.in_transaction { builder.transactional() } else { builder };
         for _ in 0..env.rng.u8(1..6) {
             let value = format!("{}:{}", self.id, self.next_sequence);
-            builder.push(0, Some(&[env.rng.u8(..env.keys)]), Some(value.as_bytes()).filter(|_| !env.one_in(3)));
+            builder.push(
+                env.now.0 as i64,
+                Some(&[env.rng.u8(..env.keys)]),
+                Some(value.as_bytes()).filter(|_| !env.one_in(3)),
+            );
             self.next_sequence += 1;
         }
         builder.finish()
@@ -99,7 +121,7 @@ impl Producer {
     fn send(&mut self, env: &mut Env, leader: &mut Process, history: &mut History, healing: bool) -> Result {
         let log = &mut leader.log;
         // A log that may have forgotten the producer takes any sequence from it.
-        let is_whole = log.start() == Offset(0) && log.compacted_to() == Offset(0) && !history.has_had_damage;
+        let is_whole = log.start() == Offset(0) && log.compacted_to() == Offset(0) && !history.may_be_forgotten;
         let knows_order = is_whole || log.producers().any(|known| known.id == self.id && known.last_sequence >= 0);
         let lost = usize::from(knows_order && !healing && env.one_in(4));
         let mut unsent = self.requests.iter_mut().filter(|request| request.waits_at.is_none() && !request.is_answered);
@@ -109,7 +131,6 @@ impl Producer {
         let (batch, header) = request.batch.clone();
         match log.stage(batch.clone(), header, epoch) {
             Ok(staged @ (Staged::Appended { base, last } | Staged::Duplicate { base, last })) => {
-                log.flush()?;
                 env.say(|| {
                     format!("broker {}: {}/{} is {staged:?}", leader.broker, header.producer_id, header.base_sequence)
                 });
@@ -119,8 +140,11 @@ impl Producer {
                     }
                     Staged::Duplicate { .. } => env.tally.add("retries recognized", 1),
                 }
-                request.waits_at = Some((epoch, last.next()));
                 request.first_written_at = Some(request.first_written_at.map_or(base, |first| first.min(base)));
+                match log.flush() {
+                    Err(LogError::Full(_)) => env.tally.add("writes that met a full disk", 1),
+                    flushed => request.waits_at = flushed.map(|()| Some((epoch, last.next())))?,
+                }
             }
             Err(refusal) if log.awaits_earlier_batch(&header, refusal, env.now) => {
                 env.tally.add("batches overtaken", 1)

@@ -1,7 +1,6 @@
 //! Three brokers, the links between them, and a controller that elects only from the ISR.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,10 +9,9 @@ use paceline_protocol::BrokerId;
 use paceline_protocol::metadata::{self, Broker, BrokerState, Brokers, Metadata, Partition};
 use paceline_records::batches;
 use paceline_replica::{Assignment, News, Origin, Settings, ToFollower, ToLeader};
-use tempfile::TempDir;
 
-use super::host::{Process, id};
-use super::{BROKERS, Env, Result};
+use super::host::{Machine, Process, id};
+use super::{BROKERS, Env, Result, require};
 
 const SETTINGS: Settings =
     Settings { max_lag: Duration::from_millis(400), max_stall: Duration::from_millis(150), sync_before_ack: false };
@@ -26,14 +24,13 @@ struct Link {
 }
 
 pub struct Cluster {
-    /// The leader always runs.
+    pub machines: [Machine; BROKERS],
     pub processes: [Option<Process>; BROKERS],
     links: [Link; BROKERS],
     /// The follower whose link carries little.
     pub slow: Option<usize>,
     metadata: Metadata,
     pub partition: Partition,
-    folder: TempDir,
 }
 
 impl Cluster {
@@ -46,20 +43,15 @@ impl Cluster {
         let replicas = (0..BROKERS).map(|one| metadata::Replica { broker: id(one), ..Default::default() }).collect();
         let isr = (0..BROKERS).map(id).collect();
         let mut cluster = Cluster {
+            machines: std::array::from_fn(|_| Machine::new(env)),
             processes: Default::default(),
             links: Default::default(),
             slow: None,
             metadata,
             partition: Partition { replicas, isr, min_isr: 1, leader: Some(id(0)), ..Partition::default() },
-            // Where it is not in memory, the syncs make a run slow.
-            folder: tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir())?,
         };
         (0..BROKERS).try_for_each(|broker| cluster.start(env, broker))?;
         Ok(cluster)
-    }
-
-    pub fn home(&self, broker: usize) -> PathBuf {
-        self.folder.path().join(broker.to_string())
     }
 
     pub fn is_in_sync(&self, broker: usize) -> bool {
@@ -84,21 +76,37 @@ impl Cluster {
         if self.processes[broker].is_some() {
             return Ok(());
         }
-        self.processes[broker] = Some(Process::start(env, broker, &self.home(broker))?);
-        self.register(env, broker, BrokerState::Active)
+        let mut process = Process::start(env, broker, &mut self.machines[broker])?;
+        // Damage that no checkpoint had recorded is found again.
+        process.scrub()?;
+        require(self.machines[broker].is_excused || process.log.damage().is_empty(), "durable", || {
+            format!("broker {broker} has recovered a log that is damaged at {:?}", process.log.damage())
+        })?;
+        self.processes[broker] = Some(process);
+        self.register(env, broker, BrokerState::Active)?;
+        if self.partition.leader.is_none() && self.is_in_sync(broker) { self.elect(env, id(broker)) } else { Ok(()) }
     }
 
-    /// Returns its process, unless it is the last in the ISR or is not running.
-    pub fn stop(&mut self, env: &mut Env, broker: usize) -> Result<Option<Process>> {
-        let others: Brokers = self.partition.isr.iter().copied().filter(|&member| member != id(broker)).collect();
-        let Some(&successor) = env.rng.choice(&others) else { return Ok(None) };
-        self.break_link(env, broker)?;
-        let process = self.processes[broker].take();
-        self.partition.isr = others;
-        if self.partition.leader == Some(id(broker)) {
-            self.elect(env, successor)?;
+    /// Ends the broker's process at once. The last member of the ISR stays in it.
+    pub fn stop(&mut self, env: &mut Env, broker: usize) -> Result {
+        let machine = &mut self.machines[broker];
+        machine.disk.state().fails_in = Some(0);
+        if let Some(Process { log, saved_start, .. }) = self.processes[broker].take() {
+            machine.synced = (saved_start.min(log.start()), log.synced_end());
+            machine.is_excused |= !log.damage().is_empty();
         }
-        self.register(env, broker, BrokerState::Fenced).map(|()| process)
+        machine.disk.state().fails_in = None;
+        self.break_link(env, broker)?;
+        if self.partition.isr.len() > 1 {
+            self.partition.isr.retain(|member| *member != id(broker));
+        }
+        if self.partition.leader == Some(id(broker)) {
+            self.partition.leader = None;
+            if let Some(&successor) = env.rng.choice(&self.partition.isr).filter(|&&member| member != id(broker)) {
+                self.elect(env, successor)?;
+            }
+        }
+        self.register(env, broker, BrokerState::Fenced)
     }
 
     fn register(&mut self, env: &mut Env, broker: usize, state: BrokerState) -> Result {
@@ -127,9 +135,13 @@ impl Cluster {
 
     pub fn break_link(&mut self, env: &mut Env, follower: usize) -> Result {
         self.links[follower] = Link::default();
-        let Some((leader, process)) = self.ends(follower) else { return Ok(()) };
-        for (one, peer) in [(leader.broker, process), (follower, leader)].map(|(peer, one)| (one, id(peer))) {
-            one.input(env, &[], |replica, context, effects| replica.handle_link_down(context, peer, effects))?;
+        let Some(leader) = self.partition.leader.map(|leader| leader.0 as usize) else { return Ok(()) };
+        for (one, peer) in [(leader, follower), (follower, leader)] {
+            if let Some(process) = &mut self.processes[one] {
+                process.input(env, &[], |replica, context, effects| {
+                    replica.handle_link_down(context, id(peer), effects)
+                })?;
+            }
         }
         Ok(())
     }
@@ -141,6 +153,7 @@ impl Cluster {
     }
 
     pub fn step(&mut self, env: &mut Env) -> Result {
+        self.machines.iter().for_each(|machine| machine.disk.state().now_ms = env.now.0 as i64);
         for follower in 0..BROKERS {
             if self.slow != Some(follower) || env.one_in(6) {
                 let mut link = std::mem::take(&mut self.links[follower]);

@@ -1,72 +1,125 @@
 //! What goes wrong. No fault destroys the last copy of a committed record.
 
-use std::fs::{self, OpenOptions};
-use std::os::unix::fs::FileExt;
+use std::io::IoSlice;
 
 use paceline_protocol::Offset;
-use paceline_records::{HEADER_BYTES, batches};
+use paceline_records::HEADER_BYTES;
 
-use super::host::{Process, id, segment_files};
-use super::{BROKERS, Env, Result, World};
+use super::cluster::Cluster;
+use super::host::{Machine, Process, id};
+use super::{BROKERS, Env, Result, Violation, World};
 
 pub fn strike(env: &mut Env, world: &mut World) -> Result {
     let (cluster, broker) = (&mut world.cluster, env.rng.usize(..BROKERS));
+    // One disk at a time, so that an error shows whose it is.
+    let is_faulty =
+        |machine: &Machine| Some(machine.disk.state()).is_some_and(|disk| disk.is_full || disk.fails_in.is_some());
+    let (faulty, disk) = (cluster.machines.iter().position(is_faulty), cluster.machines[broker].disk.clone());
+    let may_fail = faulty.is_none_or(|faulty| faulty == broker);
+    if faulty == Some(broker) && env.rng.bool() {
+        disk.state().is_full = false;
+    }
+    let Some(process) = &cluster.processes[broker] else {
+        if env.one_in(3) {
+            disk.state().fails_in = (may_fail && env.one_in(3)).then(|| env.rng.u32(1..20));
+            cluster.start(env, broker)?;
+        }
+        return Ok(());
+    };
+    // A damaged log needs its peers.
     if cluster.has_damage() {
+        if may_fail && !process.log.damage().is_empty() && cluster.partition.isr.len() == BROKERS {
+            disk.state().fails_in = Some(env.rng.u32(1..100));
+        }
         return Ok(());
     }
-    if cluster.processes[broker].is_none() {
-        return if env.one_in(3) { cluster.start(env, broker) } else { Ok(()) };
-    }
-    match env.rng.u8(..16) {
-        0..4 => {
-            let Some(process) = cluster.stop(env, broker)? else { return Ok(()) };
-            let (folder, synced_end) = (process.log.path().to_owned(), process.log.synced_end());
-            drop(process);
-            match env.rng.u8(..8) {
-                0 => fs::remove_dir_all(cluster.home(broker)).map(|()| env.note(broker, "wipes"))?,
-                1..4 => lose_unsynced(env, &folder, synced_end).map(|()| env.note(broker, "power cuts"))?,
-                _ => env.note(broker, "kills"),
+    // A producer whose batches are deleted, or that is forgotten, may have its retry stored again.
+    let retried_from = world.producers.iter().filter_map(|producer| producer.unanswered_from()).min();
+    match env.rng.u8(..22) {
+        0 if may_fail => disk.state().fails_in = Some(0),
+        1..6 if may_fail => disk.state().fails_in = Some(env.rng.u32(1..60)),
+        6 if may_fail => {
+            disk.state().is_full = true;
+            // To make room, a log deletes expired segments even if it cannot record that first.
+            cluster.machines[broker].is_excused |= env.deletes_records;
+        }
+        7..11 if cluster.is_in_sync(broker) => cluster.elect(env, id(broker))?,
+        11..13 => cluster.break_link(env, broker)?,
+        13 => cluster.slow = env.rng.bool().then_some(broker),
+        14..16 => {
+            if may_fail && env.rng.bool() {
+                disk.state().fails_in = Some(env.rng.u32(1..150));
             }
-            if env.rng.bool() { cluster.start(env, broker) } else { Ok(()) }
+            cluster.processes[broker].as_mut().map_or(Ok(()), Process::begin_move)?;
         }
-        4..8 if cluster.is_in_sync(broker) => cluster.elect(env, id(broker)),
-        8..10 => cluster.break_link(env, broker),
-        10 => {
-            cluster.slow = env.rng.bool().then_some(broker);
-            Ok(())
-        }
-        11..13 => cluster.processes[broker].as_mut().map_or(Ok(()), |process| process.begin_move()),
-        13 if cluster.partition.isr.len() == BROKERS => {
-            world.history.has_had_damage = true;
+        16 if cluster.partition.isr.len() == BROKERS && faulty.is_none() => {
+            (world.history.may_be_forgotten, cluster.machines[broker].is_excused) = (true, true);
             let everywhere = cluster.processes.iter().flatten().map(|process| process.log.high_watermark()).min();
-            cluster.processes[broker]
-                .as_mut()
-                .zip(everywhere)
-                .map_or(Ok(()), |(process, below)| damage(env, process, below))
+            if let Some((process, below)) = cluster.processes[broker].as_mut().zip(everywhere) {
+                damage(env, process, below)?;
+            }
         }
-        14.. if env.deletes_records => {
-            // A producer whose batches are deleted may be forgotten, and its retry then stored again.
-            let retried_from = world.producers.iter().filter_map(|producer| producer.unanswered_from()).min();
+        17..19 if env.deletes_records => {
             let Some(leader) = cluster.leader() else { return Ok(()) };
             let (start, end) = (leader.log.start(), leader.log.high_watermark());
             let to = (start + env.rng.i64(0..=end - start) / 2).min(retried_from.unwrap_or(end));
-            leader.input(env, &[], |replica, context, effects| replica.handle_deletion(context, to, effects))
+            leader.input(env, &[], |replica, context, effects| replica.handle_deletion(context, to, effects))?;
         }
-        _ => Ok(()),
-    }
-}
-
-/// Cuts one file somewhere above `synced_end`. Later files survive, as they may.
-fn lose_unsynced(env: &mut Env, folder: &std::path::Path, synced_end: Offset) -> Result {
-    for path in segment_files(folder)? {
-        let bytes = fs::read(&path)?;
-        let synced = batches(&bytes).flatten().filter(|batch| batch.header.next_offset() <= synced_end);
-        let synced: usize = synced.map(|batch| batch.bytes.len()).sum();
-        if synced < bytes.len() && env.rng.bool() {
-            return Ok(OpenOptions::new().write(true).open(path)?.set_len(env.rng.usize(synced..bytes.len()) as u64)?);
+        19.. if env.forgets_producers => {
+            let waiting = world.producers.iter().filter_map(|producer| producer.retries_since()).min();
+            let silence_ms = env.now.since(waiting.unwrap_or(env.now)).as_millis() as i64 + 1;
+            world.history.may_be_forgotten = true;
+            if let Some(process) = &mut cluster.processes[broker] {
+                process.log.expire_producers(env.now.0 as i64, silence_ms + super::STEP.as_millis() as i64);
+            }
         }
+        _ => {}
     }
     Ok(())
+}
+
+/// Ends the process whose disk has failed, which explains the error of a log in `outcome`.
+pub fn follow_up(env: &mut Env, cluster: &mut Cluster, outcome: Result) -> Result {
+    let kind = outcome.as_ref().err().map(|Violation(kind, _)| *kind);
+    let has_ended = |&broker: &usize| {
+        let disk = cluster.machines[broker].disk.state();
+        let cannot_start = kind == Some("log") && cluster.processes[broker].is_none();
+        disk.has_failed() || (disk.is_full && (kind == Some("volume") || cannot_start))
+    };
+    let Some(broker) = (0..BROKERS).find(has_ended).filter(|_| matches!(kind, None | Some("log" | "volume"))) else {
+        return outcome;
+    };
+    env.say(|| format!("broker {broker} ends with {:?}", outcome.err().map(|Violation(_, error)| error)));
+    if !cluster.machines[broker].disk.state().has_failed() {
+        env.note(broker, "volumes that a full disk took offline");
+    }
+    cluster.stop(env, broker)?;
+    let holds_the_last_copy = cluster.is_in_sync(broker);
+    let machine = &mut cluster.machines[broker];
+    match env.rng.u8(..12) {
+        0 if !holds_the_last_copy => {
+            env.note(broker, "wipes");
+            *machine = Machine::new(env);
+        }
+        1..9 if !holds_the_last_copy => {
+            env.note(broker, "power cuts");
+            machine.disk.state().cut_power(&mut env.rng);
+        }
+        _ => env.note(broker, "kills"),
+    }
+    if holds_the_last_copy || env.rng.bool() {
+        machine.disk.state().is_full = false;
+        cluster.start(env, broker)?;
+    }
+    Ok(())
+}
+
+pub fn heal(env: &mut Env, cluster: &mut Cluster) -> Result {
+    for machine in &cluster.machines {
+        let mut disk = machine.disk.state();
+        (disk.is_full, disk.fails_in) = (false, None);
+    }
+    (0..BROKERS).try_for_each(|broker| cluster.start(env, broker))
 }
 
 /// Flips a bit of a batch that every replica has, and lets a scrub find that.
@@ -77,12 +130,10 @@ fn damage(env: &mut Env, process: &mut Process, below: Offset) -> Result {
     }
     let lookup = log.read(Offset(env.rng.i64(log.start().0..below.0)), below, 1)?;
     let Some(slice) = log.resolve(lookup)?.filter(|slice| slice.length > HEADER_BYTES) else { return Ok(()) };
-    let position = slice.position + slice.length as u64 - 1;
-    slice.file.write_all_at(&[slice.to_bytes()?[slice.length - 1] ^ 1], position)?;
-    let mut from = Offset(0);
-    while let Some(job) = log.scrub(from, 1 << 20) {
-        from = log.run(job)?;
-    }
+    let flipped = [slice.to_bytes()?[slice.length - 1] ^ 1];
+    slice.file.write_at(&[IoSlice::new(&flipped)], slice.position + slice.length as u64 - 1)?;
+    slice.file.sync_data()?;
+    process.scrub()?;
     env.note(process.broker, "damaged batches");
     Ok(())
 }

@@ -32,7 +32,8 @@ pub struct History {
     next_sequences: HashMap<i64, i32>,
     /// Where each producer's batch of each sequence ends.
     batches: HashMap<(i64, i32), Offset>,
-    pub has_had_damage: bool,
+    /// Some log has met damage, or has expired its producers.
+    pub may_be_forgotten: bool,
 }
 
 pub fn records_of(batch: &Batch<'_>) -> Result<Vec<(Offset, Record)>> {

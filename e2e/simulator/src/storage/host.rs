@@ -1,14 +1,16 @@
 //! One broker's volumes, and its process: a log, its replica and the jobs under way.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
-use paceline_log::{Files, Log, LogConfig, Volume};
+use paceline_log::{Files, Log, LogError, Volume};
 use paceline_protocol::control::IsrRequest;
 use paceline_protocol::{BrokerId, Moment, Offset, PartitionId, TopicId};
 use paceline_replica::{Context, Effect, Replica};
 
+use super::disk::Disk;
 use super::maintenance::Jobs;
-use super::{Env, Result};
+use super::{Env, Result, require};
 
 pub const TOPIC: &str = "simulated";
 pub const PARTITION: PartitionId = PartitionId { topic: TopicId(1), index: 0 };
@@ -41,27 +43,54 @@ pub fn id(broker: usize) -> BrokerId {
     BrokerId(broker as i32)
 }
 
-/// The segment files in a replica's folder, in order.
-pub fn segment_files(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut paths = std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    paths.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
-    paths.sort();
-    Ok(paths)
+/// What outlives a broker's process.
+pub struct Machine {
+    pub disk: Disk,
+    /// What the last process took for durable: its log's start and end.
+    pub synced: (Offset, Offset),
+    /// Recovery may report a loss or find damage, and be right.
+    pub is_excused: bool,
+}
+
+impl Machine {
+    pub fn new(env: &mut Env) -> Machine {
+        Machine { disk: Disk::new(u128::from(env.rng.u32(..)) << 32), synced: Default::default(), is_excused: false }
+    }
 }
 
 impl Process {
-    /// Recovers what `home` holds, if anything.
-    pub fn start(env: &Env, broker: usize, home: &Path) -> Result<Process> {
-        let open = |name| Volume::open(&home.join(name), id(broker), Files::new(4));
-        let mut volumes = [open("a")?, open("b")?];
-        if !volumes[1].replicas()?.is_empty() {
-            volumes.swap(0, 1);
+    /// Recovers what the machine holds, which must be all that was synced.
+    pub fn start(env: &mut Env, broker: usize, machine: &mut Machine) -> Result<Process> {
+        machine.disk.state().now_ms = env.now.0 as i64;
+        let files = Files::on(Arc::new(machine.disk.clone()), 4);
+        let open = |path| Volume::open(Path::new(path), id(broker), files.clone());
+        let mut volumes = [open("/a")?, open("/b")?];
+        let mut found = Vec::new();
+        for (slot, volume) in volumes.iter().enumerate() {
+            for folder in volume.replicas()? {
+                match folder.id {
+                    Some(_) => found.push((slot, volume.open_log(&folder, env.log_config, &mut |_| {})?)),
+                    None => drop(volume.set_aside(&folder)?),
+                }
+            }
         }
-        let config = LogConfig { segment_bytes: env.segment_bytes, segment_ms: i64::MAX };
-        let log = match volumes[0].replicas()?.first() {
-            Some(folder) => volumes[0].open_log(folder, config, &mut |_| {})?.0,
-            None => volumes[0].create(TOPIC, PARTITION, config)?,
+        // A crash in the middle of a move can leave two copies.
+        found.sort_by_key(|(_, (log, _))| log.end());
+        let (slot, log, lost) = match found.pop() {
+            Some((slot, (log, recovery))) => (slot, log, recovery.lost),
+            None => (0, volumes[0].create(TOPIC, PARTITION, env.log_config)?, false),
         };
+        if let Some((slot, (other, _))) = found.pop() {
+            env.note(broker, "moves cut short with two copies");
+            volumes[slot].delete(other.path())?;
+            machine.disk.state().sync_all();
+        }
+        volumes.swap(0, slot);
+        let ((start, end), is_sound) = (machine.synced, !lost && log.damage().is_empty());
+        require(log.start() >= start && log.end() >= end && (is_sound || machine.is_excused), "durable", || {
+            let found = format!("{}..{}, lost: {lost}, {:?}", log.start(), log.end(), log.damage());
+            format!("broker {broker} had synced {start}..{end}, and recovers {found}")
+        })?;
         let replica = Replica::new(PARTITION, id(broker), log.high_watermark());
         Ok(Process {
             broker,
@@ -88,7 +117,12 @@ impl Process {
         let mut effects = Vec::new();
         let output = input(&mut self.replica, context(&self.log, self.saved_start, env.now), &mut effects);
         while !effects.is_empty() {
-            effects.drain(..).try_for_each(|effect| self.carry_out(env, effect, batches))?;
+            let done = effects.drain(..).try_for_each(|effect| self.carry_out(env, effect, batches));
+            if let Err(LogError::Full(_)) = done {
+                self.replica.handle_log_failure(env.now);
+                break;
+            }
+            done?;
             self.replica.handle_log_change(context(&self.log, self.saved_start, env.now), &mut effects);
         }
         self.log.set_high_watermark(self.replica.high_watermark());
@@ -99,7 +133,7 @@ impl Process {
         self.input(env, &[], |replica, context, effects| replica.handle_log_change(context, effects))
     }
 
-    fn carry_out(&mut self, env: &mut Env, effect: Effect, batches: &[u8]) -> Result {
+    fn carry_out(&mut self, env: &mut Env, effect: Effect, batches: &[u8]) -> std::result::Result<(), LogError> {
         let log = &mut self.log;
         env.say(|| format!("broker {} at {}..{}: {effect:?}", self.broker, log.start(), log.end()));
         match effect {
@@ -118,6 +152,7 @@ impl Process {
                     self.broker,
                     if at < log.end() { "logs begun again after a purge" } else { "logs begun again" },
                 );
+                self.saved_start = self.saved_start.min(at);
                 log.restart_at(at)?;
             }
             Effect::RaiseStart(start) => {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use paceline_log::{Compaction, CompactionConfig, Done, Expiry, Job, LogError, Recopy, Replaced, Transfer};
+use paceline_protocol::Offset;
 
 use super::cluster::Cluster;
 use super::host::{PARTITION, Process, TOPIC, id};
@@ -40,6 +41,7 @@ pub fn step(env: &mut Env, cluster: &mut Cluster, broker: usize, healing: bool) 
     };
     match outcome {
         Err(LogError::Stale) => env.note(broker, "jobs overtaken by a change"),
+        Err(LogError::Full(_)) => env.note(broker, "jobs that met a full disk"),
         Err(LogError::Damaged { .. }) if is_damaged => {}
         outcome => outcome?,
     }
@@ -82,9 +84,18 @@ impl Process {
         Ok(())
     }
 
+    pub fn scrub(&mut self) -> Result {
+        let mut from = Offset(0);
+        while let Some(job) = self.log.scrub(from, 1 << 20) {
+            from = self.log.run(job)?;
+        }
+        Ok(())
+    }
+
     pub fn begin_move(&mut self) -> Result {
-        if self.jobs.transfer.is_none() {
-            self.jobs.transfer = Some(self.volumes[1].begin_transfer(TOPIC, PARTITION)?);
+        match self.volumes[1].begin_transfer(TOPIC, PARTITION) {
+            Err(LogError::Full(_)) => {}
+            transfer => drop(self.jobs.transfer.get_or_insert(transfer?)),
         }
         Ok(())
     }

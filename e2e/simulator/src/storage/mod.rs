@@ -1,10 +1,11 @@
 //! One partition on three production logs, each with its production replica.
 //!
-//! The logs are real files in memory. Every job of theirs runs in single steps, between which anything else may
-//! happen. Decisions reach all brokers at once, since the cluster simulation covers late and lost ones.
+//! Every job of a log runs in single steps, between which anything else may happen, and a broker may die at any
+//! operation on its disk. Decisions reach all brokers at once, since the cluster simulation covers late and lost ones.
 
 mod clients;
 mod cluster;
+mod disk;
 mod faults;
 mod history;
 mod host;
@@ -13,7 +14,7 @@ mod reader;
 
 use std::time::Duration;
 
-use paceline_log::LogError;
+use paceline_log::{LogConfig, LogError};
 use paceline_protocol::Moment;
 
 use self::clients::Producer;
@@ -35,7 +36,7 @@ type Result<T = ()> = std::result::Result<T, Violation>;
 
 impl From<LogError> for Violation {
     fn from(error: LogError) -> Self {
-        Violation("log", error.to_string())
+        Violation(if error.is_volume_failure() { "volume" } else { "log" }, error.to_string())
     }
 }
 
@@ -63,9 +64,10 @@ struct Env {
     trace: bool,
     compacted: bool,
     deletes_records: bool,
+    forgets_producers: bool,
     keys: u8,
     max_keys: usize,
-    segment_bytes: u64,
+    log_config: LogConfig,
     delete_retention_ms: i64,
 }
 
@@ -78,9 +80,10 @@ impl Env {
             trace,
             compacted: rng.u8(..6) > 0,
             deletes_records: rng.u8(..4) == 0,
+            forgets_producers: rng.bool(),
             keys: rng.u8(4..40),
             max_keys: if rng.bool() { rng.usize(2..8) } else { 100 },
-            segment_bytes: rng.u64(150..1500),
+            log_config: LogConfig { segment_bytes: rng.u64(150..1500), segment_ms: rng.i64(20..500) },
             delete_retention_ms: rng.i64(0..100),
             rng,
         }
@@ -115,12 +118,11 @@ impl World {
         let producers = (0..4).map(Producer::new).collect();
         let mut world = World { cluster: Cluster::new(env)?, producers, history: History::default(), reader: None };
         for _ in 0..STEPS {
-            if env.one_in(25) {
-                faults::strike(env, &mut world)?;
-            }
-            world.step(env, false)?;
+            let struck = if env.one_in(25) { faults::strike(env, &mut world) } else { Ok(()) };
+            let outcome = struck.and_then(|()| world.step(env, false));
+            faults::follow_up(env, &mut world.cluster, outcome)?;
         }
-        (0..BROKERS).try_for_each(|broker| world.cluster.start(env, broker))?;
+        faults::heal(env, &mut world.cluster)?;
         for _ in 0..HEALING_STEPS {
             if world.cluster.is_healed() && world.producers.iter().all(Producer::is_done) {
                 return (0..BROKERS).try_for_each(|broker| reader::check(env, &mut world, broker));
@@ -136,8 +138,8 @@ impl World {
         self.history.commit(self.cluster.leader())?;
         let (producer, broker) = (env.rng.usize(..self.producers.len()), env.rng.usize(..BROKERS));
         self.producers[producer].step(env, self.cluster.leader(), &mut self.history, healing)?;
-        self.history.commit(self.cluster.leader())?;
         maintenance::step(env, &mut self.cluster, broker, healing)?;
+        self.history.commit(self.cluster.leader())?;
         reader::step(env, self)?;
         if env.one_in(40) { reader::check(env, self, broker) } else { Ok(()) }
     }

@@ -218,6 +218,10 @@ impl Recoverer<'_> {
                 break;
             }
         }
+        if self.changed {
+            // The last process may have died between a rewrite's rename and its sync.
+            self.folder.sync()?;
+        }
         let active = self.segments.last().map_or(last.base, |active| active.summary.base);
         for &base in self.files.keys().filter(|&&base| base < active) {
             if self.segments.binary_search_by_key(&base, |segment| segment.summary.base).is_err() {

@@ -283,6 +283,8 @@ impl Log {
                     Err(error) => return Err(error),
                 }
             }
+            // A checkpoint must not describe a rewritten segment whose rename a power cut could undo.
+            folder.sync()?;
             if saved.synced.is_some() {
                 saved.save_synced(&folder, unsynced.end, true)?;
             }

@@ -96,10 +96,9 @@ impl Volume {
             return Err(LogError::Foreign { path: path.to_owned(), found, expected });
         }
         let marker = storage.read_sealed(&path.join(CLEAN_STOP_FILE), CLEAN_STOP)?;
-        if !matches!(marker, Stored::Missing) {
-            storage.remove_if_present(&path.join(CLEAN_STOP_FILE))?;
-            storage.sync(path)?;
-        }
+        storage.remove_if_present(&path.join(CLEAN_STOP_FILE))?;
+        // Also for a replica's folder that the last process had just put in place.
+        storage.sync(path)?;
         if !known {
             replace(storage, path, IDENTITY_FILE, IDENTITY, &identity)?;
             // The folder above may not be ours to read.

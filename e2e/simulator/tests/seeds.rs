@@ -49,13 +49,14 @@ fn no_seed_breaks_a_log() {
     let total = run_all(storage::run, STORAGE_SEEDS);
     for name in [
         "batches overtaken",
-        "compacted logs repaired",
+        "jobs that met a full disk",
         "fetches overtaken by a change",
         "logs begun again after a purge",
         "moves between volumes",
         "power cuts",
         "purges",
         "retries recognized",
+        "segments repaired",
     ] {
         assert!(total.0.get(name).is_some_and(|&count| count >= STORAGE_SEEDS / 10), "too few {name}: {total:?}");
     }

@@ -256,6 +256,7 @@ mod tests {
             high_watermark: Offset(1),
             log_end: Offset(1),
             compacted_to: Offset(1),
+            purge_version: None,
             bytes: 0,
             copied_bytes: 0,
             lists_keys: true,

@@ -248,7 +248,8 @@ pub fn run(args: &Args, network: &Network) {
         } else {
             load.check();
         }
-        hosts.verify().ok();
+        // The other topics grow without end, so reading them is left to the last check.
+        COMPACTED.into_iter().for_each(|topic| drop(hosts.verify(Some(topic)).ok()));
         let waited = load.workloads.iter().map(Workload::take_longest_wait).max().unwrap_or_default();
         let [waited, checks] = [waited, checks.elapsed()].map(|time| time.as_millis());
         hosts.note(&format!(

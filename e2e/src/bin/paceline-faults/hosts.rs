@@ -198,8 +198,8 @@ impl<'a> Hosts<'a> {
     }
 
     /// `paceline verify`, of the binary under test.
-    pub fn verify(&self) -> Run {
-        run(paceline(&["verify", "--dev"]).arg(self.network.folder))
+    pub fn verify(&self, topic: Option<&str>) -> Run {
+        run(paceline(&["verify"]).args(topic).arg("--dev").arg(self.network.folder))
     }
 
     /// Reorders the replicas of topics that are on all brokers, and waits until the first of each partition leads it.

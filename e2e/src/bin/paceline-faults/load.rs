@@ -103,7 +103,7 @@ impl Load {
         let written: usize = self.workloads.map(|workload| workload.finish().acknowledged()).iter().sum();
         let copied = self.pipeline.map_or(0, Pipeline::finish);
         PLAIN.iter().for_each(|(topic, _)| compare_replicas(hosts, topic));
-        hosts.verify().ok();
+        hosts.topics().iter().for_each(|detail| drop(hosts.verify(Some(&detail.topic.name)).ok()));
         hosts.check_logs();
         let (updates, (commits, aborts)) =
             (self.tables[0].counts().0, self.tables.get(1).map_or((0, 0), Table::counts));

@@ -32,7 +32,7 @@ pub fn run(args: &Args, network: &Network) {
     let client = hosts.client().with("socket.timeout.ms", 60_000).with("request.timeout.ms", 60_000);
     let load = Load::start(&hosts, &client, LONG_DELETE_RETENTION, true);
     wait_for_none(&hosts, 0, COMPACTED[0], 0, "old values", |_| false);
-    let lists_keys = hosts.verify().code == Some(0);
+    let lists_keys = hosts.verify(None).code == Some(0);
 
     // Between them, the two orders put each controller over every mix of brokers.
     let controller_first: Vec<_> = [hosts.controller()].into_iter().chain(0..BROKERS).collect();
@@ -63,7 +63,7 @@ pub fn run(args: &Args, network: &Network) {
 
 /// It must compare all, except for the live keys that the earlier release cannot list, and must say so of those.
 fn verify(hosts: &Hosts, is_limited: bool) {
-    let verified = hosts.verify();
+    let verified = hosts.verify(None);
     let mut unchecked = verified.stdout.lines().filter(|line| line.starts_with("not checked"));
     assert_eq!(verified.code, Some(if is_limited { 2 } else { 0 }), "{verified:?}");
     assert!(unchecked.all(|line| line.ends_with("runs an older release")), "{verified:?}");

@@ -1,12 +1,16 @@
 //! Proof from the brokers' files that compaction has purged tombstones and markers.
 
 use std::ops::Range;
+use std::time::{Duration, UNIX_EPOCH};
 
 use paceline_e2e::{disk, wait_for};
 use paceline_records::{Batch, batches};
 
 use crate::hosts::Hosts;
 use crate::load::{COMPACTED, Load, PARTITIONS};
+
+/// A marker that expires as its producer's last batch, as when the writer stalls, stays for longer than this.
+const POSTPONED: Duration = Duration::from_secs(1800);
 
 /// The offsets that each partition of the tables has taken during some time.
 pub struct Written(Vec<(&'static str, i32, Range<i64>)>);
@@ -32,15 +36,17 @@ impl Written {
         Self(partitions.zip(ranges).map(|((topic, partition), range)| (topic, partition, range)).collect())
     }
 
-    /// Waits until the broker has neither a tombstone nor an abort marker at these offsets.
+    /// Waits until the broker has neither a tombstone nor an abort marker at these offsets, postponed markers apart.
     #[track_caller]
     pub fn wait_purged(&self, hosts: &Hosts, broker: usize) {
+        let late = (UNIX_EPOCH.elapsed().unwrap() + POSTPONED).as_millis() as i64;
         for (topic, partition, range) in &self.0 {
             assert!(!range.is_empty(), "nothing was written to {topic}-{partition}");
             wait_for_none(hosts, broker, topic, *partition, "tombstones and abort markers", |batch| {
                 let has_tombstone = batch.records().unwrap().iter().any(|record| record.unwrap().value.is_none());
                 let aborts = batch.marker().unwrap().is_some_and(|marker| !marker.commit);
-                range.contains(&batch.header.base_offset.0) && (has_tombstone || aborts)
+                let is_postponed = batch.header.delete_horizon().is_some_and(|horizon| horizon > late);
+                range.contains(&batch.header.base_offset.0) && (has_tombstone || (aborts && !is_postponed))
             });
         }
     }

@@ -20,14 +20,16 @@ import tomllib
 ROOT = Path(__file__).resolve().parents[2]
 CRATES = [
     "protocol",
+    "broker/coordinator",
     "broker/log",
     "broker/records",
     "broker/replica",
+    "broker/wire",
     "operator/planner",
     "operator/controller",
     "e2e/simulator",
 ]
-TESTED = ["paceline-log", "paceline-replica", "paceline-controller", "paceline-planner"]
+TESTED = ["paceline-coordinator", "paceline-log", "paceline-replica", "paceline-controller", "paceline-planner"]
 SWITCH = """
 pub fn mutant(number: usize) -> bool {
     static CHOSEN: std::sync::OnceLock<Option<usize>> = std::sync::OnceLock::new();

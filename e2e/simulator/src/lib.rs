@@ -5,7 +5,7 @@
 //! disk and store, and the checkers look after every step. At last everything is healed, and the cluster must get
 //! back to full ISRs and take writes. The same seed always gives the same run.
 //!
-//! Its logs are models. [`storage`] runs the production log.
+//! Its logs are models. [`storage`] runs the production log, and [`transactions`] the transaction coordinator.
 
 mod broker;
 mod checkers;
@@ -17,6 +17,7 @@ mod operator;
 mod scenario;
 pub mod storage;
 mod store;
+pub mod transactions;
 mod workload;
 mod world;
 

@@ -10,8 +10,11 @@ const USAGE: &str = "usage: paceline-simulator [--trace] [--keep-going] [SIMULAT
 type Run = fn(u64, bool) -> Result<Tally, Failure>;
 
 /// The first is the default.
-const SIMULATIONS: &[(&str, Run)] =
-    &[("cluster", paceline_simulator::run), ("storage", paceline_simulator::storage::run)];
+const SIMULATIONS: &[(&str, Run)] = &[
+    ("cluster", paceline_simulator::run),
+    ("storage", paceline_simulator::storage::run),
+    ("transactions", paceline_simulator::transactions::run),
+];
 
 thread_local! {
     static SEED: Cell<u64> = const { Cell::new(0) };

@@ -3,9 +3,10 @@
 
 use std::thread;
 
-use paceline_simulator::{Failure, Tally, run, storage};
+use paceline_simulator::{Failure, Tally, run, storage, transactions};
 
 const SEEDS: u64 = 2000;
+const TRANSACTION_SEEDS: u64 = 400;
 const STORAGE_SEEDS: u64 = 120;
 
 fn run_all(run: fn(u64, bool) -> Result<Tally, Failure>, seeds: u64) -> Tally {
@@ -63,10 +64,27 @@ fn no_seed_breaks_a_log() {
 }
 
 #[test]
+fn no_seed_breaks_a_transaction() {
+    let total = run_all(transactions::run, TRANSACTION_SEEDS);
+    for name in [
+        "aborts by a leader",
+        "commits by a leader",
+        "commits checked",
+        "commits checked that lost a marker",
+        "coordinator reloads",
+        "coordinator tails lost",
+        "markers kept from another transaction",
+    ] {
+        assert!(total.0.get(name).is_some_and(|&count| count >= TRANSACTION_SEEDS / 50), "too few {name}: {total:?}");
+    }
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     for seed in 0..10 {
         assert_eq!(run(seed, false), run(seed, false));
     }
     assert_eq!(storage::run(0, false), storage::run(0, false));
+    assert_eq!(transactions::run(0, false), transactions::run(0, false));
     assert_ne!(run(0, false), run(1, false));
 }

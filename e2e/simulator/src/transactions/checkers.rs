@@ -1,0 +1,129 @@
+//! What clients were told, and whether the logs agree with it.
+
+use std::collections::BTreeSet;
+
+use paceline_coordinator::Now;
+
+use super::coordinator::Coordinators;
+use super::partition::Partition;
+use crate::Tally;
+
+/// The checker, and what it saw.
+pub type Violation = (&'static str, String);
+
+#[derive(Debug, Default)]
+pub struct Transaction {
+    client: usize,
+    has_own_epoch: bool,
+    /// The partitions and sequences of its acknowledged records.
+    pub writes: Vec<(usize, usize)>,
+    /// Its commit was acknowledged.
+    pub is_acknowledged: bool,
+    /// Where the coordinator's log ended after its first request, and after the one that ended it.
+    begun_at: Option<usize>,
+    ended_at: Option<usize>,
+    may_be_committed: bool,
+    /// A power cut took some of its records, its decision, or a marker that nobody could write again.
+    may_be_lost: bool,
+    lost_marker: bool,
+}
+
+impl Transaction {
+    pub fn new(client: usize, has_own_epoch: bool) -> Self {
+        Self { client, has_own_epoch, ..Self::default() }
+    }
+
+    /// A coordinator has taken a request of it, which with `commit` is the one that ends it.
+    pub fn handle_accepted(&mut self, log_end: usize, commit: Option<bool>) {
+        self.begun_at = Some(self.begun_at.map_or(log_end, |first| first.min(log_end)));
+        self.ended_at = self.ended_at.max(commit.map(|_| log_end));
+        self.may_be_committed |= commit == Some(true);
+    }
+}
+
+#[derive(Default)]
+pub struct History {
+    pub transactions: Vec<Transaction>,
+    has_lost_state: bool,
+    /// The transactions that have lost a marker, and do not have it again yet.
+    reopened: BTreeSet<usize>,
+}
+
+impl History {
+    pub fn handle_state_loss(&mut self, log_end: usize) {
+        self.has_lost_state = true;
+        for each in self.transactions.iter_mut().filter(|each| each.ended_at.is_none_or(|end| end > log_end)) {
+            each.may_be_lost = true;
+            // It is ongoing again, and nothing tells the requests of the producer's next transaction from its own.
+            let is_reopened = each.ended_at.is_some() && each.begun_at <= Some(log_end);
+            each.may_be_committed |= is_reopened && !each.has_own_epoch;
+        }
+    }
+
+    pub fn handle_marker_loss(&mut self, (lost, reopened): (Vec<usize>, Vec<usize>)) {
+        lost.into_iter().for_each(|number| self.transactions[number].may_be_lost = true);
+        reopened.iter().for_each(|&number| self.transactions[number].lost_marker = true);
+        self.reopened.extend(reopened);
+    }
+
+    /// A coordinator remembers only the last commit of each transactional ID.
+    pub fn review_reopened(&mut self, partitions: &[Partition]) {
+        if self.reopened.is_empty() {
+            return;
+        }
+        let open = partitions.iter().flat_map(Partition::read).filter(|read| read.2.is_none());
+        let open = BTreeSet::from_iter(open.map(|read| read.0));
+        for &number in &self.reopened {
+            let client = self.transactions[number].client;
+            let mut later = self.transactions[number + 1..].iter().filter(|each| each.client == client);
+            let is_forgotten = self.has_lost_state || later.any(|each| each.may_be_committed);
+            self.transactions[number].may_be_lost |= is_forgotten;
+        }
+        self.reopened.retain(|number| open.contains(number) && !self.transactions[*number].may_be_lost);
+    }
+}
+
+/// No record is visible unless its transaction was committed.
+pub fn uncommitted(history: &History, partitions: &[Partition]) -> Result<(), Violation> {
+    for (index, partition) in partitions.iter().enumerate() {
+        for (number, _, outcome) in partition.read() {
+            let transaction = &history.transactions[number];
+            if outcome == Some(true) && !transaction.may_be_committed {
+                return Err(("uncommitted", format!("partition {index} shows transaction {number}: {transaction:?}")));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// An acknowledged commit is visible whole, and any other transaction whole or not at all.
+pub fn commits(history: &History, partitions: &[Partition], tally: &mut Tally) -> Result<(), Violation> {
+    let mut visible = BTreeSet::new();
+    for (index, partition) in partitions.iter().enumerate() {
+        let committed = partition.read().into_iter().filter(|read| read.2 == Some(true));
+        visible.extend(committed.map(|(number, sequence, _)| (number, (index, sequence))));
+    }
+    for (number, each) in history.transactions.iter().enumerate().filter(|(_, each)| !each.may_be_lost) {
+        let shown = each.writes.iter().filter(|write| visible.contains(&(number, **write))).count();
+        if shown < each.writes.len() && (each.is_acknowledged || shown > 0) {
+            return Err(("commits", format!("{shown} records of transaction {number} are visible: {each:?}")));
+        }
+        tally.add("commits checked", each.is_acknowledged.into());
+        tally.add("commits checked that lost a marker", (each.is_acknowledged && each.lost_marker).into());
+    }
+    Ok(())
+}
+
+/// After healing, nothing stays open.
+pub fn progress(coordinators: &Coordinators, partitions: &[Partition]) -> Result<(), Violation> {
+    let machine = coordinators.machine().ok_or(("progress", "no coordinator has loaded".to_owned()))?;
+    if let Some(status) = machine.statuses(Now::default()).next() {
+        return Err(("progress", format!("the coordinator has not completed {status:?}")));
+    }
+    for (index, partition) in partitions.iter().enumerate() {
+        if let Some((number, ..)) = partition.read().into_iter().find(|read| read.2.is_none()) {
+            return Err(("progress", format!("transaction {number} is still open in partition {index}")));
+        }
+    }
+    Ok(())
+}

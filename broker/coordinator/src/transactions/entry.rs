@@ -167,6 +167,17 @@ impl Entry {
         }
     }
 
+    /// What the marker of its decided transaction may end in one of its partitions.
+    pub fn marker_scope(&self, partition: &TopicPartition) -> Option<Scope> {
+        let (producer_epoch, start) = (self.transaction_epoch?, *self.partitions.get(partition)?);
+        // What is open there may be the last commit, without its marker. The partition asks about that itself, and the
+        // new epoch keeps later transactions from adopting it.
+        let is_fenced = self.state == State::Ending { commit: false } && self.producer.epoch > producer_epoch;
+        let follows_commit = self.last_commit.as_ref().is_some_and(|commit| commit.partitions.contains_key(partition));
+        let spares_commit = start == Start::Unknown && is_fenced && follows_commit;
+        Some(Scope { producer_epoch, start: if spares_commit { Start::Unwritten } else { start } })
+    }
+
     /// From when it may be evicted. A producer that has only just started gets the time of one transaction.
     pub fn evictable_from(&self) -> Option<i64> {
         match self.state {

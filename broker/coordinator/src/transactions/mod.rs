@@ -197,7 +197,11 @@ impl Transactions {
         if let State::Ending { commit: decided } | State::Ended { commit: decided } = entry.state
             && identity_of_retry == Some(producer)
         {
-            return if decided == commit { Ok(entry.current()) } else { Err(ErrorCode::INVALID_TXN_STATE) };
+            // A deposed coordinator takes the end of a later transaction for a retry. It cannot commit this write, and
+            // so never answers.
+            let next = entry.current();
+            self.store(id, now);
+            return if decided == commit { Ok(next) } else { Err(ErrorCode::INVALID_TXN_STATE) };
         }
         entry.check(producer)?;
         // A newer client cannot know whether a failed write began a transaction, so it may abort without one.
@@ -313,8 +317,7 @@ impl Transactions {
         if let Some(entry) = self.entries.get(id)
             && let State::Ending { commit } = entry.state
         {
-            let scope = |start| entry.transaction_epoch.map(|producer_epoch| Scope { producer_epoch, start });
-            let partitions = entry.partitions.iter().map(|(name, start)| (name.clone(), scope(*start))).collect();
+            let partitions = entry.partitions.keys().map(|name| (name.clone(), entry.marker_scope(name))).collect();
             self.endings.push_back(Ending {
                 transactional_id: id.into(),
                 producer: entry.producer,

@@ -235,3 +235,27 @@ fn transaction_whose_start_may_be_lost_is_aborted_rather_than_commit_records_of_
         assert_eq!(write_markers(&mut coordinator).commit, commits);
     }
 }
+
+#[test]
+fn repeated_end_is_written_again_so_that_a_deposed_coordinator_cannot_confirm_it() {
+    let (mut coordinator, producer) = ongoing();
+    coordinator.handle_end("job", producer, true, OLD, at(0)).unwrap();
+    write_markers(&mut coordinator);
+    coordinator.writes.clear();
+    assert_eq!(coordinator.handle_end("job", producer, true, OLD, at(0)), Ok(producer));
+    assert!(coordinator.poll_write().is_some());
+}
+
+#[test]
+fn abort_of_a_transaction_with_an_unknown_start_spares_the_last_commit() {
+    let (mut coordinator, producer) = ongoing();
+    ask(&mut coordinator, producer, position(1, 5), None).unwrap();
+    coordinator.handle_end("job", producer, true, OLD, at(0)).unwrap();
+    write_markers(&mut coordinator);
+    coordinator.handle_add("job", producer, &[orders()], at(0)).unwrap();
+    let mut coordinator = fail_over(coordinator);
+    coordinator.abort("job", at(0)).unwrap();
+    let committed = open(producer, position(1, 5));
+    assert!(!write_markers(&mut coordinator).partitions[&orders()].unwrap().includes(&committed));
+    assert_eq!(outcome(&mut coordinator, committed), Outcome::Commit);
+}

@@ -14,6 +14,7 @@ pub type Violation = (&'static str, String);
 #[derive(Debug, Default)]
 pub struct Transaction {
     client: usize,
+    producer_id: i64,
     has_own_epoch: bool,
     /// The partitions and sequences of its acknowledged records.
     pub writes: Vec<(usize, usize)>,
@@ -29,8 +30,8 @@ pub struct Transaction {
 }
 
 impl Transaction {
-    pub fn new(client: usize, has_own_epoch: bool) -> Self {
-        Self { client, has_own_epoch, ..Self::default() }
+    pub fn new(client: usize, producer_id: i64, has_own_epoch: bool) -> Self {
+        Self { client, producer_id, has_own_epoch, ..Self::default() }
     }
 
     /// A coordinator has taken a request of it, which with `commit` is the one that ends it.
@@ -66,17 +67,20 @@ impl History {
         self.reopened.extend(reopened);
     }
 
-    /// A coordinator remembers only the last commit of each transactional ID.
-    pub fn review_reopened(&mut self, partitions: &[Partition]) {
+    /// A coordinator remembers only the last commit of each transactional ID that it has not evicted.
+    pub fn review_reopened(&mut self, coordinators: &Coordinators, partitions: &[Partition]) {
         if self.reopened.is_empty() {
             return;
         }
         let open = partitions.iter().flat_map(Partition::read).filter(|read| read.2.is_none());
         let open = BTreeSet::from_iter(open.map(|read| read.0));
         for &number in &self.reopened {
-            let client = self.transactions[number].client;
+            let Transaction { client, producer_id, .. } = self.transactions[number];
+            let is_evicted = coordinators.machine().is_some_and(|machine| {
+                machine.ids().filter_map(|id| machine.describe(id)).all(|each| each.producer_id != producer_id)
+            });
             let mut later = self.transactions[number + 1..].iter().filter(|each| each.client == client);
-            let is_forgotten = self.has_lost_state || later.any(|each| each.may_be_committed);
+            let is_forgotten = self.has_lost_state || is_evicted || later.any(|each| each.may_be_committed);
             self.transactions[number].may_be_lost |= is_forgotten;
         }
         self.reopened.retain(|number| open.contains(number) && !self.transactions[*number].may_be_lost);

@@ -85,7 +85,7 @@ impl Client {
         }
         if self.step == Step::Begin {
             (self.transaction, self.added) = (history.transactions.len(), [false; PARTITIONS]);
-            history.transactions.push(Transaction::new(self.index, self.is_newer));
+            history.transactions.push(Transaction::new(self.index, self.producer.id, self.is_newer));
             self.write_more(env);
         }
         self.next_attempt = Moment(env.now.0 + RETRY_MS);

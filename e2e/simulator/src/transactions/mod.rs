@@ -133,7 +133,7 @@ impl World {
             let Self { env, coordinators, partitions, clients, history, .. } = self;
             coordinators.step(env, partitions);
             partitions.iter_mut().for_each(|partition| partition.step(env, coordinators.epoch()));
-            history.review_reopened(partitions);
+            history.review_reopened(coordinators, partitions);
             if env.now.0 < CLIENTS_UNTIL_MS {
                 clients.iter_mut().for_each(|client| client.step(env, coordinators, partitions, history));
             }

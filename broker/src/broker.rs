@@ -111,7 +111,7 @@ impl Broker {
     }
 
     /// As [`Broker::view`], without a write to memory that other threads share. Do not keep it across an await.
-    pub fn glance(&self) -> arc_swap::Guard<Arc<View>> {
+    pub fn borrow_view(&self) -> arc_swap::Guard<Arc<View>> {
         self.view.load()
     }
 

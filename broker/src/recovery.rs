@@ -15,7 +15,7 @@ use crate::disks::{OpenError, Opened};
 use crate::startup::BrokerError;
 
 const REVIVAL_INTERVAL: Duration = Duration::from_secs(2);
-/// Once some volume is ready, those that make no headway for this long are left offline.
+/// Once some volume is ready, those that make no progress for this long are left offline.
 const PATIENCE: Duration = Duration::from_secs(20);
 
 /// Side by side.
@@ -30,11 +30,11 @@ fn open_all(broker: &Arc<Broker>) -> io::Result<Vec<Result<Opened, OpenError>>> 
     drop(done);
     let mut results: Vec<(VolumeSlot, Result<Opened, OpenError>)> = Vec::new();
     loop {
-        let steps = broker.disks.headway.steps();
+        let steps = broker.disks.recovery.steps();
         match arriving.recv_timeout(PATIENCE) {
             Ok(result) => results.push(result),
             Err(mpsc::RecvTimeoutError::Disconnected) => break,
-            Err(_) if broker.disks.headway.steps() > steps || results.iter().all(|(_, one)| one.is_err()) => {}
+            Err(_) if broker.disks.recovery.steps() > steps || results.iter().all(|(_, one)| one.is_err()) => {}
             Err(_) => {
                 tracing::error!("leaving offline the volumes that have hung for {PATIENCE:?}");
                 break;

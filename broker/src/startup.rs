@@ -21,7 +21,7 @@ use crate::net::{MemoryPool, SPARES};
 use crate::options::Options;
 use crate::recovery::{recover, revive_volumes};
 use crate::security::Listener;
-use crate::{groups, metrics, replication, server, transactions, upkeep};
+use crate::{groups, maintenance, metrics, replication, server, transactions};
 
 const QUEUED_EVENTS: usize = 4096;
 const BACKLOG: u32 = 4096;
@@ -162,7 +162,7 @@ fn serve(broker: &Arc<Broker>, network: &Runtime, ports: Ports) -> Result<(), Br
     network.spawn(control::watch_isolation(broker.clone()));
     network.spawn(groups::run(broker.clone()));
     network.spawn(transactions::run(broker.clone()));
-    network.spawn(upkeep::run(broker.clone()));
+    network.spawn(maintenance::run(broker.clone()));
     let (ticking, supplied, reviving) = (broker.clone(), broker.clone(), broker.clone());
     network.spawn(async move { ticking.ticker.run().await });
     network.spawn(async move { supplied.producer_ids.keep_supplied(&supplied.controller).await });

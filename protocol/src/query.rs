@@ -22,7 +22,8 @@ pub enum Query {
     /// The consumer groups that it coordinates.
     Groups,
     /// To a transaction's coordinator: whether this one partition is part of it. With `add`, it is made so.
-    Enlist {
+    #[serde(rename = "Enlist")]
+    AddPartitionsToTxn {
         transactional_id: String,
         producer_id: i64,
         producer_epoch: i16,
@@ -32,7 +33,8 @@ pub enum Query {
         log: Option<LogState>,
     },
     /// To the leader of these partitions, at these epochs: write the marker, and reply once it is committed.
-    Mark {
+    #[serde(rename = "Mark")]
+    WriteTxnMarkers {
         marker: TransactionMarker,
         partitions: Vec<(PartitionId, LeaderEpoch)>,
         #[serde(default)]
@@ -59,9 +61,9 @@ pub enum Reply {
     Keys(KeyListing),
     Batches(Bytes),
     Groups(Vec<GroupStatus>),
-    /// For `Enlist` and `Mark`: a Kafka error code for each partition, in order.
+    /// For `AddPartitionsToTxn` and `WriteTxnMarkers`: a Kafka error code for each partition, in order.
     Codes(Vec<i16>),
-    /// Also for an `Enlist` that succeeds, if the partition must first end an earlier transaction.
+    /// Also for an `AddPartitionsToTxn` that succeeds, if the partition must first end an earlier transaction.
     Outcomes(Vec<Outcome>),
     Transactions(Vec<TransactionStatus>),
     OpenTransactions(Vec<PartitionTransaction>),

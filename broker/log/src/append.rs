@@ -13,7 +13,7 @@ use crate::segment::{Segment, Summary};
 use crate::storage::{Access, File};
 use crate::{Log, LogConfig, Refusal};
 
-/// Where a staged batch will be once the log is flushed.
+/// Where a staged batch will be once it is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Staged {
     Appended {
@@ -33,7 +33,7 @@ struct Entry {
     marker: Option<Marker>,
 }
 
-/// Batches that wait for a flush. Nothing else in the log knows of them, so a failed flush has nothing to undo.
+/// Batches that wait to be written. Nothing else in the log knows of them, so a failed write has nothing to undo.
 #[derive(Debug, Default)]
 pub(crate) struct Staging {
     entries: Vec<Entry>,
@@ -59,7 +59,7 @@ impl Staging {
 }
 
 impl Log {
-    /// Gives a batch its offsets and queues it for [`Log::flush`]. The batch comes from `admit` or a builder.
+    /// Gives a batch its offsets and queues it for [`Log::write_staged`]. The batch comes from `admit` or a builder.
     pub fn stage(&mut self, batch: Bytes, header: Header, epoch: LeaderEpoch) -> std::result::Result<Staged, Refusal> {
         if header.bytes != batch.len() || batch.len() < HEADER_BYTES {
             return Err(Refusal::Malformed);
@@ -77,7 +77,7 @@ impl Log {
         Ok(Staged::Appended { base: header.base_offset, last: header.last_offset() })
     }
 
-    /// The log's end once it is flushed.
+    /// The log's end once they are written.
     pub fn staged_end(&self) -> Offset {
         self.staging.entries.last().map_or(self.end(), |entry| entry.header.next_offset())
     }
@@ -130,7 +130,7 @@ impl Log {
     }
 
     /// Writes the staged batches to the page cache. If it fails, the log is as if they had never been staged.
-    pub fn flush(&mut self) -> Result<()> {
+    pub fn write_staged(&mut self) -> Result<()> {
         if self.staging.entries.is_empty() {
             return Ok(());
         }

@@ -121,7 +121,7 @@ impl Log {
     pub(crate) fn replace_segments(&mut self, replaced: Range<usize>, segment: Segment) {
         self.recent_aborts.forget_below(segment.summary.end);
         let old: Vec<Segment> = self.segments.splice(replaced, [segment]).collect();
-        self.doomed.extend(old.iter().skip(1).map(|merged| merged.summary.base));
+        self.to_delete.extend(old.iter().skip(1).map(|merged| merged.summary.base));
         self.folder.rewrites.fetch_add(1, SeqCst);
         self.changes += 1;
     }

@@ -11,7 +11,7 @@ use crate::error::{During, Result};
 use crate::storage::{Access, File, Filesystem, Storage};
 
 /// How many recent batch boundaries all logs together may remember, beyond a few each.
-const SHARED_MARKS: usize = 512 << 10;
+const SHARED_BATCH_ENDS: usize = 512 << 10;
 
 /// What all the logs of a process share: their storage, a limit on open files, and one on memory for finding recent batches.
 #[derive(Debug)]
@@ -22,7 +22,7 @@ pub struct Files {
     open: Mutex<VecDeque<Weak<Handle>>>,
     /// More than `limit` are open, and all are in use.
     exhausted: AtomicBool,
-    pub(crate) spare_marks: AtomicUsize,
+    pub(crate) spare_batch_ends: AtomicUsize,
 }
 
 /// A file that is opened on demand.
@@ -52,7 +52,7 @@ impl Files {
             limit: limit.max(1),
             open: Mutex::default(),
             exhausted: AtomicBool::new(false),
-            spare_marks: AtomicUsize::new(SHARED_MARKS),
+            spare_batch_ends: AtomicUsize::new(SHARED_BATCH_ENDS),
         })
     }
 

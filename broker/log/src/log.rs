@@ -14,7 +14,7 @@ use crate::folder::Folder;
 use crate::forgotten::Forgotten;
 use crate::producers::Producers;
 use crate::segment::{Damage, Segment};
-use crate::tail::{Mark, Tail};
+use crate::tail::{BatchEnd, Tail};
 use crate::transactions::RecentAborts;
 
 /// When a log starts a new segment.
@@ -52,7 +52,7 @@ pub struct Log {
     pub(crate) staging: Staging,
     pub(crate) awaited: AwaitedBatches,
     /// The bases of dropped segments, whose files go once a checkpoint no longer names them.
-    pub(crate) doomed: Vec<Offset>,
+    pub(crate) to_delete: Vec<Offset>,
     /// In order of offset.
     pub(crate) damage: Vec<Damage>,
     /// This copy holds no record that one below this offset supersedes.
@@ -229,7 +229,7 @@ impl Log {
 
     pub(crate) fn restart_tail(&mut self) {
         let summary = &self.active().summary;
-        self.tail.restart(Mark { offset: summary.end, position: summary.bytes });
+        self.tail.restart(BatchEnd { offset: summary.end, position: summary.bytes });
     }
 
     /// Makes the file at the log's end the active segment.
@@ -263,8 +263,8 @@ impl Log {
         }
         active.summary.last_write_ms = now_ms;
         active.note(header, abort);
-        let mark = Mark { offset: active.summary.end, position: active.summary.bytes };
-        self.tail.push(mark);
+        let batch_end = BatchEnd { offset: active.summary.end, position: active.summary.bytes };
+        self.tail.push(batch_end);
         self.changes += 1;
     }
 }

@@ -12,7 +12,7 @@ use crate::error::{During, LogError, Result};
 use crate::scan::Step;
 use crate::segment::{Damage, Segment};
 use crate::storage::File;
-use crate::tail::Mark;
+use crate::tail::BatchEnd;
 use crate::{Job, Log, Lookup};
 
 /// Whole batches in a segment file, ready for `sendfile`. After a truncation the file may be shorter, or hold others.
@@ -27,7 +27,7 @@ pub struct Slice {
 }
 
 impl Slice {
-    fn between(file: Arc<dyn File>, start: Mark, end: Mark) -> Option<Slice> {
+    fn between(file: Arc<dyn File>, start: BatchEnd, end: BatchEnd) -> Option<Slice> {
         let length = usize::try_from(end.position.checked_sub(start.position)?).ok().filter(|&length| length > 0)?;
         Some(Slice { file, position: start.position, length, next_offset: end.offset })
     }
@@ -118,16 +118,16 @@ impl Segment {
     /// With `verify` it checks every batch. Where damage is known, its bounds may be wrong, or there may be more.
     fn slice(&self, from: Offset, upto: Offset, max_bytes: u64, verify: bool) -> Result<Option<Slice>> {
         let first = self.locate(from)?;
-        let start = Mark { offset: first.offset, position: first.position };
+        let start = BatchEnd { offset: first.offset, position: first.position };
         let limit = start.position.saturating_add(max_bytes);
         if !verify && self.summary.end <= upto && self.summary.bytes <= limit && self.summary.bytes > start.position {
-            let end = Mark { offset: self.summary.end, position: self.summary.bytes };
+            let end = BatchEnd { offset: self.summary.end, position: self.summary.bytes };
             return Ok(Slice::between(self.file()?, start, end));
         }
         let mut scanner = if verify {
             self.scan_from(first)?.verifying()
         } else {
-            let indexed = self.floor(|spot| spot.offset <= upto && spot.position <= limit)?;
+            let indexed = self.floor(|boundary| boundary.offset <= upto && boundary.position <= limit)?;
             self.scan_from(if indexed.position > first.position { indexed } else { first })?
         };
         loop {
@@ -144,6 +144,6 @@ impl Segment {
                 _ => break,
             }
         }
-        Ok(Slice::between(self.file()?, start, Mark { offset: scanner.offset, position: scanner.position }))
+        Ok(Slice::between(self.file()?, start, BatchEnd { offset: scanner.offset, position: scanner.position }))
     }
 }

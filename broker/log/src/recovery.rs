@@ -78,7 +78,7 @@ impl Log {
             recent_aborts: RecentAborts::new(from.latest.offset),
             staging: Staging::default(),
             awaited: AwaitedBatches::default(),
-            doomed: Vec::new(),
+            to_delete: Vec::new(),
             damage: Vec::new(),
             // Release 0.1.0 could pass over a tombstone and leave its key's older records, and kept no account of purges.
             cleaned_to: if from.purged_to.is_some() { from.cleaned_to } else { Offset(0) },

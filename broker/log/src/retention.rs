@@ -36,7 +36,7 @@ impl Log {
         }
         let expired = self.segments.len() - self.segments_from(self.start).len().max(1);
         if expired > 0 {
-            self.doomed.extend(self.segments.drain(..expired).map(|segment| segment.summary.base));
+            self.to_delete.extend(self.segments.drain(..expired).map(|segment| segment.summary.base));
             self.folder.rewrites.fetch_add(1, SeqCst);
             self.changes += 1;
         }
@@ -68,6 +68,6 @@ impl Log {
             self.roll()?;
             self.raise_start(start);
         }
-        Ok(!self.doomed.is_empty())
+        Ok(!self.to_delete.is_empty())
     }
 }

@@ -91,7 +91,7 @@ fn reindex(segment: &Segment, from: Offset) -> Result<Finish<Offset>> {
 
 impl Segment {
     fn check(&self, from: Offset, max_bytes: u64, expected: &Expected) -> Result<(Offset, Vec<Damage>)> {
-        let first = self.floor(|spot| spot.offset <= from)?;
+        let first = self.floor(|boundary| boundary.offset <= from)?;
         let mut scanner = self.scan_from(first)?.verifying();
         let mut found = Vec::new();
         while scanner.offset <= from || scanner.position - first.position < max_bytes {

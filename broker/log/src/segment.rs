@@ -91,11 +91,11 @@ pub(crate) struct Rebuilt {
 
 /// A boundary between batches.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Spot {
+pub(crate) struct Boundary {
     pub position: u64,
     /// The offset that follows the batch before.
     pub offset: Offset,
-    /// The largest in the segment before this spot.
+    /// The largest in the segment before this boundary.
     pub max_timestamp: i64,
     /// How many index entries lead up to it, and the position in the last.
     pub index_entries: u32,
@@ -214,28 +214,34 @@ impl Segment {
         damage
     }
 
-    pub fn start(&self) -> Spot {
-        Spot { position: 0, offset: self.summary.base, max_timestamp: NO_TIMESTAMP, index_entries: 0, indexed_at: 0 }
+    pub fn start(&self) -> Boundary {
+        Boundary {
+            position: 0,
+            offset: self.summary.base,
+            max_timestamp: NO_TIMESTAMP,
+            index_entries: 0,
+            indexed_at: 0,
+        }
     }
 
-    pub fn scan_from(&self, spot: Spot) -> Result<Scanner<'_>> {
-        self.scan((spot.position, spot.offset), (self.summary.bytes, self.summary.end))
+    pub fn scan_from(&self, boundary: Boundary) -> Result<Scanner<'_>> {
+        self.scan((boundary.position, boundary.offset), (self.summary.bytes, self.summary.end))
     }
 
     pub fn scan(&self, from: (u64, Offset), to: (u64, Offset)) -> Result<Scanner<'_>> {
         Ok(Scanner::new(Some(&self.parts.folder), self.file()?, &self.parts.handle.path, from, to))
     }
 
-    /// The last indexed spot that is `before` the sought one. With a damaged index that is the segment's start.
-    pub fn floor(&self, before: impl Fn(Spot) -> bool) -> Result<Spot> {
-        let spot = |index_entries, [offset, position, max_timestamp]: [i64; 3]| {
+    /// The last indexed boundary that is `before` the sought one. With a damaged index that is the segment's start.
+    pub fn floor(&self, before: impl Fn(Boundary) -> bool) -> Result<Boundary> {
+        let boundary = |index_entries, [offset, position, max_timestamp]: [i64; 3]| {
             let position = position as u64;
-            Spot { position, offset: Offset(offset), max_timestamp, index_entries, indexed_at: position }
+            Boundary { position, offset: Offset(offset), max_timestamp, index_entries, indexed_at: position }
         };
         let mut index = self.index();
-        let found = match index.count_while(self.summary.index_entries, |entry| before(spot(0, entry)))? {
+        let found = match index.count_while(self.summary.index_entries, |entry| before(boundary(0, entry)))? {
             Some(0) => return Ok(self.start()),
-            Some(count) => index.get(count - 1)?.map(|entry| spot(count, entry)),
+            Some(count) => index.get(count - 1)?.map(|entry| boundary(count, entry)),
             None => None,
         };
         Ok(found.unwrap_or_else(|| {
@@ -245,8 +251,8 @@ impl Segment {
     }
 
     /// The start of the batch that holds `offset`, or of the first one above it.
-    pub fn locate(&self, offset: Offset) -> Result<Spot> {
-        let floor = self.floor(|spot| spot.offset <= offset)?;
+    pub fn locate(&self, offset: Offset) -> Result<Boundary> {
+        let floor = self.floor(|boundary| boundary.offset <= offset)?;
         let mut scanner = self.scan_from(floor)?;
         // A damaged length on the way leads astray, and a damaged count makes a batch claim the offsets behind it.
         // Only its checksum shows either.
@@ -256,22 +262,22 @@ impl Segment {
             Step::Bad(_) => false,
         };
         match Self::walk(&mut scanner, floor, offset) {
-            Ok(spot) if is_plain(scanner.peek()?) => Ok(spot),
+            Ok(boundary) if is_plain(scanner.peek()?) => Ok(boundary),
             Ok(_) | Err(LogError::Damaged { .. }) => Self::walk(&mut self.scan_from(floor)?.verifying(), floor, offset),
             Err(error) => Err(error),
         }
     }
 
-    fn walk(scanner: &mut Scanner<'_>, mut spot: Spot, offset: Offset) -> Result<Spot> {
+    fn walk(scanner: &mut Scanner<'_>, mut boundary: Boundary, offset: Offset) -> Result<Boundary> {
         while scanner.offset < offset
             && let Some(header) = scanner.header(offset)?
             && header.next_offset() <= offset
         {
             scanner.advance(&header);
-            spot.max_timestamp = spot.max_timestamp.max(header.max_timestamp);
+            boundary.max_timestamp = boundary.max_timestamp.max(header.max_timestamp);
         }
-        (spot.position, spot.offset) = (scanner.position, scanner.offset);
-        Ok(spot)
+        (boundary.position, boundary.offset) = (scanner.position, scanner.offset);
+        Ok(boundary)
     }
 
     /// Reads the first `bytes` of the file, which hold no offset from `limit` up, and makes its summary and indexes

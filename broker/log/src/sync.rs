@@ -71,7 +71,7 @@ struct Plan {
     indexing: Vec<Segment>,
     checkpoint: Checkpoint,
     changes: u64,
-    doomed: Vec<Offset>,
+    to_delete: Vec<Offset>,
 }
 
 impl Plan {
@@ -100,8 +100,8 @@ impl Plan {
         (saved.checkpoint, saved.changes) = (checkpoint, self.changes);
     }
 
-    fn delete_doomed(&self, origin: &Origin) -> Result<()> {
-        for &base in &self.doomed {
+    fn delete_dropped(&self, origin: &Origin) -> Result<()> {
+        for &base in &self.to_delete {
             let saved = origin.folder.enter(origin.cuts)?;
             let unlinked = origin.folder.remove_segment(base)?;
             drop(saved);
@@ -122,9 +122,9 @@ impl Plan {
             self.unsynced.sync(&origin.folder)?;
             match self.save(origin) {
                 // Deleting is what makes room. A crash just here makes recovery report those segments as lost.
-                Err(LogError::Full(_)) if !self.doomed.is_empty() => {
+                Err(LogError::Full(_)) if !self.to_delete.is_empty() => {
                     origin.folder.sync()?;
-                    self.delete_doomed(origin)?;
+                    self.delete_dropped(origin)?;
                     self.save(origin)
                 }
                 outcome => outcome,
@@ -134,14 +134,15 @@ impl Plan {
     }
 
     fn conclude(self, origin: &Origin) -> Result<Finish<()>> {
-        self.delete_doomed(origin)?;
+        self.delete_dropped(origin)?;
         let settled = origin.folder.enter(origin.cuts)?.checkpoint.settled();
-        let Plan { unsynced: Unsynced { end, .. }, changes, doomed, checkpoint: Checkpoint { start, .. }, .. } = self;
+        let Plan { unsynced: Unsynced { end, .. }, changes, to_delete, checkpoint: Checkpoint { start, .. }, .. } =
+            self;
         Ok(Box::new(move |log| {
             log.note_synced(end);
             // Not before the start is durable: the table is also saved alone, and a crash brings the old start back.
             log.epochs.forget_below(start);
-            log.doomed.retain(|base| !doomed.contains(base));
+            log.to_delete.retain(|base| !to_delete.contains(base));
             if changes >= log.progress.changes {
                 log.progress =
                     Progress { changes, start, end: end.offset, settled, closed: end.segment, ..log.progress };
@@ -224,7 +225,7 @@ impl Log {
 
     /// Whether anything has changed since the last checkpoint.
     pub fn needs_checkpoint(&self) -> bool {
-        self.changes != self.progress.changes || !self.doomed.is_empty()
+        self.changes != self.progress.changes || !self.to_delete.is_empty()
     }
 
     /// About how much recovery would have to read after a crash.
@@ -264,7 +265,7 @@ impl Log {
             indexing: self.segments.iter().filter(|segment| segment.has_pending_entries()).cloned().collect(),
             checkpoint: self.describe(),
             changes: self.changes,
-            doomed: self.doomed.clone(),
+            to_delete: self.to_delete.clone(),
         };
         CheckpointJob { origin: Origin::of(self).surviving_rewrites(), plan }
     }

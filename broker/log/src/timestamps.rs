@@ -60,8 +60,8 @@ impl Segment {
 
     /// Of the records in `start..upto` from `timestamp` on: the first, or else the first with the largest timestamp.
     fn search(&self, start: Offset, upto: Offset, mut timestamp: i64, first: bool) -> Result<Option<Timestamped>> {
-        let spot = self.floor(|spot| spot.max_timestamp < timestamp || spot.offset <= start)?;
-        let mut scanner = self.scan_from(spot)?;
+        let boundary = self.floor(|boundary| boundary.max_timestamp < timestamp || boundary.offset <= start)?;
+        let mut scanner = self.scan_from(boundary)?;
         let mut found = None;
         while scanner.offset < upto
             && timestamp <= self.summary.max_timestamp

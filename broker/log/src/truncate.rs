@@ -86,7 +86,7 @@ impl Log {
         self.producers = Producers { forgotten, ..Producers::default() };
         (self.cleaned_to, self.rewritten_to, self.purged.to) = (Offset(0), Offset(0), Offset(0));
         self.damage.clear();
-        self.doomed.clear();
+        self.to_delete.clear();
         self.note_shorter();
         saved.checkpoint = Checkpoint { restarting: true, ..self.describe() };
         folder.disk.durably(|| {
@@ -131,7 +131,7 @@ impl Log {
                 .into_keys()
                 .rev()
                 .filter(|&base| base > active.summary.base);
-            let unwanted: Vec<Offset> = later.chain(self.doomed.iter().copied()).collect();
+            let unwanted: Vec<Offset> = later.chain(self.to_delete.iter().copied()).collect();
             if !unwanted.is_empty() {
                 unwanted.into_iter().try_for_each(|base| folder.remove_segment(base).map(drop))?;
                 folder.sync()?;
@@ -140,7 +140,7 @@ impl Log {
             file.set_size(active.summary.bytes).during("truncate", path)?;
             synced(file.sync_all(), path)
         })?;
-        self.doomed.clear();
+        self.to_delete.clear();
         Ok(())
     }
 
@@ -178,20 +178,20 @@ impl Log {
 impl Segment {
     /// This segment without the batch that holds `to` and those after it. Nothing is changed yet.
     fn shortened(&self, to: Offset) -> Result<Segment> {
-        let spot = self.locate(to)?;
-        let before = |words| Abort::from_words(words).marker < spot.offset;
+        let boundary = self.locate(to)?;
+        let before = |words| Abort::from_words(words).marker < boundary.offset;
         let Some(aborts) = self.aborts().count_while(self.summary.aborts, before)? else {
-            let mut rebuilt = self.rebuild(spot.position, spot.offset, &mut |_| {})?.segment;
-            rebuilt.skip_to(spot.position, spot.offset);
+            let mut rebuilt = self.rebuild(boundary.position, boundary.offset, &mut |_| {})?.segment;
+            rebuilt.skip_to(boundary.position, boundary.offset);
             return Ok(rebuilt);
         };
         let summary = Summary {
-            end: spot.offset,
-            bytes: spot.position,
-            max_timestamp: spot.max_timestamp,
-            first_timestamp: self.summary.first_timestamp.filter(|_| spot.max_timestamp >= 0),
-            index_entries: spot.index_entries,
-            indexed_at: spot.indexed_at,
+            end: boundary.offset,
+            bytes: boundary.position,
+            max_timestamp: boundary.max_timestamp,
+            first_timestamp: self.summary.first_timestamp.filter(|_| boundary.max_timestamp >= 0),
+            index_entries: boundary.index_entries,
+            indexed_at: boundary.indexed_at,
             aborts,
             ..self.summary.clone()
         };
@@ -204,7 +204,7 @@ impl Segment {
         } else {
             self.parts.folder.storage().now_ms()
         };
-        let mut scanner = self.scan_from(self.floor(|spot| spot.offset <= from)?)?;
+        let mut scanner = self.scan_from(self.floor(|boundary| boundary.offset <= from)?)?;
         loop {
             match scanner.peek()? {
                 Step::Batch(header) => {

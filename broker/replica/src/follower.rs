@@ -5,7 +5,7 @@ use std::time::Duration;
 use paceline_protocol::epochs::EpochOffset;
 use paceline_protocol::{BrokerId, LeaderEpoch, Moment, Offset};
 
-use crate::{Ack, Context, Effect, News, Progress, Report, Settings, Stamp, ToFollower, ToLeader};
+use crate::{Ack, Context, Effect, Progress, Report, Response, Settings, Stamp, ToFollower, ToLeader};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(5);
 const LONGEST_BACKOFF: Duration = Duration::from_millis(500);
@@ -69,14 +69,14 @@ impl Follower {
         if message.stamp != self.stamp || self.is_closed() {
             return;
         }
-        match message.news {
-            News::Progress(progress) => self.handle_progress(context, progress, newest_batch, effects),
-            News::Diverged(leaders) => {
+        match message.response {
+            Response::Progress(progress) => self.handle_progress(context, progress, newest_batch, effects),
+            Response::Diverged(leaders) => {
                 let to = leaders.offset.min(context.epochs.end_of(leaders.epoch, context.end).offset);
                 effects.push(if to < context.start { Effect::Restart(to) } else { Effect::Truncate(to) });
                 self.start_over(context.now);
             }
-            News::Restart(start, last_epoch) => {
+            Response::Restart(start, last_epoch) => {
                 effects.push(Effect::Restart(start));
                 // With no last epoch to name, it could not be told that a later leader has written below its start.
                 effects.extend(last_epoch.map(Effect::InheritEpoch));
@@ -88,7 +88,7 @@ impl Follower {
                 }
                 self.start_over(context.now);
             }
-            News::Refused => self.back_off(context.now),
+            Response::Refused => self.back_off(context.now),
         }
     }
 

@@ -26,7 +26,7 @@ use paceline_protocol::epochs::{EpochOffset, EpochTable, Purged};
 use paceline_protocol::metadata::{Brokers, Metadata, Partition};
 use paceline_protocol::{LeaderEpoch, Moment, Offset};
 
-pub use messages::{Ack, News, Origin, Progress, Report, Stamp, ToFollower, ToLeader};
+pub use messages::{Ack, Origin, Progress, Report, Response, Stamp, ToFollower, ToLeader};
 pub use replica::Replica;
 
 /// The longest that a host should leave between ticks. A much longer gap is taken for the host's own stall.

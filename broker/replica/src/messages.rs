@@ -55,12 +55,12 @@ pub struct Ack {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ToFollower {
     pub stamp: Stamp,
-    pub news: News,
+    pub response: Response,
 }
 
 /// What a leader has to say. All but `Progress` end the stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum News {
+pub enum Response {
     /// Comes with the batches from `from` on, if there are any.
     Progress(Progress),
     /// The leader's largest epoch not above the follower's last, and where that ends.

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use paceline_protocol::{BrokerEpoch, BrokerId, Moment, Offset};
 
-use crate::{Ack, Context, News, Progress, Settings};
+use crate::{Ack, Context, Progress, Response, Settings};
 
-/// A follower that covers a lap this quickly is close enough for commits to wait for it.
-const SHORT_LAP: Duration = Duration::from_millis(200);
+/// A follower that covers a round this quickly is close enough for commits to wait for it.
+const SHORT_ROUND: Duration = Duration::from_millis(200);
 
 /// A follower that copies nothing for this long no longer keeps its leader from purging.
 const HOLDS_PURGES_FOR: Duration = Duration::from_secs(5 * 60);
@@ -25,7 +25,7 @@ pub(crate) struct Peer {
     caught_up_at: Option<Moment>,
     /// Since when data has waited for it without any progress.
     waiting_since: Option<Moment>,
-    lap: Lap,
+    round: CatchUpRound,
     /// Since when the high watermark has waited for it, so that it can join.
     pub joining_since: Option<Moment>,
     /// Its broker epoch and the leader's [`paceline_protocol::epochs::Purged::version`], when it last had nothing.
@@ -34,7 +34,7 @@ pub(crate) struct Peer {
 
 /// The follower's run to where the leader's log ended when the run began.
 #[derive(Clone, Copy, Debug)]
-struct Lap {
+struct CatchUpRound {
     goal: Offset,
     began: Moment,
     previous: Option<Duration>,
@@ -50,7 +50,7 @@ pub(crate) struct Stream {
 #[derive(Debug)]
 pub(crate) enum StreamState {
     /// One last message is owed.
-    Ending(News),
+    Ending(Response),
     Ended,
     Sending(Cursor),
 }
@@ -75,7 +75,7 @@ impl Peer {
             ack: None,
             caught_up_at: in_isr.then_some(context.now),
             waiting_since: Some(context.now),
-            lap: Lap { goal: context.end, began: context.now, previous: None },
+            round: CatchUpRound { goal: context.end, began: context.now, previous: None },
             joining_since: None,
             refill: None,
         }
@@ -126,7 +126,7 @@ impl Peer {
         self.stream = Some(stream);
         self.ack = None;
         self.joining_since = None;
-        self.lap = Lap { goal: context.end, began: context.now, previous: None };
+        self.round = CatchUpRound { goal: context.end, began: context.now, previous: None };
     }
 
     /// If it was level with the leader until now, it no longer is.
@@ -134,7 +134,7 @@ impl Peer {
         if self.waiting_since.is_none() {
             self.waiting_since = Some(context.now);
             self.caught_up_at = Some(context.now);
-            self.lap = Lap { goal: context.end, began: context.now, previous: None };
+            self.round = CatchUpRound { goal: context.end, began: context.now, previous: None };
         }
     }
 
@@ -145,15 +145,15 @@ impl Peer {
         }
         self.ack = Some(ack);
         let Some(position) = self.position() else { return };
-        if position >= self.lap.goal {
-            // Laps get shorter as a follower gains. Once they stop doing so, it is as close as its link allows.
-            let took = now.since(self.lap.began);
-            let steady = !self.throttled && self.lap.previous.is_some_and(|previous| took * 4 >= previous * 3);
-            if took <= SHORT_LAP || (steady && took < settings.max_stall) {
+        if position >= self.round.goal {
+            // Rounds get shorter as a follower gains. Once they stop doing so, it is as close as its link allows.
+            let took = now.since(self.round.began);
+            let steady = !self.throttled && self.round.previous.is_some_and(|previous| took * 4 >= previous * 3);
+            if took <= SHORT_ROUND || (steady && took < settings.max_stall) {
                 self.joining_since.get_or_insert(now);
             }
-            self.caught_up_at = Some(self.lap.began);
-            self.lap = Lap { goal: context.end, began: now, previous: Some(took) };
+            self.caught_up_at = Some(self.round.began);
+            self.round = CatchUpRound { goal: context.end, began: now, previous: Some(took) };
         }
         if position >= context.end {
             self.waiting_since = None;

@@ -8,7 +8,7 @@ use paceline_protocol::{BrokerId, LeaderEpoch, Moment, Offset, PartitionEpoch, P
 
 use crate::follower::Follower;
 use crate::leader::Leader;
-use crate::{Admission, Assignment, CommitStatus, Context, Effect, News, Origin, Settings, ToFollower, ToLeader};
+use crate::{Admission, Assignment, CommitStatus, Context, Effect, Origin, Response, Settings, ToFollower, ToLeader};
 
 /// The state machine. See the crate's documentation for what its host must do.
 #[derive(Debug)]
@@ -127,7 +127,7 @@ impl Replica {
         }
     }
 
-    /// Returns whether the message was taken. One that was not is answered with [`News::Refused`]. An `Open`
+    /// Returns whether the message was taken. One that was not is answered with [`Response::Refused`]. An `Open`
     /// that was makes its link the follower's only one.
     pub fn handle_follower(
         &mut self,
@@ -220,17 +220,17 @@ impl Replica {
         follower.poll_report(context, &self.settings)
     }
 
-    /// The next message for `follower`. With [`News::Progress`] the host sends as many whole batches from `from` as it
+    /// The next message for `follower`. With [`Response::Progress`] the host sends as many whole batches from `from` as it
     /// likes. Nothing changes until it calls [`Replica::sent`], which it must do before any other input or not at all.
     pub fn poll_send(&self, context: Context<'_>, follower: BrokerId) -> Option<ToFollower> {
         self.leader()?.peek_send(context, self.high_watermark, follower)
     }
 
-    /// `news` is on its way, with the batches below `next` if it came with any. If they are throttled, they take
+    /// `response` is on its way, with the batches below `next` if it came with any. If they are throttled, they take
     /// `weight` of the [`crate::THROTTLED_WINDOW`].
-    pub fn sent(&mut self, follower: BrokerId, news: News, next: Offset, weight: usize) {
+    pub fn sent(&mut self, follower: BrokerId, response: Response, next: Offset, weight: usize) {
         if let Role::Leader(leader) = &mut self.role {
-            leader.sent(follower, news, next, weight);
+            leader.sent(follower, response, next, weight);
         }
     }
 

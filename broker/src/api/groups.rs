@@ -7,7 +7,7 @@ use paceline_wire::*;
 use super::Call;
 use super::cluster::GROUP_OPERATIONS;
 use super::entries::{code, distinct, each};
-use crate::hosting::{self, create_topic, locate};
+use crate::coordinators::{self, create_topic, locate};
 
 pub async fn find_coordinator(call: Call, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
     let topic = match request.key_type {
@@ -49,7 +49,7 @@ pub async fn join(call: Call, request: JoinGroupRequest) -> JoinGroupResponse {
     let (group, member_id) = (request.group_id.to_string(), request.member_id.to_string());
     let host = format!("/{}", call.client.address.ip());
     let client = Client { id: &call.client_id, host: &host, version: call.version };
-    let join = move |groups: &mut Groups, ticket| groups.handle_join(ticket, &request, client, hosting::now());
+    let join = move |groups: &mut Groups, ticket| groups.handle_join(ticket, &request, client, coordinators::now());
     let error_code = match crate::groups::wait_for_reply(&call.broker, &group, join).await {
         Ok(Reply::Join(response)) => return response,
         Ok(Reply::Sync(_)) => ErrorCode::UNKNOWN_SERVER_ERROR,
@@ -60,7 +60,7 @@ pub async fn join(call: Call, request: JoinGroupRequest) -> JoinGroupResponse {
 
 pub async fn sync(call: Call, request: SyncGroupRequest) -> SyncGroupResponse {
     let group = request.group_id.to_string();
-    let sync = move |groups: &mut Groups, ticket| groups.handle_sync(ticket, &request, hosting::now());
+    let sync = move |groups: &mut Groups, ticket| groups.handle_sync(ticket, &request, coordinators::now());
     let error_code = match crate::groups::wait_for_reply(&call.broker, &group, sync).await {
         Ok(Reply::Sync(response)) => return response,
         Ok(Reply::Join(_)) => ErrorCode::UNKNOWN_SERVER_ERROR,
@@ -87,8 +87,9 @@ pub async fn heartbeat(call: Call, request: HeartbeatRequest) -> HeartbeatRespon
         generation: request.generation_id,
     };
     let result = call.broker.groups.shard_for(&call.broker, &request.group_id).and_then(|shard| {
-        shard
-            .act(&call.broker, |hosted| hosted.machine.handle_heartbeat(&request.group_id, identity, hosting::now()))?
+        shard.act(&call.broker, |hosted| {
+            hosted.machine.handle_heartbeat(&request.group_id, identity, coordinators::now())
+        })?
     });
     // No session can end while its coordinator loads.
     let result =
@@ -108,7 +109,7 @@ pub async fn leave(call: Call, mut request: LeaveGroupRequest) -> LeaveGroupResp
             generation: -1,
         })
         .collect();
-    let leave = |groups: &mut Groups| Ok(groups.handle_leave(&request.group_id, &identities, hosting::now()));
+    let leave = |groups: &mut Groups| Ok(groups.handle_leave(&request.group_id, &identities, coordinators::now()));
     match crate::groups::request(&call.broker, &request.group_id, leave).await {
         Ok(results) if !names_one => {
             let members = request.members.into_iter().zip(results).map(|(member, result)| MemberResponse {

@@ -69,7 +69,7 @@ where
     Box::pin(async move {
         let (correlation_id, version) = (call.correlation_id, call.version);
         let (mut request, _charge) = call.decode::<R>(body).await?;
-        let rights = call.client.rights(&call.broker.glance().metadata);
+        let rights = call.client.rights(&call.broker.borrow_view().metadata);
         let amendment = match rights.map(|rights| request.screen(&rights, version)) {
             Some(Screened::Refused(refusal)) => return Ok(Reply::of(correlation_id, version, &refusal)),
             Some(Screened::Passed(amendment)) => Some(amendment),

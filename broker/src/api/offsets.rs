@@ -10,7 +10,7 @@ use paceline_wire::*;
 use super::Call;
 use super::entries::{code, each};
 use crate::view::View;
-use crate::{groups, hosting};
+use crate::{coordinators, groups};
 
 /// From this version, the commit itself adds the group to the transaction.
 const IMPLICIT_ADD_FROM_VERSION: i16 = 5;
@@ -68,7 +68,8 @@ pub async fn commit(call: Call, request: OffsetCommitRequest) -> OffsetCommitRes
         instance_id: request.group_instance_id.as_deref(),
         generation: request.generation_id_or_member_epoch,
     };
-    let commit = |groups: &mut Groups| groups.handle_commit(&request.group_id, identity, None, offsets, hosting::now());
+    let commit =
+        |groups: &mut Groups| groups.handle_commit(&request.group_id, identity, None, offsets, coordinators::now());
     let result = groups::request(&call.broker, &request.group_id, commit).await;
     let topics = commit_results!(&view, request, result, OffsetCommitResponseTopic, OffsetCommitResponsePartition);
     OffsetCommitResponse { topics, throttle_time_ms: 0 }
@@ -89,7 +90,7 @@ pub async fn commit_in_transaction(call: Call, request: TxnOffsetCommitRequest) 
         adds_partitions: call.version >= IMPLICIT_ADD_FROM_VERSION,
     };
     let commit = |groups: &mut Groups| {
-        groups.handle_commit(&request.group_id, identity, Some(producer), offsets, hosting::now())
+        groups.handle_commit(&request.group_id, identity, Some(producer), offsets, coordinators::now())
     };
     let result = groups::request_in_transaction(&call.broker, &request.group_id, writer, commit).await;
     let topics =

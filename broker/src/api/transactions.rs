@@ -9,7 +9,7 @@ use paceline_wire::*;
 
 use super::Call;
 use super::entries::{code, distinct, each};
-use crate::hosting::{self, create_topic};
+use crate::coordinators::{self, create_topic};
 use crate::{clock, transactions};
 
 /// From this version, a producer gets a new epoch with every transaction.
@@ -28,9 +28,12 @@ pub async fn init(call: &Call, id: &str, request: &InitProducerIdRequest) -> Ini
     let current = Producer { id: request.producer_id, epoch: request.producer_epoch };
     let init = |transactions: &mut Transactions| match (current.id >= 0, current.epoch >= 0) {
         (true, false) | (false, true) => Err(ErrorCode::INVALID_REQUEST),
-        (has_one, _) => {
-            transactions.handle_init(id, request.transaction_timeout_ms, has_one.then_some(current), hosting::now())
-        }
+        (has_one, _) => transactions.handle_init(
+            id,
+            request.transaction_timeout_ms,
+            has_one.then_some(current),
+            coordinators::now(),
+        ),
     };
     let result = transactions::request(&call.broker, id, init).await;
     let Producer { id: producer_id, epoch: producer_epoch } = result.unwrap_or(Producer { id: -1, epoch: -1 });
@@ -38,7 +41,7 @@ pub async fn init(call: &Call, id: &str, request: &InitProducerIdRequest) -> Ini
 }
 
 async fn add(call: &Call, id: &str, producer: Producer, partitions: &[TopicPartition]) -> ErrorCode {
-    let add = |transactions: &mut Transactions| transactions.handle_add(id, producer, partitions, hosting::now());
+    let add = |transactions: &mut Transactions| transactions.handle_add(id, producer, partitions, coordinators::now());
     code_for(call, 2, transactions::request(&call.broker, id, add).await)
 }
 
@@ -84,7 +87,7 @@ pub async fn end(call: Call, request: EndTxnRequest) -> EndTxnResponse {
         (&request.transactional_id, Producer { id: request.producer_id, epoch: request.producer_epoch });
     let new_epoch = call.version >= NEW_EPOCH_FROM_VERSION;
     let end = |transactions: &mut Transactions| {
-        transactions.handle_end(id, producer, request.committed, new_epoch, hosting::now())
+        transactions.handle_end(id, producer, request.committed, new_epoch, coordinators::now())
     };
     let result = transactions::request(&call.broker, id, end).await;
     let Producer { id: producer_id, epoch: producer_epoch } = result.unwrap_or(Producer { id: -1, epoch: -1 });

@@ -5,7 +5,7 @@
 
 mod journals;
 mod reconcile;
-mod shelf;
+mod unassigned;
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use paceline_protocol::{BrokerEpoch, PartitionId};
 use crate::broker::Broker;
 use crate::disks::Opened;
 use crate::replication::throttle::Throttles;
-use shelf::Shelf;
+use unassigned::UnassignedLogs;
 
 /// What the applier waits for.
 pub enum Event {
@@ -30,7 +30,7 @@ pub enum Event {
 
 pub struct Applier {
     broker: Arc<Broker>,
-    shelf: Shelf,
+    unassigned: UnassignedLogs,
     throttles: Throttles,
     /// The newest metadata that names this process.
     registered: Option<Arc<Metadata>>,
@@ -44,7 +44,7 @@ impl Applier {
     pub fn new(broker: Arc<Broker>) -> Self {
         Applier {
             broker,
-            shelf: Shelf::default(),
+            unassigned: UnassignedLogs::default(),
             throttles: Throttles::default(),
             registered: None,
             unsettled: true,
@@ -52,9 +52,9 @@ impl Applier {
         }
     }
 
-    /// Puts a volume to use. Its logs stay on the shelf until metadata says what they are.
+    /// Puts a volume to use. Its logs stay unassigned until metadata says what they are.
     pub fn adopt(&mut self, opened: Opened) {
-        self.shelf.stock(&opened.disk, opened.logs, opened.set_aside);
+        self.unassigned.add(&opened.disk, opened.logs, opened.set_aside);
         self.broker.disks.install(opened.disk);
         self.unsettled = true;
     }
@@ -69,7 +69,7 @@ impl Applier {
     }
 
     pub fn holds(&self, partition: PartitionId) -> bool {
-        self.shelf.holds(partition)
+        self.unassigned.holds(partition)
     }
 
     pub fn registered(&self) -> Option<&Arc<Metadata>> {
@@ -88,7 +88,7 @@ impl Applier {
     /// Brings the replicas in line with the metadata and the volumes.
     pub fn settle(&mut self) {
         if self.broker.disks.drop_failed() {
-            self.shelf.drop_failed();
+            self.unassigned.drop_failed();
             self.unsettled = true;
             self.broker.controller.report_health();
         }
@@ -171,14 +171,14 @@ impl Applier {
     pub fn close(mut self, inherited: Option<BrokerEpoch>) {
         let view = self.broker.view();
         for partition in view.partitions() {
-            self.shelf.stock(&partition.disk.load_full(), partition.close(), Vec::new());
+            self.unassigned.add(&partition.disk.load_full(), partition.close(), Vec::new());
         }
         let epoch = view.broker_epoch().or(inherited);
         std::thread::scope(|scope| {
             for disk in self.broker.disks.online() {
-                let logs = self.shelf.take_all(&disk);
+                let logs = self.unassigned.take_all(&disk);
                 scope.spawn(move || {
-                    if let Err(error) = shelf::close_cleanly(&disk, logs, epoch) {
+                    if let Err(error) = unassigned::close_cleanly(&disk, logs, epoch) {
                         tracing::error!(%error, "cannot stop cleanly; the next start will treat this as a crash");
                     }
                 });

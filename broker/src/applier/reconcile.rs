@@ -8,10 +8,10 @@ use paceline_protocol::config::{BrokerConfig, TopicConfig};
 use paceline_protocol::metadata::{Metadata, Partition as Placement, TRANSACTIONS_TOPIC, Topic};
 use paceline_replica::{Assignment, Settings};
 
-use super::{Applier, shelf};
+use super::{Applier, unassigned};
+use crate::log_limit::LogLimit;
 use crate::partition::{Partition, log_config};
 use crate::replication::{Limits, throttle};
-use crate::trickle::Trickle;
 use crate::view::{self, LocalTopic, View};
 
 /// A replica that has to be told of the new metadata.
@@ -40,7 +40,7 @@ impl Applier {
             (topic.id, unchanged.unwrap_or_else(rebuild))
         });
         let topics: HashMap<_, _> = topics.collect();
-        self.shelf.shrink();
+        self.unassigned.shrink();
         let config = Arc::new(BrokerConfig::resolve(&metadata, me));
         let view = Arc::new(View { me, metadata: metadata.clone(), config, topics });
 
@@ -67,7 +67,7 @@ impl Applier {
             let disk = partition.disk.load_full();
             if !disk.is_online() || metadata.partition(partition.id).is_none_or(|placed| placed.replica(me).is_none()) {
                 match partition.close() {
-                    log if disk.is_online() => self.shelf.stock(&disk, log, Vec::new()),
+                    log if disk.is_online() => self.unassigned.add(&disk, log, Vec::new()),
                     log => {
                         self.fail_alleged_volume(metadata, partition);
                         of_failed_volumes.extend(log.map(|log| (log, disk)));
@@ -77,8 +77,8 @@ impl Applier {
                 self.broker.notices.damaged.lock().remove(&partition.id);
             }
         }
-        shelf::abandon(of_failed_volumes);
-        self.shelf.clear_unclaimed(metadata, me);
+        unassigned::abandon(of_failed_volumes);
+        self.unassigned.clear_unclaimed(metadata, me);
     }
 
     /// If the controller has yet to learn that this replica was on the failed volume, it takes it for sound. An empty
@@ -119,9 +119,9 @@ impl Applier {
                 }
                 return Some(open.clone());
             }
-            let claimed = self.shelf.claim(&self.broker.disks, (&topic.name, id), replica, log_config(&config));
+            let claimed = self.unassigned.claim(&self.broker.disks, (&topic.name, id), replica, log_config(&config));
             let (disk, log) = claimed.unwrap_or_else(|error| {
-                static LINES: Trickle = Trickle::new();
+                static LINES: LogLimit = LogLimit::new();
                 if let Some(unlogged) = LINES.admit() {
                     tracing::error!(topic = &*topic.name, partition = id.index, %error, unlogged, "cannot open a replica; retrying");
                 }

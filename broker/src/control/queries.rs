@@ -7,7 +7,7 @@ use paceline_protocol::TopicId;
 use paceline_protocol::query::{Query, ReplicaStatus, Reply};
 
 use crate::broker::Broker;
-use crate::{groups, transactions, upkeep};
+use crate::{groups, maintenance, transactions};
 
 /// The work is done on the network threads, since it locks replicas.
 pub fn answer(broker: Arc<Broker>, query: Query) -> BoxFuture<'static, Reply> {
@@ -22,10 +22,10 @@ pub fn answer(broker: Arc<Broker>, query: Query) -> BoxFuture<'static, Reply> {
 async fn work_out(broker: Arc<Broker>, query: Query) -> Reply {
     match query {
         Query::Replicas(topic) => Reply::Replicas(replicas(&broker, topic)),
-        Query::Digest { .. } | Query::Keys { .. } | Query::Batches { .. } => upkeep::answer(broker, query).await,
+        Query::Digest { .. } | Query::Keys { .. } | Query::Batches { .. } => maintenance::answer(broker, query).await,
         Query::Groups => groups::statuses(&broker).await,
-        Query::Enlist { .. }
-        | Query::Mark { .. }
+        Query::AddPartitionsToTxn { .. }
+        | Query::WriteTxnMarkers { .. }
         | Query::Outcomes { .. }
         | Query::Transactions
         | Query::OpenTransactions

@@ -78,7 +78,7 @@ pub async fn serve_sessions(
             () = sleep_until(next_heartbeat) => {
                 link.send(match identity {
                     Some(_) => ToController::Heartbeat(health.heartbeat(&broker)),
-                    None => ToController::Recovering(broker.disks.headway.recovery()),
+                    None => ToController::Recovering(broker.disks.recovery.recovery()),
                 });
                 let interval = broker.view().config.session_timeout / 6;
                 next_heartbeat = clock::next_beat(interval.min(LONGEST_HEARTBEAT_INTERVAL));

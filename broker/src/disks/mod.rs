@@ -19,14 +19,14 @@ use tokio::sync::mpsc;
 use crate::applier::Event;
 use crate::clock;
 use crate::options::Options;
-use open::Headway;
+use open::RecoveryProgress;
 pub use open::{OpenError, Opened};
 
 /// Once any operation on a volume has taken this long, an append to it may well wait too.
 const SLUGGISH: Duration = Duration::from_millis(20);
 
 /// The kernel slows a writer with too many dirty pages by many short waits.
-const WARY_FOR: Duration = Duration::from_secs(1);
+const SLOW_FOR: Duration = Duration::from_secs(1);
 
 /// One volume, from when it is opened until it fails.
 pub struct Disk {
@@ -35,7 +35,7 @@ pub struct Disk {
     pub journal: Mutex<Journal>,
     online: AtomicBool,
     /// A [`paceline_protocol::Moment`].
-    wary_until: AtomicU64,
+    slow_until: AtomicU64,
     applier: mpsc::Sender<Event>,
 }
 
@@ -65,11 +65,11 @@ impl Disk {
     /// tasks first move to another.
     pub fn write<T>(&self, write: impl FnOnce() -> Result<T, LogError>) -> Result<T, LogError> {
         let began = clock::now();
-        let is_slow = began.0 < self.wary_until.load(Ordering::Relaxed) || self.volume.stalled() >= SLUGGISH;
+        let is_slow = began.0 < self.slow_until.load(Ordering::Relaxed) || self.volume.stalled() >= SLUGGISH;
         let written = if is_slow { tokio::task::block_in_place(write) } else { write() };
         let ended = clock::now();
         if ended.since(began) >= SLUGGISH {
-            self.wary_until.store((ended + WARY_FOR).0, Ordering::Relaxed);
+            self.slow_until.store((ended + SLOW_FOR).0, Ordering::Relaxed);
         }
         self.check(written)
     }
@@ -82,7 +82,7 @@ pub struct Disks {
     slots: Vec<(PathBuf, ArcSwapOption<Disk>)>,
     /// The slots that have been seen with a filesystem of their own.
     mounts: Mutex<BTreeSet<VolumeSlot>>,
-    pub headway: Headway,
+    pub recovery: RecoveryProgress,
     applier: mpsc::Sender<Event>,
 }
 
@@ -94,7 +94,7 @@ impl Disks {
             files: Files::within_process_limit(),
             slots,
             mounts: Mutex::default(),
-            headway: Headway::default(),
+            recovery: RecoveryProgress::default(),
             applier,
         }
     }

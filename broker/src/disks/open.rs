@@ -31,13 +31,13 @@ pub struct Opened {
 
 /// How far the opening of all volumes has come.
 #[derive(Default)]
-pub struct Headway {
+pub struct RecoveryProgress {
     logs_done: AtomicU32,
     logs_total: AtomicU32,
     steps: AtomicU64,
 }
 
-impl Headway {
+impl RecoveryProgress {
     pub fn recovery(&self) -> Recovery {
         Recovery { logs_done: self.logs_done.load(Relaxed), logs_total: self.logs_total.load(Relaxed) }
     }
@@ -88,7 +88,7 @@ impl Disks {
             opened => opened?,
         };
         let (mut logs, mut lost) = (Vec::new(), Vec::new());
-        let mut progress = Progress::new(&volume, &self.headway)?;
+        let mut progress = Progress::new(&volume, &self.recovery)?;
         for folder in progress.folders.clone() {
             if folder.id.is_none() {
                 let moved = volume.set_aside(&folder)?;
@@ -108,7 +108,7 @@ impl Disks {
         let set_aside = volume.set_aside_replicas()?;
         let (journal, online, applier) = (Mutex::new(journal), AtomicBool::new(true), self.applier.clone());
         Ok(Opened {
-            disk: Arc::new(Disk { slot, volume, journal, online, wary_until: AtomicU64::new(0), applier }),
+            disk: Arc::new(Disk { slot, volume, journal, online, slow_until: AtomicU64::new(0), applier }),
             metadata,
             logs,
             set_aside,
@@ -124,7 +124,7 @@ fn is_mount_point(path: &Path) -> bool {
 
 struct Progress<'a> {
     volume: &'a Volume,
-    headway: &'a Headway,
+    recovery: &'a RecoveryProgress,
     folders: Vec<ReplicaFolder>,
     recovered: usize,
     read_bytes: u64,
@@ -132,20 +132,20 @@ struct Progress<'a> {
 }
 
 impl<'a> Progress<'a> {
-    fn new(volume: &'a Volume, headway: &'a Headway) -> Result<Self, LogError> {
+    fn new(volume: &'a Volume, recovery: &'a RecoveryProgress) -> Result<Self, LogError> {
         let folders = volume.replicas()?;
-        headway.logs_total.fetch_add(folders.len() as u32, Relaxed);
-        Ok(Progress { volume, headway, folders, recovered: 0, read_bytes: 0, reported_at: Instant::now() })
+        recovery.logs_total.fetch_add(folders.len() as u32, Relaxed);
+        Ok(Progress { volume, recovery, folders, recovered: 0, read_bytes: 0, reported_at: Instant::now() })
     }
 
     fn finish_log(&mut self) {
         self.recovered += 1;
-        self.headway.logs_done.fetch_add(1, Relaxed);
+        self.recovery.logs_done.fetch_add(1, Relaxed);
         self.read(0);
     }
 
     fn read(&mut self, bytes: u64) {
-        self.headway.steps.fetch_add(1, Relaxed);
+        self.recovery.steps.fetch_add(1, Relaxed);
         self.read_bytes += bytes;
         if self.reported_at.elapsed() >= PROGRESS_INTERVAL {
             self.report("recovering logs");

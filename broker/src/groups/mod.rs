@@ -13,7 +13,7 @@ use paceline_wire::ErrorCode;
 use tokio::sync::oneshot;
 
 use crate::broker::Broker;
-use crate::hosting::{self, Coordinators, Hosted};
+use crate::coordinators::{self, Coordinators, Hosted};
 use crate::transactions::{self, Marked, Writer};
 use crate::view::View;
 
@@ -43,7 +43,7 @@ impl Hosted for HostedGroups {
 
     fn new(view: &View, _: &Partition) -> Self {
         Self {
-            machine: Coordinator::new(view.config.clone(), uuid::Uuid::new_v4().as_u128(), hosting::now()),
+            machine: Coordinator::new(view.config.clone(), uuid::Uuid::new_v4().as_u128(), coordinators::now()),
             waiting: HashMap::new(),
             tickets: 0,
             seen: Weak::new(),
@@ -59,7 +59,7 @@ impl Hosted for HostedGroups {
     }
 
     fn handle_loaded(&mut self) {
-        self.machine.handle_loaded(hosting::now());
+        self.machine.handle_loaded(coordinators::now());
     }
 
     fn refresh(&mut self, _: &Broker, view: &View, shards: usize) {

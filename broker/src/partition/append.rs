@@ -90,19 +90,19 @@ impl State {
 
 impl Locked<'_> {
     /// Stages a client's write. Wait out [`paceline_replica::Replica::holds_writes`] first, and call
-    /// [`Locked::flush`] before letting go of the lock: its failure is that of every write since the last one.
+    /// [`Locked::write_staged`] before letting go of the lock: its failure is that of every write since the last one.
     pub fn stage(&mut self, write: &mut Write) -> Result<Appended, Failure> {
         let admission = self.replica.admit(write.acks_all);
         self.state.stage(write, admission)
     }
 
-    pub fn flush(&mut self) -> Result<(), Failure> {
+    pub fn write_staged(&mut self) -> Result<(), Failure> {
         let (broker, bytes) = (&self.partition.broker, self.log.staged_bytes());
         if bytes == 0 {
             return Ok(());
         }
-        let flushed = self.partition.disk.load().write(|| self.state.log.flush());
-        flushed.map_err(|error: LogError| Failure::new(ErrorCode::KAFKA_STORAGE_ERROR, error))?;
+        let written = self.partition.disk.load().write(|| self.state.log.write_staged());
+        written.map_err(|error: LogError| Failure::new(ErrorCode::KAFKA_STORAGE_ERROR, error))?;
         broker.metrics.produced_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
         self.log_changed();
         Ok(())
@@ -113,7 +113,7 @@ impl Locked<'_> {
     pub fn append(&mut self, mut write: Write) -> Result<Appended, Failure> {
         let admission = self.replica.admit_committed();
         let appended = self.state.stage(&mut write, admission)?;
-        self.flush().map(|()| appended)
+        self.write_staged().map(|()| appended)
     }
 }
 

@@ -11,8 +11,8 @@ use tokio::task::block_in_place;
 
 use super::{Locked, State, log_config};
 use crate::clock;
+use crate::log_limit::LogLimit;
 use crate::replication::Limits;
-use crate::trickle::Trickle;
 
 fn context(log: &Log, saved_start: Offset, now: Moment) -> Context<'_> {
     Context {
@@ -102,7 +102,7 @@ impl Locked<'_> {
                 } else {
                     "it diverges from the leader's"
                 };
-                static LINES: Trickle = Trickle::new();
+                static LINES: LogLimit = LogLimit::new();
                 if let Some(unlogged) = LINES.admit() {
                     tracing::info!(%partition, %from, %to, reason, unlogged, "truncated a log");
                 }
@@ -128,9 +128,9 @@ impl Locked<'_> {
             state.ticking = true;
             partition.broker.ticker.add(partition.clone());
         }
-        if !state.doing_chores && state.next_chore().is_some() {
-            state.doing_chores = true;
-            tokio::spawn(partition.clone().do_chores());
+        if !state.syncing && state.pending_sync().is_some() {
+            state.syncing = true;
+            tokio::spawn(partition.clone().run_syncs());
         }
     }
 }

@@ -4,8 +4,8 @@
 //! wakes everyone that the change concerns: waiting requests, replication links, the ticker and the disk.
 
 mod append;
-mod chores;
 mod drive;
+mod syncs;
 mod ticker;
 mod transactions;
 mod watchers;
@@ -58,7 +58,7 @@ pub struct State {
     fence: Option<Box<Fence>>,
     watchers: Watchers,
     ticking: bool,
-    doing_chores: bool,
+    syncing: bool,
 }
 
 /// A partition under its lock.
@@ -105,7 +105,7 @@ impl Partition {
             fence: None,
             watchers: Watchers::default(),
             ticking: false,
-            doing_chores: false,
+            syncing: false,
         };
         let (disk, state) = (ArcSwap::new(disk), Mutex::new(Some(state)));
         Arc::new(Partition { id, topic, disk, broker, closed: AtomicBool::new(false), state })

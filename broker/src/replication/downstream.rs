@@ -109,7 +109,7 @@ async fn receive(broker: &Broker, link: &Arc<Downstream>, mut inbox: Inbox) -> i
 }
 
 fn take_reports(broker: &Broker, link: &Arc<Downstream>, inbox: &mut Inbox) -> io::Result<()> {
-    let view = broker.glance();
+    let view = broker.borrow_view();
     while let Some(frame) = inbox.next(MAX_SMALL_FRAME_BYTES)? {
         match Up::decode(frame)? {
             Up::Ping => {}

@@ -8,7 +8,7 @@ use bytes::{Buf, BufMut, Bytes, TryGetError};
 use paceline_protocol::encoding::{EncodingError, Kind};
 use paceline_protocol::epochs::EpochOffset;
 use paceline_protocol::{BrokerEpoch, BrokerId, ClusterId, LeaderEpoch, Offset, PartitionId, TopicId};
-use paceline_replica::{Ack, News, Progress, Report, Stamp, ToFollower, ToLeader};
+use paceline_replica::{Ack, Progress, Report, Response, Stamp, ToFollower, ToLeader};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -54,7 +54,7 @@ pub enum Up {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Down {
     Ping,
-    News(PartitionId, ToFollower, Bytes),
+    Response(PartitionId, ToFollower, Bytes),
 }
 
 /// Why a frame cannot be read.
@@ -159,9 +159,9 @@ pub fn put_damaged(out: &mut Vec<u8>, partition: PartitionId, offset: Offset) {
 }
 
 /// The caller sends `batch_bytes` of batches right after it.
-pub fn put_news(out: &mut Vec<u8>, partition: PartitionId, message: ToFollower, batch_bytes: usize) {
-    put_frame(out, batch_bytes, |out| match message.news {
-        News::Progress(progress) => {
+pub fn put_response(out: &mut Vec<u8>, partition: PartitionId, message: ToFollower, batch_bytes: usize) {
+    put_frame(out, batch_bytes, |out| match message.response {
+        Response::Progress(progress) => {
             put_stream(out, PROGRESS, partition, message.stamp);
             for offset in [progress.from, progress.high_watermark, progress.log_start, progress.epoch_start] {
                 out.put_i64(offset.0);
@@ -170,17 +170,17 @@ pub fn put_news(out: &mut Vec<u8>, partition: PartitionId, message: ToFollower, 
             progress.deletion.inspect(|deletion| out.put_i64(deletion.offset.0));
             out.put_u8(progress.throttled.into());
         }
-        News::Diverged(end) => {
+        Response::Diverged(end) => {
             put_stream(out, DIVERGED, partition, message.stamp);
             out.put_i32(end.epoch.0);
             out.put_i64(end.offset.0);
         }
-        News::Restart(start, last_epoch) => {
+        Response::Restart(start, last_epoch) => {
             put_stream(out, RESTART, partition, message.stamp);
             out.put_i64(start.0);
             put_epoch(out, last_epoch);
         }
-        News::Refused => put_stream(out, REFUSED, partition, message.stamp),
+        Response::Refused => put_stream(out, REFUSED, partition, message.stamp),
     });
 }
 
@@ -217,8 +217,8 @@ impl Down {
             return Ok(Down::Ping);
         }
         let (partition, stamp) = (get_partition(frame)?, get_stamp(frame)?);
-        let news = match kind {
-            PROGRESS => News::Progress(Progress {
+        let response = match kind {
+            PROGRESS => Response::Progress(Progress {
                 from: get_offset(frame)?,
                 high_watermark: get_offset(frame)?,
                 log_start: get_offset(frame)?,
@@ -230,13 +230,13 @@ impl Down {
                 throttled: get_flag(frame)?,
             }),
             DIVERGED => {
-                News::Diverged(EpochOffset { epoch: LeaderEpoch(frame.try_get_i32()?), offset: get_offset(frame)? })
+                Response::Diverged(EpochOffset { epoch: LeaderEpoch(frame.try_get_i32()?), offset: get_offset(frame)? })
             }
-            RESTART => News::Restart(get_offset(frame)?, get_epoch(frame)?),
-            REFUSED => News::Refused,
+            RESTART => Response::Restart(get_offset(frame)?, get_epoch(frame)?),
+            REFUSED => Response::Refused,
             other => return Err(FrameError::Type(other)),
         };
-        Ok(Down::News(partition, ToFollower { stamp, news }, batches))
+        Ok(Down::Response(partition, ToFollower { stamp, response }, batches))
     }
 }
 
@@ -279,20 +279,22 @@ mod tests {
     }
 
     #[test]
-    fn news_round_trips_with_its_batches() {
+    fn responses_round_trip_with_their_batches() {
         let [from, high_watermark, log_start, epoch_start] = [4, 3, 1, 2].map(Offset);
         let diverged = EpochOffset { epoch: LeaderEpoch(2), offset: from };
         let progress = |deletion| {
-            News::Progress(Progress { from, high_watermark, log_start, epoch_start, deletion, throttled: true })
+            Response::Progress(Progress { from, high_watermark, log_start, epoch_start, deletion, throttled: true })
         };
-        let restart = News::Restart(from, Some(diverged.epoch));
-        for news in [progress(None), progress(Some(diverged)), News::Diverged(diverged), restart, News::Refused] {
-            let message = ToFollower { stamp: STAMP, news };
+        let restart = Response::Restart(from, Some(diverged.epoch));
+        for response in
+            [progress(None), progress(Some(diverged)), Response::Diverged(diverged), restart, Response::Refused]
+        {
+            let message = ToFollower { stamp: STAMP, response };
             let frame = body(|out| {
-                put_news(out, PARTITION, message, 5);
+                put_response(out, PARTITION, message, 5);
                 out.put_slice(b"batch");
             });
-            assert_eq!(Down::decode(frame).unwrap(), Down::News(PARTITION, message, Bytes::from_static(b"batch")));
+            assert_eq!(Down::decode(frame).unwrap(), Down::Response(PARTITION, message, Bytes::from_static(b"batch")));
         }
     }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use paceline_log::{Lookup, Slice};
 use paceline_protocol::Offset;
-use paceline_replica::{News, Progress, Stamp, ToFollower};
+use paceline_replica::{Progress, Response, Stamp, ToFollower};
 use paceline_wire::ErrorCode;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
@@ -72,7 +72,7 @@ pub(super) async fn run(broker: Arc<Broker>, link: Arc<Downstream>, mut outbox: 
         }
         // Every connection that is ready appends first, so that one write carries it all.
         tokio::task::yield_now().await;
-        let config = broker.glance().config.clone();
+        let config = broker.borrow_view().config.clone();
         let max_bytes = config.replica_fetch_max_bytes as usize;
         let mut batch_bytes = gather(&broker, &link, max_bytes, &mut outbox)?;
         if batch_bytes > 0 && batch_bytes < config.replica_fetch_min_bytes as usize {
@@ -91,7 +91,7 @@ pub(super) async fn run(broker: Arc<Broker>, link: Arc<Downstream>, mut outbox: 
 /// Returns the size of the batches that it added.
 fn gather(broker: &Broker, link: &Arc<Downstream>, max_bytes: usize, outbox: &mut Outbox) -> io::Result<usize> {
     for (partition, stamp) in std::mem::take(&mut *link.refusals.lock()) {
-        frames::put_news(&mut outbox.bytes, partition, ToFollower { stamp, news: News::Refused }, 0);
+        frames::put_response(&mut outbox.bytes, partition, ToFollower { stamp, response: Response::Refused }, 0);
     }
     let mut batch_bytes = 0;
     while outbox.len() < GATHER_BYTES
@@ -102,10 +102,10 @@ fn gather(broker: &Broker, link: &Arc<Downstream>, max_bytes: usize, outbox: &mu
             continue;
         };
         let length = slice.as_ref().map_or(0, |slice| slice.length);
-        frames::put_news(&mut outbox.bytes, partition.id, message, length);
+        frames::put_response(&mut outbox.bytes, partition.id, message, length);
         slice.map(|slice| outbox.push(slice)).transpose()?;
         batch_bytes += length;
-        if matches!(message.news, News::Progress(Progress { throttled: true, .. })) {
+        if matches!(message.response, Response::Progress(Progress { throttled: true, .. })) {
             broker.metrics.throttled_sent_bytes.fetch_add(length as u64, Ordering::Relaxed);
         }
     }
@@ -124,8 +124,8 @@ fn take(state: &mut Locked<'_>, link: &Arc<Downstream>, max_bytes: usize) -> Opt
     }
     let run = std::mem::replace(&mut end.run, Run::None);
     let message = state.replica.poll_send(state.context(), follower)?;
-    let slice = match message.news {
-        News::Progress(progress) if progress.from < state.log.end() => Some(match run {
+    let slice = match message.response {
+        Response::Progress(progress) if progress.from < state.log.end() => Some(match run {
             Run::Ready(ready) if (ready.stamp, ready.from) == (message.stamp, progress.from) => ready.slice,
             _ => read(state, link, message.stamp, progress, max_bytes)?,
         }),
@@ -134,7 +134,7 @@ fn take(state: &mut Locked<'_>, link: &Arc<Downstream>, max_bytes: usize) -> Opt
     let (next, length) = slice.as_ref().map_or((Offset(0), 0), |slice| (slice.next_offset, slice.length));
     let limit = state.links.limits.outbound.iter().find(|(throttled, ..)| *throttled == follower);
     let weight = limit.map_or(0, |(_, rate, _)| length.div_ceil(run_bytes(*rate)));
-    state.replica.sent(follower, message.news, next, weight);
+    state.replica.sent(follower, message.response, next, weight);
     state.settle();
     Some((message, slice))
 }
@@ -162,13 +162,18 @@ fn read(
         return Some(slice);
     }
     state.links.follower(link)?.run = Run::Preparing { throttled: rate.is_some() };
-    let errand =
-        Errand { partition: state.partition.clone(), link: link.clone(), stamp, from: progress.from, max_bytes };
-    tokio::spawn(errand.run(rate, throttle));
+    let read = BackgroundRead {
+        partition: state.partition.clone(),
+        link: link.clone(),
+        stamp,
+        from: progress.from,
+        max_bytes,
+    };
+    tokio::spawn(read.run(rate, throttle));
     None
 }
 
-struct Errand {
+struct BackgroundRead {
     partition: Arc<Partition>,
     link: Arc<Downstream>,
     stamp: Stamp,
@@ -176,7 +181,7 @@ struct Errand {
     max_bytes: usize,
 }
 
-impl Errand {
+impl BackgroundRead {
     async fn run(self, rate: Option<u64>, throttle: Option<Arc<Throttle>>) -> Result<(), ErrorCode> {
         let began = Instant::now();
         let turns = throttle.as_ref().map_or(&self.link.cold_reads, |throttle| &throttle.runs);
@@ -192,7 +197,7 @@ impl Errand {
             self.link.spacing.wait(slice.length, rate).await;
         }
         let mut state = self.partition.lock()?;
-        let Errand { stamp, from, link, .. } = &self;
+        let BackgroundRead { stamp, from, link, .. } = &self;
         if slice.is_some() {
             state.with_replica(|replica, context| replica.handle_slow_read(context.now, link.origin.broker, reading));
         }

@@ -11,11 +11,13 @@ use paceline_protocol::metadata::Partition;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::token_bucket::TokenBucket;
+
 /// How much unused allowance is kept. It covers a round trip, and the two ends' throttles running out of step.
 const BURST: Duration = Duration::from_millis(250);
 
 /// How soon a waiter notices a new rate.
-const LONGEST_NAP: Duration = Duration::from_millis(100);
+const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 
 /// A sleep may last this much longer than it was asked to.
 const TIMER_STEP: Duration = Duration::from_millis(1);
@@ -28,7 +30,7 @@ const WAITING_RUNS: usize = 8;
 #[derive(Debug)]
 pub struct Throttle {
     bytes_per_second: AtomicU64,
-    allowance: Mutex<(f64, Instant)>,
+    bucket: Mutex<TokenBucket>,
     pub(super) runs: Arc<Semaphore>,
 }
 
@@ -36,7 +38,7 @@ impl Throttle {
     pub fn new(bytes_per_second: u64) -> Self {
         Throttle {
             bytes_per_second: AtomicU64::new(bytes_per_second),
-            allowance: Mutex::new((0.0, Instant::now())),
+            bucket: Mutex::new(TokenBucket::empty(BURST, Instant::now().into_std())),
             runs: Arc::new(Semaphore::new(WAITING_RUNS)),
         }
     }
@@ -51,20 +53,12 @@ impl Throttle {
 
     /// Waits until `bytes` more are within the rate.
     pub async fn take(&self, bytes: usize) {
-        let bytes = bytes as f64;
-        let (allowed, counted_at) = &mut *self.allowance.lock().await;
-        let mut waited = false;
-        loop {
-            let (rate, now) = (self.rate().max(1) as f64, Instant::now());
-            let most = rate * BURST.as_secs_f64() + if waited { bytes } else { 0.0 };
-            *allowed = (*allowed + rate * now.duration_since(*counted_at).as_secs_f64()).min(most);
-            *counted_at = now;
-            if *allowed >= bytes {
-                *allowed -= bytes;
-                return;
-            }
-            waited = true;
-            sleep(Duration::from_secs_f64(((bytes - *allowed) / rate).min(LONGEST_NAP.as_secs_f64()))).await;
+        let mut bucket = self.bucket.lock().await;
+        bucket.refill(self.rate(), Instant::now().into_std());
+        bucket.take(bytes);
+        while !bucket.delay().is_zero() {
+            sleep(bucket.delay().min(LONGEST_SLEEP)).await;
+            bucket.refill(self.rate(), Instant::now().into_std());
         }
     }
 }

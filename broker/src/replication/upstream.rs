@@ -13,7 +13,7 @@ use paceline_log::LogError;
 use paceline_protocol::metadata::Endpoint;
 use paceline_protocol::{BrokerId, Offset, PartitionId};
 use paceline_records::batches;
-use paceline_replica::{News, Progress, ToFollower};
+use paceline_replica::{Progress, Response, ToFollower};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
@@ -24,9 +24,9 @@ use super::queue::Queue;
 use super::{HANDSHAKE_TIMEOUT, PING_INTERVAL};
 use crate::broker::Broker;
 use crate::clock;
+use crate::log_limit::LogLimit;
 use crate::net::{self, Inbox, Outbox};
 use crate::partition::{Locked, Partition};
-use crate::trickle::Trickle;
 use crate::view::View;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
@@ -69,7 +69,7 @@ impl Drop for Membership {
 
 impl Upstreams {
     pub(super) fn join(&self, broker: &Arc<Broker>, leader: BrokerId, partition: PartitionId) -> Membership {
-        let streams = broker.glance().config.num_replica_fetchers.max(1);
+        let streams = broker.borrow_view().config.num_replica_fetchers.max(1);
         let stream = (partition.topic.0 as usize).wrapping_add(partition.index as usize).wrapping_mul(0x9E37_79B9)
             / 0x1_0000
             % streams;
@@ -231,8 +231,8 @@ async fn receive(broker: Arc<Broker>, link: Arc<Upstream>, mut inbox: Inbox) -> 
     loop {
         while let Some(frame) = inbox.next(MAX_LEADER_FRAME_BYTES)? {
             link.silent_ms.store(0, Relaxed);
-            if let Down::News(id, message, batches) = Down::decode(frame)?
-                && let Some(partition) = broker.glance().partition(id)
+            if let Down::Response(id, message, batches) = Down::decode(frame)?
+                && let Some(partition) = broker.borrow_view().partition(id)
             {
                 link.take(&broker, partition, message, &batches);
             }
@@ -257,7 +257,8 @@ impl Upstream {
         broker.metrics.replication_received_bytes.fetch_add(bytes.len() as u64, Relaxed);
         if let Err(error) = appended {
             self.complain(partition, &error);
-        } else if !bytes.is_empty() && matches!(message.news, News::Progress(Progress { throttled: true, .. })) {
+        } else if !bytes.is_empty() && matches!(message.response, Response::Progress(Progress { throttled: true, .. }))
+        {
             broker.metrics.throttled_received_bytes.fetch_add(bytes.len() as u64, Relaxed);
             pay(&mut state, bytes.len());
         }
@@ -265,7 +266,7 @@ impl Upstream {
     }
 
     fn complain(&self, partition: &Partition, error: &LogError) {
-        static LINES: Trickle = Trickle::new();
+        static LINES: LogLimit = LogLimit::new();
         if let Some(unlogged) = LINES.admit() {
             tracing::warn!(%partition, leader = %self.leader, %error, unlogged, "cannot follow the leader; retrying");
         }

@@ -15,7 +15,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
 use super::login::Login;
-use super::{Principal, Strangers};
+use super::{PendingLogins, Principal};
 
 /// From the connection to the end of its login.
 const ADMISSION_TIMEOUT: Duration = Duration::from_secs(10);
@@ -115,7 +115,7 @@ impl Listener {
     pub async fn admit(
         &self,
         tcp: TcpStream,
-        strangers: &Strangers,
+        pending_logins: &PendingLogins,
         metadata: impl Fn() -> Arc<Metadata>,
         api_versions: impl Fn(i16) -> ApiVersionsResponse,
     ) -> io::Result<(Stream, Option<Principal>)> {
@@ -143,7 +143,7 @@ impl Listener {
         });
         tokio::select! {
             admitted = tokio::time::timeout(ADMISSION_TIMEOUT, admission) => admitted?,
-            () = strangers.displaced() => Err(io::Error::other("too many connections are waiting to log in")),
+            () = pending_logins.displaced() => Err(io::Error::other("too many connections are waiting to log in")),
         }
     }
 }

@@ -126,7 +126,7 @@ impl<'a> Login<'a> {
     }
 }
 
-/// Checking a PLAIN password takes milliseconds of hashing, which a crowd of strangers must not take from the network
+/// Checking a PLAIN password takes milliseconds of hashing, which a crowd of clients must not take from the network
 /// threads.
 async fn take_step(
     mut exchange: Exchange,

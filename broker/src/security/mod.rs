@@ -9,15 +9,15 @@ mod acls;
 mod guard;
 mod listener;
 mod login;
+mod pending_logins;
 mod quota;
 mod rights;
 mod sasl;
-mod strangers;
 
 pub use acls::describe_acls;
 pub use guard::{Guarded, Screened};
 pub use listener::{Listener, ListenerSpec};
 pub use login::{late_authenticate, late_handshake};
+pub use pending_logins::PendingLogins;
 pub use quota::{Direction, Meter, Meters};
 pub use rights::{Principal, Rights, permitted};
-pub use strangers::Strangers;

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use paceline_protocol::users::Quotas;
 use parking_lot::Mutex;
 
+use crate::token_bucket::TokenBucket;
+
 /// A user that has been quiet may use this much of its rate at once.
 const BURST: Duration = Duration::from_secs(1);
 /// One wait stays below clients' request timeouts. The rest of the debt is kept for their next requests.
@@ -29,29 +31,21 @@ impl Meters {
         let mut meters = self.0.lock();
         if !meters.contains_key(user) {
             let now = Instant::now();
-            meters.retain(|_, meter| Arc::strong_count(meter) > 1 || meter.0.iter().any(|one| one.lock().owes(now)));
+            meters.retain(|_, meter| Arc::strong_count(meter) > 1 || meter.is_in_use(now));
         }
         meters.entry(user.to_owned()).or_default().clone()
     }
 }
 
-/// One user's traffic, by [`Direction`].
+/// One user's traffic, by [`Direction`], with the quota that applied to it.
 #[derive(Default)]
-pub struct Meter([Mutex<Account>; 2]);
-
-#[derive(Default)]
-struct Account {
-    /// The rate at the last charge, and when all that was charged has been paid for at that rate.
-    paid: Option<(u64, Instant)>,
-}
-
-impl Account {
-    fn owes(&self, now: Instant) -> bool {
-        self.paid.is_some_and(|(_, paid)| paid > now)
-    }
-}
+pub struct Meter([Mutex<Option<(u64, TokenBucket)>>; 2]);
 
 impl Meter {
+    fn is_in_use(&self, now: Instant) -> bool {
+        self.0.iter().any(|one| one.lock().as_ref().is_some_and(|(_, bucket)| !bucket.is_full(now)))
+    }
+
     /// Counts `bytes`, and says how long the user must now wait. A changed quota forgives the debt.
     pub fn charge(&self, quotas: Quotas, direction: Direction, bytes: usize, now: Instant) -> Duration {
         let rate = match direction {
@@ -60,10 +54,11 @@ impl Meter {
         };
         let Some(rate) = rate else { return Duration::ZERO };
         let mut account = self.0[direction as usize].lock();
-        let from = account.paid.filter(|&(earlier, _)| earlier == rate).map_or(now, |(_, paid)| paid.max(now));
-        let paid = from + Duration::from_secs_f64(bytes as f64 / rate.max(1) as f64);
-        account.paid = Some((rate, paid));
-        paid.duration_since(now + BURST).min(LONGEST_WAIT)
+        account.take_if(|(earlier, _)| *earlier != rate);
+        let (_, bucket) = account.get_or_insert_with(|| (rate, TokenBucket::full(BURST, now)));
+        bucket.refill(rate, now);
+        bucket.take(bytes);
+        bucket.delay().min(LONGEST_WAIT)
     }
 }
 

@@ -20,9 +20,9 @@ use super::queue::{InFlight, Queue, Work};
 use crate::api::produce::Intake;
 use crate::api::{self, Call};
 use crate::broker::Broker;
+use crate::log_limit::LogLimit;
 use crate::net::{self, Inbox, MemoryPool, Outbox};
 use crate::security::Direction;
-use crate::trickle::Trickle;
 
 /// A write to this few topics and partitions is not worth a charge to the pool.
 const FREE_ELEMENTS: usize = 8;
@@ -68,7 +68,7 @@ pub(super) enum Closed {
 
 /// What its user's quota says of the next request, which is a write. The rest of it stays in the socket meanwhile.
 #[derive(Clone, Copy)]
-struct Toll {
+struct QuotaCharge {
     wait: Duration,
     /// None once it is over.
     until: Option<Instant>,
@@ -81,7 +81,7 @@ pub struct Connection {
     outbox: Outbox,
     intake: Intake,
     queue: Queue,
-    toll: Option<Toll>,
+    quota_charge: Option<QuotaCharge>,
     /// What the broker had appended when the last answer went out.
     appended_bytes: u64,
     opened_at: Instant,
@@ -100,7 +100,7 @@ impl Connection {
             outbox,
             intake: Intake::default(),
             queue: Queue::default(),
-            toll: None,
+            quota_charge: None,
             appended_bytes: 0,
             opened_at: Instant::now(),
             active_at: Instant::now(),
@@ -109,7 +109,7 @@ impl Connection {
     }
 
     pub async fn run(mut self) {
-        static LINES: Trickle = Trickle::new();
+        static LINES: LogLimit = LogLimit::new();
         let Err(cause) = self.serve().await;
         let address = self.client.address;
         match &cause {
@@ -128,7 +128,7 @@ impl Connection {
     async fn serve(&mut self) -> Result<std::convert::Infallible, Closed> {
         let mut timer = pin!(sleep_until(self.active_at + HOUSEKEEPING));
         loop {
-            let Connection { broker, client, inbox, outbox, queue, toll, appended_bytes, .. } = self;
+            let Connection { broker, client, inbox, outbox, queue, quota_charge, appended_bytes, .. } = self;
             if let Some(head) = queue.produce_at(0).filter(|head| head.deadline < timer.deadline()) {
                 timer.as_mut().reset(head.deadline);
             }
@@ -146,7 +146,7 @@ impl Connection {
                     timer.as_mut().reset(Instant::now() + HOUSEKEEPING);
                     self.keep_house()?;
                 }
-                read = next_request(inbox, toll), if has_room => {
+                read = next_request(inbox, quota_charge), if has_room => {
                     read?;
                     self.start_requests().await?;
                 }
@@ -193,7 +193,8 @@ impl Connection {
             self.inbox.fill().now_or_never().transpose()?;
         }
         self.inbox.release_if_empty();
-        let is_receiving = self.inbox.is_mid_frame() && self.toll.is_none_or(|toll| toll.until.is_none());
+        let is_receiving =
+            self.inbox.is_mid_frame() && self.quota_charge.is_none_or(|quota_charge| quota_charge.until.is_none());
         self.receiving_since = is_receiving.then(|| self.receiving_since.unwrap_or(self.active_at));
         admitted
     }
@@ -206,7 +207,7 @@ impl Connection {
         }
         while let Some(mut body) = self.next_frame(&view.metadata, max_bytes)? {
             self.receiving_since = None;
-            let (header, toll) = (RequestHeader::decode(&mut body)?, self.toll.take());
+            let (header, quota_charge) = (RequestHeader::decode(&mut body)?, self.quota_charge.take());
             let (key, pool) = (header.api_key, &self.client.pool);
             if key == ApiKey::Metadata
                 && self.broker.out_of_touch.load(Ordering::Relaxed)
@@ -218,7 +219,7 @@ impl Connection {
                 let (request, elements) = decode_counted(&body, header.api_version)?;
                 let position = self.queue.len();
                 let mut produce = self.intake.admit(&view, &self.client, &header, request, position, self.active_at);
-                produce.note_throttled(toll.map_or(Duration::ZERO, |toll| toll.wait));
+                produce.note_throttled(quota_charge.map_or(Duration::ZERO, |quota_charge| quota_charge.wait));
                 (Work::Produce(produce), (elements > FREE_ELEMENTS).then(|| pool.charge_elements(elements)))
             } else {
                 let (call, charge) =
@@ -233,14 +234,15 @@ impl Connection {
 
     /// The next request that may start.
     fn next_frame(&mut self, metadata: &Metadata, max_bytes: usize) -> io::Result<Option<Bytes>> {
-        if self.toll.is_none()
+        if self.quota_charge.is_none()
             && let Some((bytes, key)) = self.inbox.peek().filter(|(bytes, _)| *bytes <= max_bytes)
             && i16::from_be_bytes(key) == ApiKey::Produce as i16
         {
             let wait = self.client.charge(metadata, Direction::Produce, bytes);
-            self.toll = Some(Toll { wait, until: (!wait.is_zero()).then(|| Instant::now() + wait) });
+            self.quota_charge = Some(QuotaCharge { wait, until: (!wait.is_zero()).then(|| Instant::now() + wait) });
         }
-        let may_start = self.queue.has_room(&self.client.pool) && self.toll.is_none_or(|toll| toll.until.is_none());
+        let may_start = self.queue.has_room(&self.client.pool)
+            && self.quota_charge.is_none_or(|quota_charge| quota_charge.until.is_none());
         if may_start { self.inbox.next(max_bytes) } else { Ok(None) }
     }
 }
@@ -264,11 +266,13 @@ async fn send(outbox: &mut Outbox, pool: &MemoryPool) -> Result<(), Closed> {
 }
 
 /// Waits until a request may be ready to start.
-async fn next_request(inbox: &mut Inbox, toll: &mut Option<Toll>) -> io::Result<()> {
-    let Some((until, toll)) = toll.as_mut().and_then(|toll| Some((toll.until?, toll))) else {
+async fn next_request(inbox: &mut Inbox, quota_charge: &mut Option<QuotaCharge>) -> io::Result<()> {
+    let Some((until, quota_charge)) =
+        quota_charge.as_mut().and_then(|quota_charge| Some((quota_charge.until?, quota_charge)))
+    else {
         return inbox.fill().await;
     };
     Box::pin(sleep_until(until)).await;
-    toll.until = None;
+    quota_charge.until = None;
     Ok(())
 }

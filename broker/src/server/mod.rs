@@ -14,9 +14,9 @@ use tokio::net::TcpListener;
 
 use crate::api;
 use crate::broker::Broker;
+use crate::log_limit::LogLimit;
 use crate::net::{self, MemoryPool};
-use crate::security::{Direction, Listener, Meter, Principal, Rights, Strangers};
-use crate::trickle::Trickle;
+use crate::security::{Direction, Listener, Meter, PendingLogins, Principal, Rights};
 use connection::Connection;
 
 /// What is known of the far end of a connection.
@@ -80,7 +80,8 @@ impl Drop for ConnectionPermit {
 
 pub async fn serve(broker: Arc<Broker>, listener: Listener, socket: TcpListener, pool: MemoryPool) {
     broker.metrics.request_memory.get_or_init(|| pool.clone());
-    let strangers = Arc::new(Strangers::within(room_for_clients(&broker) / broker.options.listeners.len().max(1)));
+    let pending_logins =
+        Arc::new(PendingLogins::within(room_for_clients(&broker) / broker.options.listeners.len().max(1)));
     loop {
         let tcp = net::accept(&socket).await;
         let Ok(address) = tcp.peer_addr() else { continue };
@@ -94,10 +95,11 @@ pub async fn serve(broker: Arc<Broker>, listener: Listener, socket: TcpListener,
                 continue;
             }
         };
-        let (listener, strangers, pool) = (listener.clone(), strangers.clone(), pool.clone());
+        let (listener, pending_logins, pool) = (listener.clone(), pending_logins.clone(), pool.clone());
         tokio::spawn(async move {
             let broker = &permit.0;
-            let admission = listener.admit(tcp, &strangers, || broker.view().metadata.clone(), api::served_versions);
+            let admission =
+                listener.admit(tcp, &pending_logins, || broker.view().metadata.clone(), api::served_versions);
             match admission.await {
                 Ok((stream, principal)) => {
                     let user = principal.map(|principal| (broker.meters.of(&principal.name), principal));
@@ -111,8 +113,8 @@ pub async fn serve(broker: Arc<Broker>, listener: Listener, socket: TcpListener,
 }
 
 fn note_failed_login(broker: &Broker, listener: &Listener, address: SocketAddr, cause: &io::Error) {
-    static LINES: Trickle = Trickle::new();
-    // Load balancers' health checks connect and hang up.
+    static LINES: LogLimit = LogLimit::new();
+    // Load balancers' health checks connect and close.
     if matches!(cause.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) {
         return;
     }

@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use super::{HostedTransactions, QUERY_TIMEOUT};
 use crate::broker::Broker;
 use crate::clock;
-use crate::hosting::{self, Shard};
+use crate::coordinators::{self, Shard};
 use crate::partition::{Appended, Locked, Write};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
@@ -55,7 +55,7 @@ pub(super) async fn complete(broker: Arc<Broker>, shard: Arc<Shard<HostedTransac
         backoff = LONGEST_BACKOFF.min(backoff * 2);
     }
     // If this coordinator has resigned, the next one writes the markers again.
-    let _ = shard.act(&broker, |hosted| hosted.machine.handle_marked(&ending.transactional_id, hosting::now()));
+    let _ = shard.act(&broker, |hosted| hosted.machine.handle_marked(&ending.transactional_id, coordinators::now()));
 }
 
 /// One attempt. Returns whether none is left.
@@ -74,7 +74,11 @@ async fn send(
         true
     });
     let queries = by_leader.iter().map(|(&leader, (partitions, scopes))| {
-        super::ask(broker, leader, Query::Mark { marker, partitions: partitions.clone(), scopes: scopes.clone() })
+        super::ask(
+            broker,
+            leader,
+            Query::WriteTxnMarkers { marker, partitions: partitions.clone(), scopes: scopes.clone() },
+        )
     });
     let answers = join_all(queries.collect::<Vec<_>>()).await;
     for ((partitions, _), answer) in by_leader.values().zip(answers) {

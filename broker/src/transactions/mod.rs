@@ -23,7 +23,7 @@ pub use self::markers::{Marked, append_marker};
 pub use self::orphans::abort;
 pub use self::verification::{Writer, verify};
 use crate::broker::Broker;
-use crate::hosting::{Coordinators, Hosted, Shard};
+use crate::coordinators::{Coordinators, Hosted, Shard};
 use crate::view::View;
 
 /// How long a request waits for the markers of the transaction before, which spares the client a backoff.
@@ -98,14 +98,14 @@ pub async fn request<T>(
 /// Answers the queries about transactions.
 pub async fn answer(broker: &Arc<Broker>, query: Query) -> Reply {
     match query {
-        Query::Enlist { transactional_id, producer_id, producer_epoch, partitions, add, log } => {
+        Query::AddPartitionsToTxn { transactional_id, producer_id, producer_epoch, partitions, add, log } => {
             let [partition] = &partitions[..] else { return Reply::Failed("it must name one partition".into()) };
             let (transactional_id, producer) =
                 (&*transactional_id, Producer { id: producer_id, epoch: producer_epoch });
             let write = Verification { transactional_id, producer, partition, adds_partition: add, log };
             verification::answer(broker, write).await
         }
-        Query::Mark { marker, partitions, scopes } => {
+        Query::WriteTxnMarkers { marker, partitions, scopes } => {
             Reply::Codes(markers::answer(broker, marker, partitions, scopes).await.iter().map(|code| code.0).collect())
         }
         Query::Outcomes { coordinators, open, abort } => {

@@ -19,14 +19,14 @@ use tokio::time::{Duration, sleep_until};
 
 use super::{Marked, markers};
 use crate::broker::Broker;
+use crate::log_limit::LogLimit;
 use crate::partition::Partition;
-use crate::trickle::Trickle;
-use crate::{clock, hosting};
+use crate::{clock, coordinators};
 
 const PER_INQUIRY: usize = 4096;
 const ENDED_AT_ONCE: usize = 64;
 /// A shorter interval takes effect within this time.
-const LONGEST_NAP: Duration = Duration::from_secs(1);
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 /// The open transactions of the partitions that this broker leads. It locks each replica, so it may block.
 pub fn survey(broker: &Broker) -> Vec<PartitionTransaction> {
@@ -54,7 +54,7 @@ pub(super) async fn run(broker: &Arc<Broker>) {
     let mut swept = clock::now();
     loop {
         let interval = broker.view().config.transaction_abort_interval;
-        sleep_until(clock::next_beat(interval.min(LONGEST_NAP))).await;
+        sleep_until(clock::next_beat(interval.min(LONGEST_SLEEP))).await;
         if clock::now().since(swept) < interval || broker.view().metadata.topic_named(TRANSACTIONS_TOPIC).is_none() {
             continue;
         }
@@ -135,7 +135,7 @@ pub(super) async fn answer(
         if shard.epoch < epoch {
             return Err(ErrorCode::NOT_COORDINATOR);
         }
-        let answer = shard.run(broker, |hosted| hosted.machine.handle_inquiry(open, abort, hosting::now()));
+        let answer = shard.run(broker, |hosted| hosted.machine.handle_inquiry(open, abort, coordinators::now()));
         merge(&mut outcomes, answer.await?);
     }
     Ok(outcomes)
@@ -154,7 +154,7 @@ pub(super) async fn end(
     };
     let Some(log) = log.filter(|log| log.first == Some(open.first)) else { return Ok(()) };
     let marked = markers::write(broker, partition.id, epoch, log.marker(commit), Some(open.scope())).await?;
-    static LINES: Trickle = Trickle::new();
+    static LINES: LogLimit = LogLimit::new();
     if marked == Marked::Appended
         && let Some(unlogged) = LINES.admit()
     {

@@ -11,7 +11,7 @@ use paceline_wire::ErrorCode;
 
 use super::orphans;
 use crate::broker::Broker;
-use crate::hosting;
+use crate::coordinators;
 use crate::partition::Partition;
 
 /// A transactional producer, as its write describes it.
@@ -33,7 +33,7 @@ pub async fn verify(
 ) -> Result<Check, ErrorCode> {
     let Writer { transactional_id, producer, adds_partitions } = writer;
     let (leader, coordinator_epoch) = {
-        let view = broker.glance();
+        let view = broker.borrow_view();
         let topic = view.metadata.topic_named(TRANSACTIONS_TOPIC).ok_or(ask_again)?;
         let placed = topic.partition(partition_for(transactional_id, topic.partitions.len())).ok_or(ask_again)?;
         (placed.leader, placed.leader_epoch)
@@ -48,7 +48,7 @@ pub async fn verify(
     if !must_ask {
         return Ok(check);
     }
-    let query = Query::Enlist {
+    let query = Query::AddPartitionsToTxn {
         transactional_id: transactional_id.into(),
         producer_id: producer.id,
         producer_epoch: producer.epoch,
@@ -78,7 +78,7 @@ pub(super) async fn answer(broker: &Arc<Broker>, write: Verification<'_>) -> Rep
         let (view, (topic, index)) = (broker.view(), write.partition);
         let known = view.metadata.topic_named(topic).and_then(|topic| topic.partition(*index));
         known.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
-        transactions.handle_verification(&write, hosting::now())
+        transactions.handle_verification(&write, coordinators::now())
     };
     match super::request(broker, write.transactional_id, check).await {
         Ok(Some(commit)) => Reply::Outcomes(vec![if commit { Outcome::Commit } else { Outcome::Abort }]),

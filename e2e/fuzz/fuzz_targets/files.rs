@@ -28,7 +28,7 @@ fn write(log: &mut Log, value_bytes: usize) {
     for (bytes, header) in [builder.finish(), marker] {
         let _ = log.stage(bytes, header, epoch);
     }
-    log.flush().unwrap();
+    log.write_staged().unwrap();
 }
 
 /// Three segments, which are checkpointed, synced and unsynced in turn.

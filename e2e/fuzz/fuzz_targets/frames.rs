@@ -16,11 +16,11 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         frames::put_report(&mut again, partition, message);
         assert_eq!(Up::decode(Bytes::from(again).slice(4..)).unwrap(), Up::Report(partition, message));
     }
-    if let Ok(Down::News(partition, message, batches)) = Down::decode(frame) {
+    if let Ok(Down::Response(partition, message, batches)) = Down::decode(frame) {
         let mut again = Vec::new();
-        frames::put_news(&mut again, partition, message, batches.len());
+        frames::put_response(&mut again, partition, message, batches.len());
         again.extend_from_slice(&batches);
-        assert_eq!(Down::decode(Bytes::from(again).slice(4..)).unwrap(), Down::News(partition, message, batches));
+        assert_eq!(Down::decode(Bytes::from(again).slice(4..)).unwrap(), Down::Response(partition, message, batches));
     }
     // In a sound envelope, so that the input reaches the decoder behind the checksum.
     let mut sealed = [&b"PLRP\0\x01\0"[..], &(data.len() as u32).to_be_bytes(), data].concat();

@@ -7,7 +7,7 @@ use paceline_controller::Phase;
 use paceline_planner::Pod;
 use paceline_protocol::Moment;
 use paceline_protocol::metadata::Policy;
-use paceline_replica::{News, TICK};
+use paceline_replica::{Response, TICK};
 
 use crate::broker::{Ending, Machine};
 use crate::checkers::{Checkers, Note, Violation, progress};
@@ -177,7 +177,9 @@ impl World {
         let (Node::Broker(leader), Body::ToFollower(id, message, records)) = (packet.from, &mut packet.body) else {
             return;
         };
-        let (News::Progress(progress), Some(log)) = (message.news, self.machines[leader].disk.log(*id)) else { return };
+        let (Response::Progress(progress), Some(log)) = (message.response, self.machines[leader].disk.log(*id)) else {
+            return;
+        };
         if !self.machines[leader].answers_on(packet.link) {
             return;
         }

@@ -19,13 +19,13 @@ fn duplicate(offset: i64) -> Result<Staged, i16> {
 }
 
 #[test]
-fn staged_batches_count_once_they_are_flushed() {
+fn staged_batches_count_once_they_are_written() {
     let mut fixture = Fixture::new(1 << 20);
     // More than one system call can gather.
     (0..700).for_each(|sequence| assert!(stage(&mut fixture, sequenced(1, 0, sequence)).is_ok()));
     assert_eq!(stage(&mut fixture, sequenced(1, 0, 699)), duplicate(699));
     assert_eq!((fixture.log.end(), fixture.log.staged_end()), (Offset(0), Offset(700)));
-    fixture.log.flush().unwrap();
+    fixture.log.write_staged().unwrap();
     let offsets: Vec<i64> = batches(&fixture.contents()).map(|batch| batch.unwrap().header.base_offset.0).collect();
     assert_eq!(offsets, (0..700).collect::<Vec<_>>());
 }
@@ -139,16 +139,16 @@ fn sequences_wrap() {
 }
 
 #[test]
-fn failed_flush_leaves_no_trace_and_lets_no_later_batch_overtake() {
+fn failed_write_leaves_no_trace_and_lets_no_later_batch_overtake() {
     let mut fixture = Fixture::new(100);
     fixture.write(sequenced(1, 0, 0));
     let before = fixture.contents();
-    // The second roll of the flush finds a dangling link in the place of its file.
+    // The second roll of the write finds a dangling link in the place of its file.
     let obstacle = fixture.log.path().join(format!("{:020}.log", 2));
     std::os::unix::fs::symlink("missing/file", &obstacle).unwrap();
     stage(&mut fixture, sequenced(1, 0, 1)).unwrap();
     stage(&mut fixture, sequenced(2, 0, 0)).unwrap();
-    assert!(fixture.log.flush().unwrap_err().is_volume_failure());
+    assert!(fixture.log.write_staged().unwrap_err().is_volume_failure());
     assert_eq!((fixture.contents(), files(fixture.log.path(), "log").len()), (before, 1));
     assert_eq!(stage(&mut fixture, sequenced(2, 0, 1)), Err(45));
     assert_eq!(fixture.write(sequenced(1, 0, 1)), Staged::Appended { base: Offset(1), last: Offset(1) });

@@ -60,7 +60,7 @@ impl Fixture {
 
     pub fn write(&mut self, (bytes, header): Built) -> Staged {
         let staged = self.log.stage(bytes, header, EPOCH).unwrap();
-        self.log.flush().unwrap();
+        self.log.write_staged().unwrap();
         staged
     }
 

@@ -145,7 +145,7 @@ impl Model {
         } else {
             let (base, last) = (header.base_offset, header.last_offset());
             assert_eq!(fixture.log.stage(bytes, header, epoch), Ok(Staged::Appended { base, last }));
-            fixture.log.flush().unwrap();
+            fixture.log.write_staged().unwrap();
         }
         self.batches.push((header, stamped));
     }

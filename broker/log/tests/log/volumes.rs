@@ -83,7 +83,7 @@ fn many_logs_share_few_files_and_one_checkpoint() {
     for log in &mut logs {
         let (bytes, header) = record(Builder::new(), "key", Some("value"));
         log.stage(bytes, header, EPOCH).unwrap();
-        log.flush().unwrap();
+        log.write_staged().unwrap();
     }
     let targets = files(Path::new("/proc/self/fd"), "").into_iter().filter_map(|link| std::fs::read_link(link).ok());
     assert_eq!(targets.filter(|target| target.starts_with(directory.path()) && target.is_file()).count(), 8);
@@ -115,7 +115,7 @@ fn replica_moves_to_another_volume_while_it_is_written_and_truncated() {
         let (bytes, header) = record(Builder::new().producer(1, 0, sequence).transactional(), "key", None);
         fixture.log.stage(bytes, header, LeaderEpoch(2)).unwrap();
     }
-    fixture.log.flush().unwrap();
+    fixture.log.write_staged().unwrap();
     fixture.log.start_epoch(LeaderEpoch(3));
     let state = |fixture: &mut Fixture| {
         let log = &fixture.log;

@@ -4,7 +4,7 @@ use paceline_protocol::{BrokerId, LeaderEpoch, Offset};
 
 use super::Leader;
 use crate::peer::{Cursor, Peer, Stream, StreamState};
-use crate::{Context, News, Origin, Progress, Report, Settings, Stamp, THROTTLED_WINDOW, ToFollower, ToLeader};
+use crate::{Context, Origin, Progress, Report, Response, Settings, Stamp, THROTTLED_WINDOW, ToFollower, ToLeader};
 
 impl Leader {
     /// False if the message belongs to no stream that this leader has or will open.
@@ -28,7 +28,7 @@ impl Leader {
                     peer.refill = Some((origin.epoch, context.purged.version));
                 }
                 let state = match objection(context, end, last_epoch) {
-                    Some(news) => StreamState::Ending(news),
+                    Some(response) => StreamState::Ending(response),
                     None => {
                         StreamState::Sending(Cursor { next: end, in_flight: Vec::new(), told: None, overdue: false })
                     }
@@ -53,16 +53,16 @@ impl Leader {
     pub fn peek_send(&self, context: Context<'_>, high_watermark: Offset, follower: BrokerId) -> Option<ToFollower> {
         let peer = self.peer(follower)?;
         let stream = peer.stream.as_ref()?;
-        let news = match &stream.state {
-            StreamState::Ending(news) => *news,
+        let response = match &stream.state {
+            StreamState::Ending(response) => *response,
             StreamState::Ended => return None,
             StreamState::Sending(cursor) if cursor.next < context.start => restart(context),
             StreamState::Sending(cursor) if peer.may_have_missed_a_purge(context, stream.broker_epoch, cursor.next) => {
                 restart(context)
             }
-            StreamState::Sending(cursor) => News::Progress(self.progress(context, high_watermark, peer, cursor)?),
+            StreamState::Sending(cursor) => Response::Progress(self.progress(context, high_watermark, peer, cursor)?),
         };
-        Some(ToFollower { stamp: Stamp { leader_epoch: self.epoch, attempt: stream.attempt }, news })
+        Some(ToFollower { stamp: Stamp { leader_epoch: self.epoch, attempt: stream.attempt }, response })
     }
 
     fn progress(&self, context: Context<'_>, high_watermark: Offset, peer: &Peer, cursor: &Cursor) -> Option<Progress> {
@@ -86,10 +86,10 @@ impl Leader {
         })
     }
 
-    pub fn sent(&mut self, follower: BrokerId, news: News, next: Offset, weight: usize) {
+    pub fn sent(&mut self, follower: BrokerId, response: Response, next: Offset, weight: usize) {
         let Some(Peer { stream: Some(stream), ack, .. }) = self.peer_mut(follower) else { return };
-        match (news, &mut stream.state) {
-            (News::Progress(progress), StreamState::Sending(cursor)) => {
+        match (response, &mut stream.state) {
+            (Response::Progress(progress), StreamState::Sending(cursor)) => {
                 if next > cursor.next {
                     cursor.in_flight.retain(|(end, _)| Some(*end) > ack.map(|ack| ack.end));
                     cursor.in_flight.extend(progress.throttled.then_some((next, weight.max(1))));
@@ -103,12 +103,12 @@ impl Leader {
     }
 }
 
-fn restart(context: Context<'_>) -> News {
-    News::Restart(context.start, context.epochs.epoch_below(context.start))
+fn restart(context: Context<'_>) -> Response {
+    Response::Restart(context.start, context.epochs.epoch_below(context.start))
 }
 
 /// Why a log that ends at `end`, in `last_epoch`, cannot simply be continued from this one.
-fn objection(context: Context<'_>, end: Offset, last_epoch: Option<LeaderEpoch>) -> Option<News> {
+fn objection(context: Context<'_>, end: Offset, last_epoch: Option<LeaderEpoch>) -> Option<Response> {
     if let Some(last_epoch) = last_epoch {
         // A log that began again cannot vouch for records of an epoch older than any that it knows.
         if context.start > Offset(0) && context.epochs.starts().first().is_none_or(|oldest| oldest.epoch > last_epoch) {
@@ -116,7 +116,7 @@ fn objection(context: Context<'_>, end: Offset, last_epoch: Option<LeaderEpoch>)
         }
         let ours = context.epochs.end_of(last_epoch, context.end);
         if ours.epoch < last_epoch || ours.offset < end {
-            return Some(News::Diverged(ours));
+            return Some(Response::Diverged(ours));
         }
     }
     (end < context.start || end > context.end).then_some(restart(context))

@@ -43,7 +43,8 @@ fn follower_begins_again_only_if_it_ends_before_a_purge() {
 
 #[test]
 fn refill_outlasts_a_broken_link_but_not_another_purge_or_a_restart() {
-    let interruptions: [(fn(&mut Stage), usize); 3] = [
+    type Interruption = fn(&mut Stage);
+    let interruptions: [(Interruption, usize); 3] = [
         (|stage| stage.input(2, &[], |replica, context, effects| replica.handle_link_down(context, id(0), effects)), 1),
         (|stage| purge(stage, 8), 2),
         (

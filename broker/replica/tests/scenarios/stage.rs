@@ -6,7 +6,7 @@ use paceline_protocol::control::{Handoff, IsrRequest};
 use paceline_protocol::epochs::{EpochTable, Purged};
 use paceline_protocol::metadata::{self, Broker, BrokerState, Brokers, Metadata, Partition, Volume};
 use paceline_protocol::{BrokerEpoch, BrokerId, LeaderEpoch, Moment, Offset, PartitionId, TopicId};
-use paceline_replica::{Admission, Assignment, Context, Effect, News, Origin, Replica, Settings, TICK};
+use paceline_replica::{Admission, Assignment, Context, Effect, Origin, Replica, Response, Settings, TICK};
 use paceline_replica::{ToFollower, ToLeader};
 
 const PARTITION: PartitionId = PartitionId { topic: TopicId(1), index: 0 };
@@ -211,22 +211,22 @@ impl Stage {
         self.take_report(follower).map(|message| self.give_report(follower, message)).is_some()
     }
 
-    pub fn take_news(&mut self, follower: usize, most: usize) -> Option<(ToFollower, Vec<i32>)> {
+    pub fn take_response(&mut self, follower: usize, most: usize) -> Option<(ToFollower, Vec<i32>)> {
         let leader = self.leader();
         let message = self.input(leader, &[], |replica, context, _| replica.poll_send(context, id(follower)))?;
         let host = &mut self.hosts[leader];
-        let from = if let News::Progress(progress) = message.news { progress.from.0 } else { host.end() };
+        let from = if let Response::Progress(progress) = message.response { progress.from.0 } else { host.end() };
         let batches: Vec<i32> = host.records[(from - host.start) as usize..].iter().copied().take(most).collect();
         host.replica.sent(
             id(follower),
-            message.news,
+            message.response,
             Offset(from + batches.len() as i64),
             paceline_replica::THROTTLED_WINDOW / 2,
         );
         Some((message, batches))
     }
 
-    pub fn give_news(&mut self, follower: usize, (message, batches): (ToFollower, Vec<i32>)) {
+    pub fn give_response(&mut self, follower: usize, (message, batches): (ToFollower, Vec<i32>)) {
         let newest = batches.iter().max().copied().map(LeaderEpoch);
         self.input(follower, &batches, |replica, context, effects| {
             replica.handle_leader(context, message, newest, effects);
@@ -234,7 +234,7 @@ impl Stage {
     }
 
     pub fn send(&mut self, follower: usize, most: usize) -> bool {
-        self.take_news(follower, most).map(|news| self.give_news(follower, news)).is_some()
+        self.take_response(follower, most).map(|response| self.give_response(follower, response)).is_some()
     }
 
     /// Passes messages between the leader and these followers until all is said.

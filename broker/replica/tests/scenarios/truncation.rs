@@ -55,12 +55,12 @@ fn divergence_from_an_earlier_epoch_deletes_nothing() {
     stage.write(5);
     stage.elect(1, &[0, 1, 2]);
     stage.report(0);
-    let stale = stage.take_news(0, 10).unwrap();
+    let stale = stage.take_response(0, 10).unwrap();
     stage.elect(0, &[0, 1, 2]);
     stage.replicate(&[1, 2]);
     stage.elect(2, &[0, 1, 2]);
     stage.report(0);
-    stage.give_news(0, stale);
+    stage.give_response(0, stale);
     assert_eq!(stage.hosts[0].end(), 5);
 }
 
@@ -80,8 +80,8 @@ fn acknowledgement_from_an_earlier_epoch_commits_nothing() {
 fn batch_from_a_later_epoch_is_not_appended() {
     let mut stage = Stage::new();
     stage.write(1);
-    let (message, _) = stage.take_news(1, 10).unwrap();
-    stage.give_news(1, (message, vec![2]));
+    let (message, _) = stage.take_response(1, 10).unwrap();
+    stage.give_response(1, (message, vec![2]));
     assert_eq!(stage.hosts[1].end(), 0);
 }
 

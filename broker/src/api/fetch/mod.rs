@@ -33,7 +33,7 @@ const MAX_COPIED_BYTES: usize = 2 << 20;
 const LONGEST_WAIT: Duration = Duration::from_secs(25);
 
 pub async fn handle(call: Call, body: Bytes) -> Result<Reply, DecodeError> {
-    let charge = |bytes| call.client.charge(&call.broker.glance().metadata, Direction::Fetch, bytes);
+    let charge = |bytes| call.client.charge(&call.broker.borrow_view().metadata, Direction::Fetch, bytes);
     let over_quota = charge(0);
     if !over_quota.is_zero() {
         tokio::time::sleep(over_quota).await;

@@ -35,21 +35,21 @@ pub struct Found {
     pub has_records: bool,
     /// More is readable than the response holds.
     has_more: bool,
-    source: Option<(Arc<Partition>, Standing)>,
+    source: Option<(Arc<Partition>, ReadState)>,
 }
 
 /// A change in any of this ends a wait.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Standing {
+struct ReadState {
     high_watermark: Offset,
     epoch: Option<LeaderEpoch>,
     serves_reads: bool,
 }
 
-impl Standing {
+impl ReadState {
     fn of(state: &Locked<'_>) -> Self {
         let replica = &state.replica;
-        Standing {
+        ReadState {
             high_watermark: replica.high_watermark(),
             epoch: replica.leader_epoch(),
             serves_reads: replica.serves_reads(),
@@ -69,7 +69,7 @@ impl Found {
     pub fn poll_change(&self, context: &Context<'_>) -> bool {
         let Some((partition, seen)) = &self.source else { return false };
         match partition.lock() {
-            Ok(mut state) if Standing::of(&state) == *seen => {
+            Ok(mut state) if ReadState::of(&state) == *seen => {
                 state.watch(seen.high_watermark.next(), context);
                 false
             }
@@ -115,7 +115,7 @@ impl Reader<'_> {
         let (readable, lookup) = {
             let mut state = partition.lock()?;
             self.check_role(&mut state, wanted)?;
-            found.source = Some((partition.clone(), Standing::of(&state)));
+            found.source = Some((partition.clone(), ReadState::of(&state)));
             let readable = self.describe(&state, &mut found.data);
             if let Some(nearer) = self.nearer_replica(&state, topic, wanted) {
                 found.data.preferred_read_replica = nearer.0;

@@ -12,7 +12,7 @@ use paceline_wire::ErrorCode;
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
-use super::culprits;
+use super::record_errors;
 use crate::partition::Failure;
 
 const QUICK_PLAIN_BYTES: usize = 1 << 20;
@@ -42,9 +42,9 @@ impl Unchecked {
         let admitted = admit(records.clone(), &Rules { max_plain_bytes: QUICK_PLAIN_BYTES, ..*rules }, *now_ms);
         *spent += began.elapsed();
         match admitted {
-            // Naming the culprits reads the whole batch.
+            // Naming the bad records reads the whole batch.
             Err(BatchError::Inflated | BatchError::MissingKey { .. } | BatchError::Timestamp { .. }) => None,
-            admitted => Some(admitted.map_err(|error| culprits::explain(records, rules, error))),
+            admitted => Some(admitted.map_err(|error| record_errors::explain(records, rules, error))),
         }
     }
 
@@ -59,6 +59,6 @@ impl Unchecked {
 
     fn check(&self) -> Checked {
         admit(self.records.clone(), &self.rules, self.now_ms)
-            .map_err(|error| culprits::explain(&self.records, &self.rules, error))
+            .map_err(|error| record_errors::explain(&self.records, &self.rules, error))
     }
 }

@@ -207,7 +207,7 @@ fn append_unless_held(state: &mut Locked<'_>, writes: &mut [Admitted]) -> Option
     for admitted in writes.iter_mut().filter(|admitted| admitted.outcome.is_none()) {
         admitted.outcome = Some(state.stage(&mut admitted.write));
     }
-    if let Err(failure) = state.flush() {
+    if let Err(failure) = state.write_staged() {
         refuse_all(writes, &failure);
     }
     Some(())

@@ -2,9 +2,9 @@
 //! have arrived and appends them together, and each then waits for its commit as a [`PendingProduce`].
 
 mod checks;
-mod culprits;
 mod intake;
 mod pending;
+mod record_errors;
 
 pub use intake::Intake;
 pub use pending::PendingProduce;

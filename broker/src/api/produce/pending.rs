@@ -27,8 +27,8 @@ pub struct PendingProduce {
 }
 
 pub(super) fn fail(response: &mut PartitionProduceResponse, failure: Failure) {
-    let culprit = |&batch_index| BatchIndexAndErrorMessage { batch_index, batch_index_error_message: None };
-    response.record_errors = failure.records.iter().map(culprit).collect();
+    let record_error = |&batch_index| BatchIndexAndErrorMessage { batch_index, batch_index_error_message: None };
+    response.record_errors = failure.records.iter().map(record_error).collect();
     (response.error_code, response.error_message) = (failure.code, failure.message.map(Into::into));
     (response.base_offset, response.log_append_time_ms) = (-1, -1);
 }
@@ -98,7 +98,7 @@ impl PendingProduce {
         for topic in responses {
             for response in topic.partition_responses.iter_mut().filter(|response| response.error_code.is_err()) {
                 failed = true;
-                let view = broker.glance();
+                let view = broker.borrow_view();
                 let Ok(local) = view.topic(topic.topic_id != 0, topic.topic_id, &topic.name) else { continue };
                 let partition = (&*local.topic, response.index);
                 let leader =

@@ -2,7 +2,7 @@
 
 use paceline_protocol::control::ToController;
 use paceline_protocol::{Moment, PartitionId};
-use paceline_replica::{Context, Effect, News, Origin, Replica, Report, ToFollower, ToLeader};
+use paceline_replica::{Context, Effect, Origin, Replica, Report, Response, ToFollower, ToLeader};
 
 use super::Broker;
 use crate::checkers::{Note, Position};
@@ -62,7 +62,7 @@ impl Broker<'_> {
             taken
         });
         if !taken {
-            let refusal = ToFollower { stamp: message.stamp, news: News::Refused };
+            let refusal = ToFollower { stamp: message.stamp, response: Response::Refused };
             downstream.link.send(self.env, Body::ToFollower(id, refusal, Vec::new()));
         }
         self.drive(id, |_, _, queued| *queued = effects);
@@ -246,7 +246,7 @@ impl Broker<'_> {
             let Some(downstream) = self.process.downstreams.get_mut(link) else { continue };
             while let Some(message) = hosted.replica.poll_send(log.context(self.env.now), broker_id(*follower)) {
                 let (mut records, mut next) = (Vec::new(), log.end());
-                if let News::Progress(progress) = message.news {
+                if let Response::Progress(progress) = message.response {
                     let waiting = log.tail(progress.from);
                     let longest = if self.env.is_slow(downstream.link.peer) { 3 } else { waiting.len().max(1) };
                     records.extend(waiting.iter().take(self.env.rng.usize(1..=longest)));
@@ -255,7 +255,12 @@ impl Broker<'_> {
                     }
                     next = progress.from + records.len() as i64;
                 }
-                hosted.replica.sent(broker_id(*follower), message.news, next, paceline_replica::THROTTLED_WINDOW / 2);
+                hosted.replica.sent(
+                    broker_id(*follower),
+                    message.response,
+                    next,
+                    paceline_replica::THROTTLED_WINDOW / 2,
+                );
                 downstream.link.send(self.env, Body::ToFollower(id, message, records));
             }
         }

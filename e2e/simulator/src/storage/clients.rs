@@ -141,9 +141,9 @@ impl Producer {
                     Staged::Duplicate { .. } => env.tally.add("retries recognized", 1),
                 }
                 request.first_written_at = Some(request.first_written_at.map_or(base, |first| first.min(base)));
-                match log.flush() {
+                match log.write_staged() {
                     Err(LogError::Full(_)) => env.tally.add("writes that met a full disk", 1),
-                    flushed => request.waits_at = flushed.map(|()| Some((epoch, last.next())))?,
+                    written => request.waits_at = written.map(|()| Some((epoch, last.next())))?,
                 }
             }
             Err(refusal) if log.awaits_earlier_batch(&header, refusal, env.now) => {

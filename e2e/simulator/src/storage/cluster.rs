@@ -8,7 +8,7 @@ use paceline_log::LogError;
 use paceline_protocol::BrokerId;
 use paceline_protocol::metadata::{self, Broker, BrokerState, Brokers, Metadata, Partition};
 use paceline_records::batches;
-use paceline_replica::{Assignment, News, Origin, Settings, ToFollower, ToLeader};
+use paceline_replica::{Assignment, Origin, Response, Settings, ToFollower, ToLeader};
 
 use super::host::{Machine, Process, id};
 use super::{BROKERS, Env, Result, require};
@@ -201,8 +201,8 @@ impl Link {
     fn send(&mut self, env: &mut Env, leader: &mut Process, follower: BrokerId) -> Result {
         let Some(message) = leader.replica.poll_send(leader.context(env.now), follower) else { return Ok(()) };
         let log = &mut leader.log;
-        let slice = match message.news {
-            News::Progress(progress) => {
+        let slice = match message.response {
+            Response::Progress(progress) => {
                 log.read(progress.from, log.end(), env.rng.usize(..600)).and_then(|found| log.resolve(found))
             }
             _ => Ok(None),
@@ -213,7 +213,7 @@ impl Link {
         };
         leader.replica.sent(
             follower,
-            message.news,
+            message.response,
             slice.as_ref().map(|slice| slice.next_offset).unwrap_or_default(),
             0,
         );

@@ -13,7 +13,7 @@ type Rewrite = (Compaction, Option<Replaced>);
 
 enum Pass {
     Planned(Job<Compaction>),
-    Between(Compaction),
+    Between(Box<Compaction>),
     Prepared(Job<Rewrite>),
     Written(Done<Rewrite>),
 }
@@ -72,11 +72,11 @@ impl Process {
                     CompactionConfig { min_dirty_ratio: 0.0, max_keys, delete_retention_ms, ..Default::default() };
                 log.plan_compaction(config, expiry, Arc::new(|_| true)).map(Pass::Planned)
             }
-            Some(Pass::Planned(job)) => Some(Pass::Between(log.run(job)?)),
-            Some(Pass::Between(pass)) => log.compact(pass, expiry).map(Pass::Prepared),
+            Some(Pass::Planned(job)) => Some(Pass::Between(log.run(job)?.into())),
+            Some(Pass::Between(pass)) => log.compact(*pass, expiry).map(Pass::Prepared),
             Some(Pass::Prepared(job)) if env.one_in(4) => Some(Pass::Written(job.run())),
             Some(Pass::Prepared(job)) => log.run(job).map(|(pass, _)| log.compact(pass, expiry))?.map(Pass::Prepared),
-            Some(Pass::Written(done)) => Some(Pass::Between(log.finish(done)?.0)),
+            Some(Pass::Written(done)) => Some(Pass::Between(log.finish(done)?.0.into())),
         };
         if log.purged() != purged {
             env.note(self.broker, "purges");

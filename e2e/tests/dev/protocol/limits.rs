@@ -49,10 +49,10 @@ fn connections_beyond_the_limit_are_refused_until_one_ends() {
         let mut connection = cluster.connect(0);
         connection.try_call(3, &ApiVersionsRequest::default()).map(|_| connection)
     };
-    let mut held: Vec<_> = (0..3).map(|_| paceline_e2e::wait_for("a free seat", served)).collect();
+    let mut held: Vec<_> = (0..3).map(|_| paceline_e2e::wait_for("a free connection", served)).collect();
     assert!(served().is_err());
     held.pop();
-    paceline_e2e::wait_for("the freed seat", served);
+    paceline_e2e::wait_for("the freed connection", served);
 }
 
 #[test]

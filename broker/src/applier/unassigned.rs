@@ -13,13 +13,13 @@ use paceline_protocol::{BrokerEpoch, BrokerId, PartitionId};
 use crate::disks::{Disk, Disks};
 
 #[derive(Default)]
-pub struct Shelf {
+pub struct UnassignedLogs {
     logs: HashMap<PartitionId, (Arc<Disk>, Log)>,
     set_aside: HashMap<PartitionId, (Arc<Disk>, ReplicaFolder)>,
 }
 
-impl Shelf {
-    pub fn stock(&mut self, disk: &Arc<Disk>, logs: impl IntoIterator<Item = Log>, set_aside: Vec<ReplicaFolder>) {
+impl UnassignedLogs {
+    pub fn add(&mut self, disk: &Arc<Disk>, logs: impl IntoIterator<Item = Log>, set_aside: Vec<ReplicaFolder>) {
         self.set_aside.extend(set_aside.into_iter().filter_map(|folder| Some((folder.id?, (disk.clone(), folder)))));
         for log in logs {
             let mut kept = (disk.clone(), log);

@@ -11,7 +11,7 @@ const LINES: u64 = 20;
 const WINDOW: Duration = Duration::from_secs(10);
 
 /// One for each place that logs.
-pub struct Trickle(Mutex<Window>);
+pub struct LogLimit(Mutex<Window>);
 
 struct Window {
     began: Moment,
@@ -19,9 +19,9 @@ struct Window {
     unlogged: u64,
 }
 
-impl Trickle {
+impl LogLimit {
     pub const fn new() -> Self {
-        Trickle(Mutex::new(Window { began: Moment(0), logged: 0, unlogged: 0 }))
+        LogLimit(Mutex::new(Window { began: Moment(0), logged: 0, unlogged: 0 }))
     }
 
     /// If the line may be logged, how many like it were left out since the last one, if any were.

@@ -9,20 +9,20 @@ const MOST: usize = 1024;
 
 /// One listener's. When there are too many the oldest is dropped, so that those who connect and say nothing can
 /// neither use up `max.connections` nor keep out a client that logs in promptly.
-pub struct Strangers {
+pub struct PendingLogins {
     waiting: Mutex<BTreeMap<u64, oneshot::Sender<()>>>,
     most: usize,
 }
 
-struct Place<'a>(&'a Strangers, u64);
+struct Place<'a>(&'a PendingLogins, u64);
 
-impl Strangers {
+impl PendingLogins {
     /// For a listener that has room for this many connections, of which they may take half.
     pub fn within(connections: usize) -> Self {
         Self { waiting: Mutex::default(), most: (connections / 2).clamp(1, MOST) }
     }
 
-    /// Counts as a stranger until it is dropped, and returns if it must make room for a newer one.
+    /// Counts as pending until it is dropped, and returns if it must make room for a newer one.
     pub(super) async fn displaced(&self) {
         let (sender, dropped) = oneshot::channel();
         let _place = {
@@ -52,12 +52,12 @@ mod tests {
 
     #[test]
     fn only_the_oldest_makes_room() {
-        let strangers = Strangers::within(usize::MAX);
-        let mut waiting = Vec::from_iter((0..=MOST).map(|_| strangers.displaced().boxed()));
+        let pending_logins = PendingLogins::within(usize::MAX);
+        let mut waiting = Vec::from_iter((0..=MOST).map(|_| pending_logins.displaced().boxed()));
         assert!(waiting.iter_mut().all(|one| one.now_or_never().is_none()));
         let displaced = Vec::from_iter((0..=MOST).filter(|&index| (&mut waiting[index]).now_or_never().is_some()));
         assert_eq!(displaced, [0]);
         drop(waiting);
-        assert!(strangers.waiting.lock().is_empty());
+        assert!(pending_logins.waiting.lock().is_empty());
     }
 }

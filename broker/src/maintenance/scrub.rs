@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use paceline_protocol::Offset;
 
-use super::{Duty, Halt, Site, complete};
+use super::{Interrupted, Task, VolumeContext, complete};
 use crate::partition::Partition;
 use crate::view::View;
 
@@ -24,7 +24,7 @@ pub struct Scrub {
     spent_bytes: u64,
 }
 
-impl Duty for Scrub {
+impl Task for Scrub {
     fn interval(&self, view: &View) -> Duration {
         match view.config.scrub_rate {
             rate if rate == 0 || self.left.is_empty() => REST_BETWEEN_PASSES,
@@ -32,12 +32,12 @@ impl Duty for Scrub {
         }
     }
 
-    fn round(&mut self, site: &Site) {
-        if site.broker.view().config.scrub_rate == 0 {
+    fn round(&mut self, context: &VolumeContext) {
+        if context.broker.view().config.scrub_rate == 0 {
             return;
         }
         if self.left.is_empty() {
-            self.left = site.partitions().iter().map(Arc::downgrade).collect();
+            self.left = context.partitions().iter().map(Arc::downgrade).collect();
             // A broker that restarts more often than a pass takes must not always begin with the same logs.
             fastrand::shuffle(&mut self.left);
         }
@@ -45,8 +45,8 @@ impl Duty for Scrub {
         while self.spent_bytes < STEP_BYTES
             && let Some(current) = self.left.last()
         {
-            let partition = current.upgrade().filter(|partition| site.holds(partition));
-            let more = partition.and_then(|one| site.attempt("scrub a log", &one, || self.step(&one)));
+            let partition = current.upgrade().filter(|partition| context.holds(partition));
+            let more = partition.and_then(|one| context.attempt("scrub a log", &one, || self.step(&one)));
             if more != Some(true) {
                 self.left.pop();
                 (self.from, self.upto) = (Offset(0), None);
@@ -57,14 +57,14 @@ impl Duty for Scrub {
 
 impl Scrub {
     /// Returns whether there is more to read.
-    fn step(&mut self, partition: &Arc<Partition>) -> Result<bool, Halt> {
+    fn step(&mut self, partition: &Arc<Partition>) -> Result<bool, Interrupted> {
         let state = partition.lock()?;
         let upto = *self.upto.get_or_insert(state.log.end());
         let Some(job) = state.log.scrub(self.from, STEP_BYTES) else { return Ok(false) };
         self.spent_bytes += state.log.bytes().clamp(SEEK_BYTES, STEP_BYTES);
         drop(state);
         match complete(partition, job) {
-            Err(Halt::Log(paceline_log::LogError::Stale)) => {}
+            Err(Interrupted::Log(paceline_log::LogError::Stale)) => {}
             outcome => self.from = outcome?,
         }
         Ok(self.from < upto)

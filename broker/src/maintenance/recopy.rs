@@ -6,48 +6,54 @@ use paceline_log::{LogError, Lookup, Recopy};
 use paceline_protocol::BrokerId;
 
 use super::sources::{fetch, purge_version};
-use super::{Halt, Site, complete};
+use super::{Interrupted, VolumeContext, complete};
 use crate::partition::Partition;
 
 const PIECE_BYTES: usize = 1 << 20;
 
-pub fn recopy(site: &Site, partition: &Arc<Partition>, peer: BrokerId) -> Result<(), Halt> {
-    let volume = &site.disk.volume;
+pub fn recopy(context: &VolumeContext, partition: &Arc<Partition>, peer: BrokerId) -> Result<(), Interrupted> {
+    let volume = &context.disk.volume;
     let transfer = volume.begin_transfer(&partition.topic, partition.id)?;
     let mut recopy = match partition.lock() {
         Ok(state) => Recopy::plan(transfer, &state.log),
-        Err(closed) => return Err(transfer.abandon(volume).map_or_else(Halt::from, |()| closed.into())),
+        Err(closed) => return Err(transfer.abandon(volume).map_or_else(Interrupted::from, |()| closed.into())),
     };
-    let copied = copy_from_peer(site, partition, peer, &mut recopy).and_then(|()| copy_own(partition, &mut recopy));
+    let copied = copy_from_peer(context, partition, peer, &mut recopy).and_then(|()| copy_own(partition, &mut recopy));
     match copied.and_then(|()| Ok(partition.lock()?)) {
-        Ok(mut state) if site.holds(partition) => {
+        Ok(mut state) if context.holds(partition) => {
             recopy.swap(&mut state.log, volume)?;
             state.log_changed();
             Ok(())
         }
         outcome => {
-            let halt = outcome.err().unwrap_or(Halt::Closed);
+            let interrupted = outcome.err().unwrap_or(Interrupted::Closed);
             recopy.transfer.abandon(volume)?;
-            Err(halt)
+            Err(interrupted)
         }
     }
 }
 
-fn copy_from_peer(site: &Site, partition: &Partition, peer: BrokerId, recopy: &mut Recopy) -> Result<(), Halt> {
+fn copy_from_peer(
+    context: &VolumeContext,
+    partition: &Partition,
+    peer: BrokerId,
+    recopy: &mut Recopy,
+) -> Result<(), Interrupted> {
     let failed = |offset, cause| LogError::Damaged { offset, cause: format!("broker {peer} {cause}") };
     let Some((start, _)) = recopy.wanted() else { return Ok(()) };
-    let before = purge_version(site, peer, partition.id).ok_or_else(|| failed(start, "cannot be copied from"))?;
+    let before = purge_version(context, peer, partition.id).ok_or_else(|| failed(start, "cannot be copied from"))?;
     while let Some((from, to)) = recopy.wanted() {
-        recopy.write(&fetch(site, peer, partition.id, from, to).ok_or_else(|| failed(from, "has no sound copy"))?)?;
+        recopy
+            .write(&fetch(context, peer, partition.id, from, to).ok_or_else(|| failed(from, "has no sound copy"))?)?;
     }
-    if purge_version(site, peer, partition.id) != Some(before) {
+    if purge_version(context, peer, partition.id) != Some(before) {
         return Err(failed(start, "removed tombstones while its log was being copied").into());
     }
     Ok(())
 }
 
 /// Leaves little for the swap, which holds the partition's lock.
-fn copy_own(partition: &Arc<Partition>, recopy: &mut Recopy) -> Result<(), Halt> {
+fn copy_own(partition: &Arc<Partition>, recopy: &mut Recopy) -> Result<(), Interrupted> {
     let goal = partition.lock()?.log.high_watermark();
     loop {
         let lookup = recopy.transfer.next(&partition.lock()?.log, PIECE_BYTES)?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use paceline_log::Limits;
 
-use super::{Duty, Site};
+use super::{Task, VolumeContext};
 use crate::view::View;
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -17,12 +17,12 @@ pub struct Health {
     full: bool,
 }
 
-impl Duty for Health {
+impl Task for Health {
     fn interval(&self, _: &View) -> Duration {
         INTERVAL
     }
 
-    fn round(&mut self, Site { broker, disk }: &Site) {
+    fn round(&mut self, VolumeContext { broker, disk }: &VolumeContext) {
         let config = broker.view().config.clone();
         let limits =
             Limits { reserved_bytes: config.reserved_bytes, max_producers: config.max_producers_per_partition };

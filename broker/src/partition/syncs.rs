@@ -12,18 +12,18 @@ use super::{Partition, State};
 const RETRY: Duration = Duration::from_millis(100);
 
 /// What the state machine is waiting for the disk to do.
-pub(super) enum Chore {
-    Sync,
-    SaveStart,
+pub(super) enum PendingSync {
+    Records,
+    LogStart,
 }
 
 impl State {
-    pub(super) fn next_chore(&self) -> Option<Chore> {
+    pub(super) fn pending_sync(&self) -> Option<PendingSync> {
         let unsynced = u64::try_from(self.log.end() - self.log.synced_end()).unwrap_or(0);
         if self.log.start() > self.saved_start {
-            Some(Chore::SaveStart)
+            Some(PendingSync::LogStart)
         } else {
-            self.config.flush_messages.is_some_and(|limit| unsynced >= limit).then_some(Chore::Sync)
+            self.config.flush_messages.is_some_and(|limit| unsynced >= limit).then_some(PendingSync::Records)
         }
     }
 }
@@ -48,15 +48,15 @@ impl Partition {
     }
 
     /// One at a time, so that whatever is appended during a sync shares the next.
-    pub(super) async fn do_chores(self: Arc<Self>) -> Result<(), ErrorCode> {
-        let (chore, start) = self.lock().map(|state| (state.next_chore(), state.log.start()))?;
-        let outcome = match chore {
+    pub(super) async fn run_syncs(self: Arc<Self>) -> Result<(), ErrorCode> {
+        let (pending, start) = self.lock().map(|state| (state.pending_sync(), state.log.start()))?;
+        let outcome = match pending {
             None => Ok(()),
-            Some(Chore::Sync) => {
+            Some(PendingSync::Records) => {
                 let job = self.lock()?.log.sync();
                 self.run(job).await?.map(drop)
             }
-            Some(Chore::SaveStart) => {
+            Some(PendingSync::LogStart) => {
                 let job = self.lock()?.log.raise_start_durably(start);
                 self.run(job).await?
             }
@@ -65,10 +65,10 @@ impl Partition {
             tokio::time::sleep(RETRY).await;
         }
         let mut state = self.lock()?;
-        if outcome.is_ok() && matches!(chore, Some(Chore::SaveStart)) {
+        if outcome.is_ok() && matches!(pending, Some(PendingSync::LogStart)) {
             state.saved_start = start.min(state.log.start());
         }
-        state.doing_chores = false;
+        state.syncing = false;
         state.log_changed();
         Ok(())
     }

@@ -9,7 +9,7 @@ use paceline_protocol::PartitionId;
 
 use super::recopy::recopy;
 use super::sources::{fetch, sources};
-use super::{Duty, Halt, Site, checkpoint, complete};
+use super::{Interrupted, Task, VolumeContext, checkpoint, complete};
 use crate::broker::Broker;
 use crate::partition::Partition;
 use crate::view::View;
@@ -31,36 +31,36 @@ pub struct Repairs {
     broker: Option<Arc<Broker>>,
 }
 
-impl Duty for Repairs {
+impl Task for Repairs {
     fn interval(&self, _: &View) -> Duration {
         INTERVAL
     }
 
-    fn has_work(&mut self, site: &Site) -> bool {
-        let view = site.broker.view();
+    fn has_work(&mut self, context: &VolumeContext) -> bool {
+        let view = context.broker.view();
         let may_have_damage = !self.reported.is_empty() || self.seen.as_ptr() != Arc::as_ptr(&view);
         self.retry = self.rounds.is_multiple_of(ROUNDS_PER_RETRY) && may_have_damage;
         self.rounds += 1;
         if self.retry {
             self.seen = Arc::downgrade(&view);
         }
-        site.disk.volume.take_suspicion() || self.retry
+        context.disk.volume.take_suspicion() || self.retry
     }
 
-    fn round(&mut self, site: &Site) {
-        self.broker = Some(site.broker.clone());
+    fn round(&mut self, context: &VolumeContext) {
+        self.broker = Some(context.broker.clone());
         let mut damaged = BTreeSet::new();
-        for partition in site.partitions() {
-            site.attempt("check a suspect batch", &partition, || follow_up(&partition));
+        for partition in context.partitions() {
+            context.attempt("check a suspect batch", &partition, || follow_up(&partition));
             let first_damage = || partition.lock().ok().and_then(|state| state.log.damage().first().copied());
             let Some(damage) = first_damage() else { continue };
-            site.broker.notices.damaged.lock().insert(partition.id, damage.from);
+            context.broker.notices.damaged.lock().insert(partition.id, damage.from);
             let fresh = self.reported.insert(partition.id);
             if fresh {
                 tracing::error!(%partition, from = %damage.from, to = %damage.to, "found damaged batches");
             }
             if fresh || self.retry {
-                repair(site, &partition);
+                repair(context, &partition);
             }
             if first_damage().is_some() {
                 damaged.insert(partition.id);
@@ -87,7 +87,7 @@ impl Drop for Repairs {
     }
 }
 
-fn follow_up(partition: &Arc<Partition>) -> Result<(), Halt> {
+fn follow_up(partition: &Arc<Partition>) -> Result<(), Interrupted> {
     let Some(offset) = partition.lock()?.log.take_suspect() else { return Ok(()) };
     // Rebuilding an index takes up to two steps that do not move on.
     for _ in 0..3 {
@@ -100,8 +100,8 @@ fn follow_up(partition: &Arc<Partition>) -> Result<(), Halt> {
 }
 
 /// Each damaged segment is tried, whether or not an earlier one can be repaired.
-fn repair(site: &Site, partition: &Arc<Partition>) {
-    let sealed = site.attempt("prepare a repair", partition, || {
+fn repair(context: &VolumeContext, partition: &Arc<Partition>) {
+    let sealed = context.attempt("prepare a repair", partition, || {
         let (unsealed, damage) =
             partition.lock().map(|mut state| (state.log.seal_damage(), state.log.damage().to_vec()))?;
         if unsealed? {
@@ -111,23 +111,23 @@ fn repair(site: &Site, partition: &Arc<Partition>) {
     });
     let (mut repaired, mut is_compacted) = (false, false);
     for damage in sealed.into_iter().flatten() {
-        site.attempt("repair a log", partition, || {
-            let (here, id) = (site.clone(), partition.id);
+        context.attempt("repair a log", partition, || {
+            let (here, id) = (context.clone(), partition.id);
             let fetch =
                 move |from, to| sources(&here, id).into_iter().find_map(|peer| fetch(&here, peer, id, from, to));
             let job = partition.lock()?.log.repair(damage.from, fetch);
             match job.map(|job| complete(partition, job)).transpose() {
-                Err(Halt::Log(LogError::Compacted(_))) => is_compacted = true,
+                Err(Interrupted::Log(LogError::Compacted(_))) => is_compacted = true,
                 outcome => repaired |= outcome?.is_some(),
             }
             Ok(())
         });
     }
     if is_compacted {
-        let recopied = |peer| site.attempt("repair a compacted log", partition, || recopy(site, partition, peer));
-        repaired |= sources(site, partition.id).into_iter().find_map(recopied).is_some();
+        let recopied = |peer| context.attempt("repair a compacted log", partition, || recopy(context, partition, peer));
+        repaired |= sources(context, partition.id).into_iter().find_map(recopied).is_some();
     }
     if repaired {
-        site.attempt("write a checkpoint", partition, || checkpoint(partition));
+        context.attempt("write a checkpoint", partition, || checkpoint(partition));
     }
 }

@@ -7,7 +7,7 @@ use futures::StreamExt;
 use paceline_log::CheckpointJob;
 use paceline_wire::ErrorCode;
 
-use super::{Duty, Site};
+use super::{Task, VolumeContext};
 use crate::partition::Partition;
 use crate::view::View;
 
@@ -26,23 +26,23 @@ pub struct Checkpoints {
     appended: [u64; 2],
 }
 
-impl Duty for Checkpoints {
+impl Task for Checkpoints {
     fn interval(&self, _: &View) -> Duration {
         INTERVAL
     }
 
     /// A log gives up its memory in the second round after its last append.
-    fn has_work(&mut self, site: &Site) -> bool {
-        let appended = site.broker.metrics.appended_bytes();
+    fn has_work(&mut self, context: &VolumeContext) -> bool {
+        let appended = context.broker.metrics.appended_bytes();
         let [earlier, last] = self.appended;
         (self.rounds, self.appended) = (self.rounds + 1, [last, appended]);
         appended != earlier || self.rounds.is_multiple_of(ROUNDS_PER_CHECKPOINT)
     }
 
-    fn round(&mut self, site: &Site) {
+    fn round(&mut self, context: &VolumeContext) {
         let all = self.rounds.is_multiple_of(ROUNDS_PER_CHECKPOINT);
-        let due = site.partitions().into_iter().filter_map(|partition| {
-            let mut state = partition.lock().ok().filter(|_| site.holds(&partition))?;
+        let due = context.partitions().into_iter().filter_map(|partition| {
+            let mut state = partition.lock().ok().filter(|_| context.holds(&partition))?;
             state.log.rest();
             let due = state.log.needs_checkpoint() && (all || state.log.bytes_since_checkpoint() >= UNCHECKED_BYTES);
             let job = due.then(|| state.log.checkpoint())?;
@@ -50,8 +50,8 @@ impl Duty for Checkpoints {
             Some((partition, job))
         });
         let (partitions, jobs): (Vec<Arc<Partition>>, Vec<CheckpointJob>) = due.unzip();
-        for (partition, done) in partitions.iter().zip(site.disk.volume.checkpoint(jobs)) {
-            site.attempt("write a checkpoint", partition, || {
+        for (partition, done) in partitions.iter().zip(context.disk.volume.checkpoint(jobs)) {
+            context.attempt("write a checkpoint", partition, || {
                 let mut state = partition.lock()?;
                 state.log.finish(done)?;
                 state.log_changed();
@@ -69,11 +69,11 @@ struct Timed {
 }
 
 /// Syncs each such replica once in its interval, if it has anything unsynced.
-pub async fn flush_on_time(site: Site) {
+pub async fn flush_on_time(context: VolumeContext) {
     let mut listed: Weak<View> = Weak::new();
     let mut timed: Vec<Timed> = Vec::new();
     loop {
-        let (view, now) = (site.broker.view(), Instant::now());
+        let (view, now) = (context.broker.view(), Instant::now());
         if listed.as_ptr() != Arc::as_ptr(&view) {
             listed = Arc::downgrade(&view);
             let topics = view.topics.values().filter_map(|topic| Some((topic, topic.config.flush_interval?)));
@@ -91,7 +91,7 @@ pub async fn flush_on_time(site: Site) {
         let mut due = Vec::new();
         for one in timed.iter_mut().filter(|one| one.due <= now) {
             one.due = now.checked_add(one.interval).unwrap_or(now + FLUSH_NAPS.1);
-            due.extend(site.holds(&one.partition).then(|| one.partition.clone()));
+            due.extend(context.holds(&one.partition).then(|| one.partition.clone()));
         }
         futures::stream::iter(due).for_each_concurrent(SYNCS_AT_ONCE, async |one| _ = sync(&one).await).await;
         let next = timed.iter().map(|one| one.due.saturating_duration_since(Instant::now())).min();

@@ -7,7 +7,7 @@ use paceline_log::{LogError, Lookup, Transfer};
 use paceline_protocol::{PartitionId, VolumeSlot};
 
 use super::throttle::Throttle;
-use super::{Duty, Halt, Site, complete};
+use super::{Interrupted, Task, VolumeContext, complete};
 use crate::broker::Broker;
 use crate::disks::Disk;
 use crate::partition::Partition;
@@ -74,27 +74,27 @@ pub struct Moves {
     failed: bool,
 }
 
-impl Duty for Moves {
+impl Task for Moves {
     fn interval(&self, _: &View) -> Duration {
         if self.failed { RETRY } else { INTERVAL }
     }
 
-    fn has_work(&mut self, site: &Site) -> bool {
-        !self.moving.update(&site.broker.view()).is_empty() || self.failed
+    fn has_work(&mut self, context: &VolumeContext) -> bool {
+        !self.moving.update(&context.broker.view()).is_empty() || self.failed
     }
 
-    fn round(&mut self, site: &Site) {
-        let view = site.broker.view();
-        let leaving = self.moving.update(&view).iter().filter(|(_, slot)| *slot != site.disk.slot);
+    fn round(&mut self, context: &VolumeContext) {
+        let view = context.broker.view();
+        let leaving = self.moving.update(&view).iter().filter(|(_, slot)| *slot != context.disk.slot);
         let leaving: Vec<_> = leaving.filter_map(|&(id, slot)| Some((view.partition(id)?.clone(), slot))).collect();
         drop(view);
         self.failed = false;
-        for (partition, slot) in leaving.into_iter().filter(|(partition, _)| site.holds(partition)) {
-            let Some(target) = site.broker.disks.get(slot) else { continue };
-            let mover = Mover { site, target: &target, partition: &partition, throttle: &self.throttle };
-            self.failed |= site.attempt("move a replica to another volume", &partition, || mover.run()).is_none();
+        for (partition, slot) in leaving.into_iter().filter(|(partition, _)| context.holds(partition)) {
+            let Some(target) = context.broker.disks.get(slot) else { continue };
+            let mover = Mover { context, target: &target, partition: &partition, throttle: &self.throttle };
+            self.failed |= context.attempt("move a replica to another volume", &partition, || mover.run()).is_none();
             if let Ok(mut state) = partition.lock() {
-                state.copied_bytes = if site.holds(&partition) { 0 } else { state.log.bytes() };
+                state.copied_bytes = if context.holds(&partition) { 0 } else { state.log.bytes() };
             }
         }
     }
@@ -107,44 +107,46 @@ impl Moves {
 }
 
 struct Mover<'a> {
-    site: &'a Site,
+    context: &'a VolumeContext,
     target: &'a Arc<Disk>,
     partition: &'a Arc<Partition>,
     throttle: &'a Throttle,
 }
 
 impl Mover<'_> {
-    fn run(&self) -> Result<(), Halt> {
+    fn run(&self) -> Result<(), Interrupted> {
         let mut transfer =
             self.on_target(self.target.volume.begin_transfer(&self.partition.topic, self.partition.id))?;
         let copied = self.copy(&mut transfer).and_then(|()| Ok(self.partition.lock()?));
         let mut state = match copied {
-            Ok(state) if self.is_wanted(&self.site.broker.view()) => state,
+            Ok(state) if self.is_wanted(&self.context.broker.view()) => state,
             outcome => {
                 let outcome = outcome.map(drop);
                 return self.on_target(transfer.abandon(&self.target.volume)).and(outcome);
             }
         };
-        match transfer.swap(&mut state.log, &self.site.disk.volume, &self.target.volume) {
+        match transfer.swap(&mut state.log, &self.context.disk.volume, &self.target.volume) {
             Err(LogError::Io { path, action, cause }) if path.starts_with(self.target.volume.path()) => {
                 self.on_target(Err(LogError::Io { path, action, cause }))?
             }
             outcome => outcome?,
         }
         self.partition.disk.store(self.target.clone());
-        self.site.broker.notices.swapped.lock().insert(self.partition.id, self.target.slot);
+        self.context.broker.notices.swapped.lock().insert(self.partition.id, self.target.slot);
         state.log_changed();
         tracing::info!(partition = %self.partition, to = %self.target.volume.path().display(), "moved a replica");
         Ok(())
     }
 
     /// A failure of the target is not to be blamed on the source.
-    fn on_target<T>(&self, outcome: Result<T, LogError>) -> Result<T, Halt> {
-        self.target.check(outcome).map_err(|error| if error.is_volume_failure() { Halt::Closed } else { error.into() })
+    fn on_target<T>(&self, outcome: Result<T, LogError>) -> Result<T, Interrupted> {
+        self.target
+            .check(outcome)
+            .map_err(|error| if error.is_volume_failure() { Interrupted::Closed } else { error.into() })
     }
 
     fn is_wanted(&self, view: &View) -> bool {
-        self.site.is_live() && self.target.is_online() && destination(view, self.partition) == Some(self.target.slot)
+        self.context.is_live() && self.target.is_online() && destination(view, self.partition) == Some(self.target.slot)
     }
 
     /// The lower of the move's own throttle and the broker's.
@@ -155,10 +157,10 @@ impl Mover<'_> {
     }
 
     /// Returns once the copy has all but caught up, or is no longer wanted.
-    fn copy(&self, transfer: &mut Transfer) -> Result<(), Halt> {
+    fn copy(&self, transfer: &mut Transfer) -> Result<(), Interrupted> {
         let (mut unsynced, mut syncs) = (0, 0);
         loop {
-            let view = self.site.broker.view();
+            let view = self.context.broker.view();
             let (wanted, rate) = (self.is_wanted(&view), self.rate(&view));
             drop(view);
             if !wanted {
@@ -170,7 +172,7 @@ impl Mover<'_> {
             }
             let piece = rate.map_or(PIECE_BYTES, |rate| PIECE_BYTES.min(rate / PIECES_PER_SECOND));
             let (copied, behind) = match self.copy_piece(transfer, piece as usize) {
-                Err(Halt::Log(LogError::Stale)) => continue,
+                Err(Interrupted::Log(LogError::Stale)) => continue,
                 outcome => outcome?,
             };
             self.throttle.charge(copied);
@@ -186,7 +188,7 @@ impl Mover<'_> {
     }
 
     /// Returns how much it copied, and whether more was committed when it began.
-    fn copy_piece(&self, transfer: &mut Transfer, max_bytes: usize) -> Result<(usize, bool), Halt> {
+    fn copy_piece(&self, transfer: &mut Transfer, max_bytes: usize) -> Result<(usize, bool), Interrupted> {
         let mut state = self.partition.lock()?;
         state.copied_bytes = transfer.bytes();
         let (lookup, committed) = (transfer.next(&state.log, max_bytes)?, state.log.high_watermark());

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use paceline_log::Retention;
 
-use super::{Duty, Site, millis};
+use super::{Task, VolumeContext, millis};
 use crate::clock;
 use crate::view::View;
 
@@ -13,20 +13,20 @@ const TRASH_INTERVAL: Duration = Duration::from_secs(1);
 /// Every replica applies retention itself, so that a full disk gets room even while its leader is unreachable.
 pub struct Expiry;
 
-impl Duty for Expiry {
+impl Task for Expiry {
     fn interval(&self, view: &View) -> Duration {
         view.config.retention_check_interval
     }
 
-    fn round(&mut self, site: &Site) {
-        let (producer_ms, now_ms) = (millis(site.broker.view().config.producer_id_expiration), clock::wall_ms());
-        for partition in site.partitions() {
-            site.attempt("apply retention", &partition, || {
+    fn round(&mut self, context: &VolumeContext) {
+        let (producer_ms, now_ms) = (millis(context.broker.view().config.producer_id_expiration), clock::wall_ms());
+        for partition in context.partitions() {
+            context.attempt("apply retention", &partition, || {
                 let mut state = partition.lock()?;
                 let (config, start) = (state.config.clone(), state.log.start());
                 let retention = Retention { ms: config.retention.map(millis), bytes: config.retention_bytes };
                 state.log.expire_producers(now_ms, producer_ms);
-                let _busy = site.disk.volume.busy();
+                let _busy = context.disk.volume.busy();
                 let expired = state
                     .log
                     .expire(if config.cleanup_policy.delete { retention } else { Retention::default() }, now_ms);
@@ -42,12 +42,12 @@ impl Duty for Expiry {
 /// Removes the files of deleted replicas.
 pub struct Trash;
 
-impl Duty for Trash {
+impl Task for Trash {
     fn interval(&self, _: &View) -> Duration {
         TRASH_INTERVAL
     }
 
-    fn round(&mut self, site: &Site) {
-        let _ = site.disk.check(site.disk.volume.empty_trash());
+    fn round(&mut self, context: &VolumeContext) {
+        let _ = context.disk.check(context.disk.volume.empty_trash());
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use paceline_log::{CompactionConfig, Expiry};
 
-use super::{Duty, Halt, Site, checkpoint, complete, millis};
+use super::{Interrupted, Task, VolumeContext, checkpoint, complete, millis};
 use crate::clock;
 use crate::partition::{Partition, State};
 use crate::view::View;
@@ -16,25 +16,26 @@ const SHORTEST_BACKOFF: Duration = Duration::from_millis(10);
 
 pub struct Cleaner;
 
-impl Duty for Cleaner {
+impl Task for Cleaner {
     fn interval(&self, view: &View) -> Duration {
         view.config.cleaner_backoff.max(SHORTEST_BACKOFF)
     }
 
     /// It goes on while any log is due, since one pass may not cover all of a log's keys.
-    fn round(&mut self, site: &Site) {
+    fn round(&mut self, context: &VolumeContext) {
         let mut busy = true;
-        while std::mem::take(&mut busy) && site.is_live() {
-            let view = site.broker.view();
+        while std::mem::take(&mut busy) && context.is_live() {
+            let view = context.broker.view();
             let max_keys = (view.config.cleaner_buffer_bytes / BYTES_PER_KEY) as usize;
             let compacted = view.topics.values().filter(|topic| topic.config.cleanup_policy.compact);
             // A purge would make a copy on its way to another volume begin again.
             let staying = |partition: &&Arc<Partition>| super::moves::destination(&view, partition).is_none();
             let partitions = compacted.flat_map(|topic| topic.partitions.iter().flatten());
-            let partitions: Vec<_> = partitions.filter(|one| site.holds(one)).filter(staying).cloned().collect();
+            let partitions: Vec<_> = partitions.filter(|one| context.holds(one)).filter(staying).cloned().collect();
             drop(view);
             for partition in partitions {
-                busy |= site.attempt("compact a log", &partition, || compact(site, &partition, max_keys)) == Some(true);
+                busy |= context.attempt("compact a log", &partition, || compact(context, &partition, max_keys))
+                    == Some(true);
             }
         }
     }
@@ -45,7 +46,7 @@ fn expiry(state: &State) -> Expiry {
 }
 
 /// Returns whether a pass was due.
-fn compact(site: &Site, partition: &Arc<Partition>, max_keys: usize) -> Result<bool, Halt> {
+fn compact(context: &VolumeContext, partition: &Arc<Partition>, max_keys: usize) -> Result<bool, Interrupted> {
     let now_ms = clock::wall_ms();
     let mut state = partition.lock()?;
     let config = CompactionConfig {
@@ -64,7 +65,7 @@ fn compact(site: &Site, partition: &Arc<Partition>, max_keys: usize) -> Result<b
     if unsettled {
         checkpoint(partition)?;
     }
-    let here = site.clone();
+    let here = context.clone();
     let state = partition.lock()?;
     let Some(job) = state.log.plan_compaction(config, expiry(&state), Arc::new(move |_| here.is_live())) else {
         return Ok(false);

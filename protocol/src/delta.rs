@@ -71,6 +71,7 @@ impl Metadata {
             Change::DeleteTopic(id) => {
                 if let Some(topic) = self.topics.remove(id) {
                     self.names.remove(&topic.name);
+                    self.deleted_names.insert(crate::encoding::checksum(topic.name.as_bytes()));
                 }
                 self.tombstones.insert(*id);
             }

@@ -51,6 +51,9 @@ pub struct Metadata {
     pub(crate) names: BTreeMap<Arc<str>, TopicId>,
     /// Deleted topics. Only an entry here lets a broker delete a topic's data.
     pub tombstones: BTreeSet<TopicId>,
+    /// The checksums of their names. Release 0.1.0 keeps none.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) deleted_names: BTreeSet<u32>,
     /// By resource name. Those that the controller starts itself have a colon in theirs.
     #[serde(default)]
     pub reassignments: BTreeMap<String, Arc<Reassignment>>,
@@ -256,8 +259,7 @@ pub struct Partition {
     /// A deletion that a replica elected by comparing logs had missed. Every new leader applies it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub missed_deletion: Option<Box<EpochOffset>>,
-    /// The last leader epoch whose leader was not known to hold everything committed. Only kept for
-    /// `__transaction_state`.
+    /// The last leader epoch whose leader was not known to hold everything committed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recovered_in: Option<LeaderEpoch>,
 }
@@ -316,6 +318,11 @@ impl Policy {
 }
 
 impl Metadata {
+    /// Whether a topic of this name may have been deleted.
+    pub fn has_deleted(&self, name: &str) -> bool {
+        self.deleted_names.contains(&crate::encoding::checksum(name.as_bytes()))
+    }
+
     pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
         self.topics.values()
     }

@@ -100,13 +100,16 @@ impl Log {
     ) -> std::result::Result<Option<Offset>, Refusal> {
         let producer = header.producer_id;
         let known = self.staged_producer(producer);
-        let history = History { in_transaction: known.is_some_and(|(_, open)| open), compacted_to: self.rewritten_to };
+        let is_first_staged = self.staging.producers.iter().all(|(staged, _)| staged.id != producer);
+        let is_waived = is_first_staged && self.awaited.admits(header);
+        let history =
+            History { in_transaction: known.is_some_and(|(_, open)| open), gaps_to: self.producers.gaps_to, is_waived };
         if let Some((known, _)) = &known
             && let Some(earlier) = known.check(header, marker, history)?
         {
             return Ok(Some(earlier));
         }
-        if !known.is_some_and(|(known, _)| known.has_sequence()) {
+        if !is_waived && !known.is_some_and(|(known, _)| known.has_sequence()) {
             let first = if self.producers.forgotten.contains(producer) { self.awaited.before(header) } else { Some(0) };
             if let Some(expected) = first.filter(|&first| header.base_sequence >= 0 && header.base_sequence != first) {
                 return Err(Refusal::OutOfOrder { producer, found: header.base_sequence, expected });

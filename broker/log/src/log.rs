@@ -11,7 +11,6 @@ use crate::append::Staging;
 use crate::awaited::AwaitedBatches;
 use crate::error::Result;
 use crate::folder::Folder;
-use crate::forgotten::Forgotten;
 use crate::producers::Producers;
 use crate::segment::{Damage, Segment};
 use crate::tail::{BatchEnd, Tail};
@@ -246,7 +245,7 @@ impl Log {
         if header.has_gaps_from(end) {
             // Nothing shows what another replica has removed here.
             self.note_purged(header.next_offset());
-            self.producers.forgotten = Forgotten::any();
+            self.producers.note_gap(header);
         }
         if header.has_gaps_from(end) || header.delete_horizon().is_some() {
             self.rewritten_to = self.rewritten_to.max(header.next_offset());

@@ -46,8 +46,10 @@ pub(crate) fn is_ahead(sequence: i32, other: i32) -> bool {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct History {
     pub in_transaction: bool,
-    /// Batches below may have been removed before this replica copied the log.
-    pub compacted_to: Offset,
+    /// See [`Producers::gaps_to`].
+    pub gaps_to: Offset,
+    /// The batch may skip sequences.
+    pub is_waived: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -117,11 +119,16 @@ impl Producer {
         self.last_offset == base || self.batches[0].is_some_and(|written| written.0 == base)
     }
 
+    /// Compaction removes a producer's last batch once the replica that runs it has forgotten the producer.
+    pub fn may_have_later_batches_below(&self, gaps_to: Offset) -> bool {
+        self.batches[0].map_or(self.last_offset, |written| written.0) < gaps_to
+    }
+
     /// Whether this is a retry of a batch that it would remember, had compaction not removed that from the log.
-    fn was_compacted(&self, header: &Header, compacted_to: Offset) -> bool {
+    fn was_compacted(&self, header: &Header, gaps_to: Offset) -> bool {
         let pairs = self.batches.iter().flatten().zip(&self.batches[1..]);
         let mut gaps = pairs.filter(|(later, earlier)| earlier.is_none_or(|it| it.next_sequence() != later.1));
-        gaps.next().is_some_and(|(later, _)| later.0 < compacted_to && is_ahead(later.1, header.last_sequence()))
+        gaps.next().is_some_and(|(later, _)| later.0 < gaps_to && is_ahead(later.1, header.last_sequence()))
     }
 
     /// Returns the base offset of the earlier copy, if the batch is a retry.
@@ -143,12 +150,12 @@ impl Producer {
                 if let Some(earlier) = self.batches.iter().flatten().find(same) {
                     return Ok(Some(earlier.0));
                 }
-                if self.was_compacted(header, history.compacted_to) {
+                if self.was_compacted(header, history.gaps_to) {
                     return Err(Refusal::Duplicate { producer, found: header.base_sequence });
                 }
                 expected = self.last_sequence().wrapping_add(1) & i32::MAX;
             }
-            if header.base_sequence != expected {
+            if header.base_sequence != expected && !history.is_waived {
                 return Err(Refusal::OutOfOrder { producer, found: header.base_sequence, expected });
             }
         }
@@ -166,9 +173,17 @@ pub(crate) struct Producers {
     pub transactions: Transactions,
     #[serde(default = "Forgotten::any")]
     pub forgotten: Forgotten,
+    /// Below this, compaction had removed batches before these producers were read from the log.
+    #[serde(default)]
+    pub gaps_to: Offset,
 }
 
 impl Producers {
+    /// Notes that records are missing before this batch or within it.
+    pub fn note_gap(&mut self, header: &Header) {
+        (self.forgotten, self.gaps_to) = (Forgotten::any(), header.next_offset());
+    }
+
     pub fn get(&self, id: i64) -> Option<&Producer> {
         self.known.get(self.known.binary_search_by_key(&id, |producer| producer.id).ok()?)
     }

@@ -154,7 +154,7 @@ impl Log {
             let transactions = Transactions::from_open(first.open.clone());
             let is_whole = first.base == Offset(0) && self.rewritten_to == Offset(0);
             let forgotten = if is_whole { Forgotten::default() } else { Forgotten::any() };
-            let producers = Producers { known: known.collect(), transactions, forgotten };
+            let producers = Producers { known: known.collect(), transactions, forgotten, gaps_to: Offset(0) };
             Arc::new(Snapshot { offset: first.base, producers })
         };
         let committed = Some(checkpoint.committed()).filter(usable).cloned().unwrap_or_else(oldest);
@@ -210,7 +210,7 @@ impl Segment {
                 Step::Batch(header) => {
                     if header.next_offset() > from {
                         if header.has_gaps_from(scanner.offset) {
-                            producers.forgotten = Forgotten::any();
+                            producers.note_gap(&header);
                         }
                         producers.apply(&header, scanner.marker(&header)?, seen_ms);
                         producers.transactions.settle(high_watermark);

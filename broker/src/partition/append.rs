@@ -77,7 +77,7 @@ impl State {
         }
         let (base, last) = match self.log.stage(std::mem::take(&mut write.batch), header, epoch) {
             Ok(Staged::Appended { base, last } | Staged::Duplicate { base, last }) => (base, last),
-            Err(refusal) if self.log.awaits_earlier_batch(&header, refusal, clock::now()) => {
+            Err(refusal) if self.log.awaits_earlier_batch(&header, refusal, self.may_lack_history, clock::now()) => {
                 // Every client retries this error, and takes it to mean that nothing was written.
                 let message = format!("an earlier batch must be sent again first: {refusal}");
                 return Err(Failure::new(ErrorCode::NOT_ENOUGH_REPLICAS, message));

@@ -55,6 +55,8 @@ impl Locked<'_> {
     pub fn assign(&mut self, assignment: &Assignment<'_>, config: &Arc<TopicConfig>, limits: Limits) {
         let epoch = self.replica.leader_epoch();
         self.config = config.clone();
+        self.may_lack_history =
+            assignment.partition.recovered_in.is_some() || assignment.metadata.has_deleted(&self.partition.topic);
         self.log.configure(log_config(config));
         let _ = self.feed(&[], |replica, context, effects| replica.handle_metadata(context, assignment, effects));
         let (partition, State { links, replica, watchers, .. }) = (self.partition, &mut *self.state);

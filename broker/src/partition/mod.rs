@@ -54,6 +54,8 @@ pub struct State {
     pub copied_bytes: u64,
     /// The log start that would survive a power cut.
     saved_start: Offset,
+    /// See [`Log::awaits_earlier_batch`].
+    may_lack_history: bool,
     /// None until the first transaction.
     fence: Option<Box<Fence>>,
     watchers: Watchers,
@@ -98,6 +100,7 @@ impl Partition {
         let state = State {
             replica: Replica::new(id, broker.id, log.high_watermark()),
             saved_start: log.start(),
+            may_lack_history: false,
             log,
             config,
             links: Links::default(),

@@ -153,3 +153,25 @@ fn every_api_of_the_codec_is_advertised() {
     let advertised: Vec<_> = advertised.iter().map(|api| api.api_key).collect();
     assert_eq!(advertised, ApiKey::ALL.iter().map(|key| *key as i16).collect::<Vec<_>>());
 }
+
+#[test]
+fn idempotent_producer_outlives_its_topic_being_deleted_and_created_again() {
+    use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
+
+    let cluster = Cluster::start();
+    let producer: ThreadedProducer<DefaultProducerContext> =
+        cluster.client().config().set("enable.idempotence", "true").set("batch.num.messages", "1").create().unwrap();
+    for values in [["a", "b", "c"], ["d", "e", "f"]] {
+        cluster.create_topic("again", 1, 3, &[]);
+        cluster.wait_in_sync("again");
+        values
+            .iter()
+            .for_each(|value| producer.send(BaseRecord::<(), _>::to("again").partition(0).payload(*value)).unwrap());
+        producer.flush(paceline_e2e::DEADLINE).unwrap();
+        assert_eq!(cluster.client().read_values("again"), values);
+        futures::executor::block_on(cluster.client().admin().delete_topics(&["again"], &Default::default())).unwrap()
+            [0]
+        .as_ref()
+        .unwrap();
+    }
+}

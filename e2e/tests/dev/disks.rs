@@ -2,9 +2,9 @@
 
 mod compaction;
 mod damage;
+mod maintenance;
 pub mod mount;
 mod starting;
-mod upkeep;
 mod volumes;
 
 use std::path::PathBuf;

@@ -51,7 +51,7 @@ impl Controller {
     }
 
     /// The newcomers that a finished scale-up planned for have their share.
-    pub(crate) fn finish_upkeep(&mut self, name: &str, record: &Reassignment) {
+    pub(crate) fn finish_automatic_move(&mut self, name: &str, record: &Reassignment) {
         if name == SCALE_UP && !record.forgotten {
             let served = |broker: &BrokerId| {
                 record.stage == Stage::Cancelled || record.summary.loads.iter().any(|load| load.broker == *broker)

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use paceline_protocol::control::IsrRequest;
-use paceline_protocol::metadata::{Brokers, Partition, Replica, TRANSACTIONS_TOPIC};
+use paceline_protocol::metadata::{Brokers, Partition, Replica};
 use paceline_protocol::{BrokerId, Moment, PartitionId};
 
 use crate::commit::Held;
@@ -72,8 +72,7 @@ impl Controller {
         if elected.is_some() || next.leader != old.leader || dropped {
             next.leader_epoch = old.leader_epoch.next();
         }
-        let may_lack_records = matches!(elected, Some(ElectionKind::Recovery | ElectionKind::Unclean));
-        if may_lack_records && self.draft.topic(id.topic).is_some_and(|topic| &*topic.name == TRANSACTIONS_TOPIC) {
+        if matches!(elected, Some(ElectionKind::Recovery | ElectionKind::Unclean)) {
             next.recovered_in = Some(next.leader_epoch);
         }
 

@@ -202,7 +202,7 @@ impl Controller {
         let moved = std::mem::take(&mut record.plan).iter().filter(|planned| self.is_done(planned)).count();
         record.summary.moved = u32::try_from(moved).unwrap_or(u32::MAX);
         record.stage = stage;
-        self.finish_upkeep(name, &record);
+        self.finish_automatic_move(name, &record);
         self.measures.forget(name);
         let keep = !record.forgotten && !is_automatic(name);
         self.record(name, record);

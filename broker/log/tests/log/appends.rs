@@ -81,7 +81,7 @@ fn gap_is_reported_only_once_it_has_stayed_for_seconds() {
     let awaits = |fixture: &mut Fixture, sequence, now_ms| {
         let (bytes, header) = sequenced(1, 0, sequence);
         let refusal = fixture.log.stage(bytes, header, EPOCH).unwrap_err();
-        fixture.log.awaits_earlier_batch(&header, refusal, Moment(now_ms))
+        fixture.log.awaits_earlier_batch(&header, refusal, false, Moment(now_ms))
     };
     assert_eq!(
         [(2, 0), (3, 4999), (2, 5000)].map(|(sequence, now)| awaits(&mut fixture, sequence, now)),
@@ -94,6 +94,50 @@ fn gap_is_reported_only_once_it_has_stayed_for_seconds() {
     // Waiting cannot help a batch that is too old to be recognised.
     (1..9).for_each(|sequence| _ = fixture.write(sequenced(1, 0, sequence)));
     assert!(!awaits(&mut fixture, 0, 25_000));
+}
+
+/// Offers the batches in turn every second, and returns the first that is accepted and the second in which it is.
+fn first_accepted(fixture: &mut Fixture, sequences: &[i32], may_lack_history: bool) -> Option<(i32, u64)> {
+    for (second, &sequence) in (0..30).flat_map(|second| sequences.iter().map(move |sequence| (second, sequence))) {
+        let (bytes, header) = sequenced(1, 0, sequence);
+        let Err(refusal) = fixture.log.stage(bytes, header, EPOCH) else { return Some((sequence, second)) };
+        fixture.log.awaits_earlier_batch(&header, refusal, may_lack_history, Moment(second * 1000)).then_some(())?;
+    }
+    panic!("the producer is told to retry for ever")
+}
+
+#[test]
+fn producer_goes_on_at_its_lowest_batch_if_the_earlier_ones_may_be_gone() {
+    assert_eq!(first_accepted(&mut Fixture::new(1 << 20), &[8, 7], false), None);
+    assert_eq!(first_accepted(&mut Fixture::new(1 << 20), &[8, 7], true), Some((7, 5)));
+
+    // A copy of a compacted log shows sequence 0, and cannot show whether 1 and 2 were there.
+    for (next_offset, accepted) in [(1, None), (3, Some((3, 5)))] {
+        let mut copy = Fixture::new(1 << 20);
+        let other = record(Builder::new().at(Offset(next_offset), EPOCH), "other", None).0;
+        copy.log.append(&[sequenced(1, 0, 0).0, other].concat(), EPOCH).unwrap();
+        assert_eq!(first_accepted(&mut copy.crash(|_| {}), &[4, 3], false), accepted);
+    }
+}
+
+#[test]
+fn refused_retry_is_not_awaited_once_its_producer_is_forgotten() {
+    let mut fixture = Fixture::new(1 << 20);
+    fixture.write(sequenced(1, 0, 0));
+    fixture.log.note_refused(&sequenced(1, 0, 0).1);
+    fixture.log.expire_producers(i64::MAX, 0);
+    assert_eq!(first_accepted(&mut fixture, &[1], false), Some((1, 0)));
+}
+
+#[test]
+fn retry_of_a_batch_that_was_compacted_before_the_copy_is_a_duplicate() {
+    let mut leader = Fixture::new(1 << 20);
+    (0..3).for_each(|sequence| _ = leader.write(sequenced(1, 0, sequence)));
+    leader.settle();
+    leader.compact(CompactionConfig::default(), 0, 99);
+    let mut copy = Fixture::new(1 << 20);
+    copy.log.append(&leader.contents(), EPOCH).unwrap();
+    assert_eq!([&mut leader, &mut copy].map(|one| stage(one, sequenced(1, 0, 1))), [duplicate(1), Err(46)]);
 }
 
 #[test]

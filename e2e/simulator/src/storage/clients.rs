@@ -10,7 +10,7 @@ use paceline_replica::{Admission, CommitStatus};
 
 use super::history::History;
 use super::host::Process;
-use super::{Env, Result, Violation};
+use super::{Env, Result, Violation, require};
 
 const MAX_IN_FLIGHT: usize = 5;
 const PRODUCERS_AT_ONCE: i64 = 4;
@@ -146,12 +146,20 @@ impl Producer {
                     written => request.waits_at = written.map(|()| Some((epoch, last.next())))?,
                 }
             }
-            Err(refusal) if log.awaits_earlier_batch(&header, refusal, env.now) => {
+            Err(refusal) if log.awaits_earlier_batch(&header, refusal, false, env.now) => {
                 env.tally.add("batches overtaken", 1)
             }
             Err(Refusal::Duplicate { .. }) => {
                 env.note(leader.broker, "retries of batches that compaction has removed");
                 history.check_acknowledged(&header, None)?;
+                request.is_answered = true;
+            }
+            // The limit of a copy of a compacted log: it cannot tell that from a batch that was overtaken.
+            Err(Refusal::OutOfOrder { found, expected, .. }) if found < expected && log.compacted_to() > Offset(0) => {
+                let written_at = request.first_written_at.filter(|&offset| offset < log.compacted_to());
+                require(written_at.is_some(), "sequences", || format!("{}/{found} is refused as too old", self.id))?;
+                history.check_acknowledged(&header, None)?;
+                env.note(leader.broker, "retries that came too late to be recognized");
                 request.is_answered = true;
             }
             Err(refusal) => return Err(Violation("sequences", refusal.to_string())),

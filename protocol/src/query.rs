@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::transactions::{
-    LogState, OpenTransaction, Outcome, PartitionTransaction, Scope, TransactionMarker, TransactionStatus,
+    LogState, OpenTransaction, Outcome, PartitionTransaction, Position, Scope, TransactionMarker, TransactionStatus,
 };
 use crate::{LeaderEpoch, Offset, PartitionId, TopicId};
 
@@ -63,6 +63,8 @@ pub enum Reply {
     Groups(Vec<GroupStatus>),
     /// For `AddPartitionsToTxn` and `WriteTxnMarkers`: a Kafka error code for each partition, in order.
     Codes(Vec<i16>),
+    /// For a `WriteTxnMarkers` with scopes: where each log ended once its marker was committed, or None on failure.
+    MarkerEnds(Vec<Option<Position>>),
     /// Also for an `AddPartitionsToTxn` that succeeds, if the partition must first end an earlier transaction.
     Outcomes(Vec<Outcome>),
     Transactions(Vec<TransactionStatus>),

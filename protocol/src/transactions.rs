@@ -34,8 +34,15 @@ pub enum Start {
     Unknown,
     /// Only the producer's epoch tells this transaction from others.
     Anywhere,
-    /// At or after `from`, before the producer's next marker, and in a leader epoch up to `last_asked`.
-    At { from: Position, last_asked: LeaderEpoch },
+    /// Replicas differ in what they remember below the log start, so each bound must hold for all of them.
+    At {
+        /// None of its records lies below this.
+        from: Position,
+        /// The highest watermark in any question about its writes. The producer's earlier markers lie below it.
+        asked: Position,
+        /// Once it has its marker, all of its records lie below this.
+        until: Option<Position>,
+    },
 }
 
 /// Names one of a producer's transactions in one partition.
@@ -51,8 +58,8 @@ impl Scope {
     pub fn includes(&self, open: &OpenTransaction) -> bool {
         let is_in_range = match self.start {
             Start::Unwritten => false,
-            Start::At { from, .. } if from.topic == open.first.topic => {
-                open.first >= from && open.last_marker < Some(from)
+            Start::At { from, asked, until } if from.topic == open.first.topic => {
+                open.first >= from && open.last_marker < Some(asked) && until.is_none_or(|until| open.first < until)
             }
             Start::At { .. } | Start::Unknown | Start::Anywhere => true,
         };
@@ -66,7 +73,7 @@ pub struct OpenTransaction {
     pub producer_id: i64,
     pub producer_epoch: i16,
     pub first: Position,
-    /// The producer's marker before it.
+    /// The producer's marker before it. None also if this replica has forgotten it, or never saw it.
     pub last_marker: Option<Position>,
 }
 
@@ -75,7 +82,7 @@ impl OpenTransaction {
     pub fn scope(&self) -> Scope {
         Scope {
             producer_epoch: self.producer_epoch,
-            start: Start::At { from: self.first, last_asked: self.first.leader_epoch },
+            start: Start::At { from: self.first, asked: self.first, until: None },
         }
     }
 }
@@ -88,6 +95,8 @@ pub struct LogState {
     /// begun below that in another replica's log, which may yet be elected.
     pub committed: Position,
     pub open: Option<OpenTransaction>,
+    /// The producer's last marker, if this replica remembers one.
+    pub last_marker: Option<Position>,
 }
 
 /// A transaction that its coordinator has not completed.

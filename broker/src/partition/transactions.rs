@@ -34,7 +34,9 @@ impl State {
         let epochs = self.log.epochs();
         let committed =
             self.position(epochs.epoch_below(offset).or(epochs.epoch_at(offset).filter(|_| offset.0 > 0)), offset);
-        LogState { leader_epoch, committed, open: self.producer_log(producer_id).and_then(|log| log.open()) }
+        let log = self.producer_log(producer_id);
+        let (open, last_marker) = (log.and_then(|log| log.open()), log.and_then(|log| log.last_marker));
+        LogState { leader_epoch, committed, open, last_marker }
     }
 
     /// The last check before a transactional write is appended.

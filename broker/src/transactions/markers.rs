@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
+use paceline_coordinator::TopicPartition;
 use paceline_coordinator::transactions::Ending;
 use paceline_protocol::metadata::GROUPS_TOPIC;
-use paceline_protocol::query::Query;
-use paceline_protocol::transactions::{Scope, TransactionMarker};
+use paceline_protocol::query::{Query, Reply};
+use paceline_protocol::transactions::{Position, Scope, TransactionMarker};
 use paceline_protocol::{LeaderEpoch, PartitionId};
 use paceline_records::Marker;
 use paceline_wire::ErrorCode;
@@ -34,39 +35,35 @@ pub enum Marked {
     Fenced,
 }
 
-impl Marked {
-    pub fn code(self) -> ErrorCode {
-        if self == Self::Fenced { ErrorCode::TRANSACTION_COORDINATOR_FENCED } else { ErrorCode::NONE }
-    }
-}
-
 /// Sends the markers until every partition has committed its own, and then completes the transaction.
 pub(super) async fn complete(broker: Arc<Broker>, shard: Arc<Shard<HostedTransactions>>, ending: Ending) {
     let marker = ending.marker(shard.epoch, shard.committed_end());
     let metadata = broker.view().metadata.clone();
     let known = ending.partitions.into_iter().filter_map(|((topic, index), scope)| {
-        Some((PartitionId { topic: metadata.topic_named(&topic)?.id, index }, scope))
+        Some((PartitionId { topic: metadata.topic_named(&topic)?.id, index }, ((topic, index), scope)))
     });
     let mut unmarked: BTreeMap<_, _> = known.collect();
     drop(metadata);
-    let mut backoff = FIRST_BACKOFF;
-    while !send(&broker, marker, &mut unmarked).await {
+    let (mut backoff, mut ends) = (FIRST_BACKOFF, BTreeMap::new());
+    while !send(&broker, marker, &mut unmarked, &mut ends).await {
         sleep(backoff).await;
         backoff = LONGEST_BACKOFF.min(backoff * 2);
     }
     // If this coordinator has resigned, the next one writes the markers again.
-    let _ = shard.act(&broker, |hosted| hosted.machine.handle_marked(&ending.transactional_id, coordinators::now()));
+    let _ =
+        shard.act(&broker, |hosted| hosted.machine.handle_marked(&ending.transactional_id, &ends, coordinators::now()));
 }
 
 /// One attempt. Returns whether none is left.
 async fn send(
     broker: &Arc<Broker>,
     marker: TransactionMarker,
-    unmarked: &mut BTreeMap<PartitionId, Option<Scope>>,
+    unmarked: &mut BTreeMap<PartitionId, (TopicPartition, Option<Scope>)>,
+    ends: &mut BTreeMap<TopicPartition, Position>,
 ) -> bool {
     let mut by_leader: BTreeMap<_, (Vec<_>, Vec<_>)> = BTreeMap::new();
     let view = broker.view();
-    unmarked.retain(|&id, scope| {
+    unmarked.retain(|&id, (_, scope)| {
         let Some(partition) = view.metadata.partition(id) else { return false };
         if let Some(leader) = partition.leader {
             by_leader.entry(leader).or_default().extend([((id, partition.leader_epoch), *scope)]);
@@ -82,8 +79,12 @@ async fn send(
     });
     let answers = join_all(queries.collect::<Vec<_>>()).await;
     for ((partitions, _), answer) in by_leader.values().zip(answers) {
-        for ((id, _), _) in partitions.iter().zip(super::codes(answer)).filter(|(_, code)| code.is_ok()) {
-            unmarked.remove(id);
+        let marked: Vec<_> = match answer {
+            Some(Reply::MarkerEnds(ends)) => ends.into_iter().map(|end| (end.is_some(), end)).collect(),
+            answer => super::codes(answer).map(|code| (code.is_ok(), None)).collect(),
+        };
+        for ((id, _), (_, end)) in partitions.iter().zip(marked).filter(|(_, (is_marked, _))| *is_marked) {
+            ends.extend(unmarked.remove(id).map(|(name, _)| name).zip(end));
         }
     }
     unmarked.is_empty()
@@ -95,11 +96,23 @@ pub(super) async fn answer(
     marker: TransactionMarker,
     partitions: Vec<(PartitionId, LeaderEpoch)>,
     scopes: Vec<Option<Scope>>,
-) -> Vec<ErrorCode> {
+) -> Reply {
+    let is_from_old_release = scopes.is_empty();
     let scopes = scopes.into_iter().chain(std::iter::repeat(None));
-    let writes = partitions.into_iter().zip(scopes).map(|((id, epoch), scope)| write(broker, id, epoch, marker, scope));
-    let outcomes = join_all(writes.collect::<Vec<_>>()).await;
-    outcomes.into_iter().map(|outcome| outcome.map_or_else(|code| code, Marked::code)).collect()
+    let writes = partitions.into_iter().zip(scopes).map(|((id, leader_epoch), scope)| async move {
+        if write(broker, id, leader_epoch, marker, scope).await? == Marked::Fenced {
+            return Err(ErrorCode::TRANSACTION_COORDINATOR_FENCED);
+        }
+        let partition = broker.view().partition(id).ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?.clone();
+        let offset = partition.lock()?.log.end();
+        Ok(Position { topic: id.topic, leader_epoch, offset })
+    });
+    let ends = join_all(writes.collect::<Vec<_>>()).await.into_iter();
+    if is_from_old_release {
+        Reply::Codes(ends.map(|end| end.err().unwrap_or_default().0).collect())
+    } else {
+        Reply::MarkerEnds(ends.map(Result::ok).collect())
+    }
 }
 
 /// Offers the marker to a partition that this broker leads in `epoch`, and waits for the commit.

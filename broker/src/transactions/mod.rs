@@ -47,7 +47,10 @@ impl Hosted for HostedTransactions {
     const SKIPS_SUPERSEDED_WRITES: bool = true;
 
     fn new(view: &View, placed: &Partition) -> Self {
-        Self { machine: Coordinator::new(view.config.clone(), placed.leader_epoch, placed.recovered_in) }
+        let is_synced = view.topic_named(Self::TOPIC).is_ok_and(|topic| topic.config.syncs_every_write());
+        Self {
+            machine: Coordinator::new(view.config.clone(), placed.leader_epoch, placed.recovered_in).synced(is_synced),
+        }
     }
 
     fn machine(&mut self) -> &mut (impl Machine + Send) {
@@ -106,7 +109,7 @@ pub async fn answer(broker: &Arc<Broker>, query: Query) -> Reply {
             verification::answer(broker, write).await
         }
         Query::WriteTxnMarkers { marker, partitions, scopes } => {
-            Reply::Codes(markers::answer(broker, marker, partitions, scopes).await.iter().map(|code| code.0).collect())
+            markers::answer(broker, marker, partitions, scopes).await
         }
         Query::Outcomes { coordinators, open, abort } => {
             let outcomes = orphans::answer(broker, &coordinators, &open, abort).await;

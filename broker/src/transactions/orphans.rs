@@ -27,6 +27,9 @@ const PER_INQUIRY: usize = 4096;
 const ENDED_AT_ONCE: usize = 64;
 /// A shorter interval takes effect within this time.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// For one interval after a possible loss, sweeps come this many times as often. A lost marker has to be written again
+/// before its producer commits once more.
+const SWEEPS_AFTER_RECOVERY: u32 = 10;
 
 /// The open transactions of the partitions that this broker leads. It locks each replica, so it may block.
 pub fn survey(broker: &Broker) -> Vec<PartitionTransaction> {
@@ -51,11 +54,16 @@ pub(super) async fn list(broker: &Arc<Broker>) -> Vec<PartitionTransaction> {
 }
 
 pub(super) async fn run(broker: &Arc<Broker>) {
-    let mut swept = clock::now();
+    let (mut swept, mut recovered) = (clock::now(), (0, None));
     loop {
         let interval = broker.view().config.transaction_abort_interval;
         sleep_until(clock::next_beat(interval.min(LONGEST_SLEEP))).await;
-        if clock::now().since(swept) < interval || broker.view().metadata.topic_named(TRANSACTIONS_TOPIC).is_none() {
+        let Some(recoveries) = recoveries(broker) else { continue };
+        if recoveries != recovered.0 {
+            recovered = (recoveries, Some(clock::now()));
+        }
+        let is_urgent = recovered.1.is_some_and(|moment| clock::now().since(moment) < interval);
+        if clock::now().since(swept) < if is_urgent { interval / SWEEPS_AFTER_RECOVERY } else { interval } {
             continue;
         }
         swept = clock::now();
@@ -70,6 +78,13 @@ pub(super) async fn run(broker: &Arc<Broker>) {
             let _ = resolve(broker, some, false).await;
         }
     }
+}
+
+/// A number that rises whenever a coordinator's log may have lost its tail. None while there are no coordinators.
+fn recoveries(broker: &Broker) -> Option<i64> {
+    let view = broker.view();
+    let epochs = view.metadata.topic_named(TRANSACTIONS_TOPIC)?.partitions.iter().filter_map(|each| each.recovered_in);
+    Some(epochs.map(|epoch| i64::from(epoch.0)).sum())
 }
 
 fn id_of(transaction: &PartitionTransaction) -> PartitionId {

@@ -77,7 +77,11 @@ pub(super) async fn answer(broker: &Arc<Broker>, write: Verification<'_>) -> Rep
         // A partition that the coordinator does not know would later pass for deleted, and get no marker.
         let (view, (topic, index)) = (broker.view(), write.partition);
         let known = view.metadata.topic_named(topic).and_then(|topic| topic.partition(*index));
-        known.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+        let leader_epoch = known.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?.leader_epoch;
+        // A deposed leader may still have an earlier transaction open, and would put this one in doubt.
+        if write.log.is_some_and(|log| log.leader_epoch < leader_epoch) {
+            return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+        }
         transactions.handle_verification(&write, coordinators::now())
     };
     match super::request(broker, write.transactional_id, check).await {

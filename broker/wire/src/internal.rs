@@ -84,7 +84,10 @@ structs! {
         0 => topic_id: u128,
         1 => leader_epoch: i32,
         2 => offset: i64,
-        3 => last_asked: i32,
+        4 => asked_leader_epoch: i32,
+        5 => asked_offset: i64,
+        6 => until_leader_epoch: i32,
+        7 => until_offset: i64 = -1,
     }
 
     /// Some partitions of one topic.

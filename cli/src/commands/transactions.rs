@@ -23,7 +23,7 @@ Examples:
   paceline transactions --dev
   paceline transactions --abort billing-7")]
 pub struct Args {
-    /// Abort the open transaction of this transactional ID, or of this producer ID, and fence its producer
+    /// Abort the open transaction of this transactional ID and fence its producer. For one that is listed without an ID, give its producer ID
     #[arg(long, value_name = "ID")]
     abort: Option<String>,
     #[command(flatten)]
@@ -68,14 +68,17 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     };
     let is_named = |each: &Transaction| each.transactional_id.as_ref() == Some(id);
     let by_name = transactions.iter().any(is_named);
-    let is_chosen = |each: &Transaction| if by_name { is_named(each) } else { id.parse() == Ok(each.producer_id) };
+    // A number may also be an idle transactional ID, so it never selects a transaction that has another.
+    let is_numbered = |each: &Transaction| each.transactional_id.is_none() && id.parse() == Ok(each.producer_id);
+    let is_chosen = |each: &Transaction| if by_name { is_named(each) } else { is_numbered(each) };
     let mut chosen: Vec<_> = transactions.into_iter().filter(is_chosen).collect();
     ensure!(!chosen.is_empty(), "found no open transaction with the ID {id:?}; `paceline transactions` lists them");
     for transaction in &mut chosen {
         abort(&cluster, &metadata, transaction).await.with_context(|| format!("cannot abort {id:?}"))?;
         transaction.state = "Aborted".into();
     }
-    args.output.show(chosen.as_slice(), |_| format!("Aborted the transaction of {}.", printable(id)))?;
+    let kind = if by_name { "" } else { "producer " };
+    args.output.show(chosen.as_slice(), |_| format!("Aborted the transaction of {kind}{}.", printable(id)))?;
     Ok(ExitCode::SUCCESS)
 }
 

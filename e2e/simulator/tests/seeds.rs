@@ -71,7 +71,9 @@ fn no_seed_breaks_a_transaction() {
         "commits by a leader",
         "commits checked",
         "commits checked that lost a marker",
+        "commits refused after a lost tail",
         "coordinator reloads",
+        "log starts moved",
         "coordinator tails lost",
         "markers kept from another transaction",
     ] {

@@ -1,6 +1,7 @@
 //! Transactions.
 
 mod disks;
+mod log_start;
 mod lost_tails;
 mod operating;
 

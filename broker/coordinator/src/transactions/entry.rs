@@ -64,13 +64,9 @@ pub(super) struct Commit {
 impl Commit {
     pub fn includes(&self, partition: &TopicPartition, open: &OpenTransaction) -> bool {
         let Some(&start) = self.partitions.get(partition) else { return false };
-        // If it is lost with its marker, the next leader's log has nothing between its start and a later transaction.
-        let is_in_time = match start {
-            Start::At { from, last_asked } => from.topic == open.first.topic && open.first.leader_epoch <= last_asked,
-            _ => true,
-        };
+        let is_other_topic = matches!(start, Start::At { from, .. } if from.topic != open.first.topic);
         let scope = Scope { producer_epoch: self.producer.epoch, start };
-        self.producer.id == open.producer_id && is_in_time && scope.includes(open)
+        self.producer.id == open.producer_id && !is_other_topic && scope.includes(open)
     }
 }
 
@@ -158,7 +154,7 @@ impl Entry {
         let mut partitions = std::mem::take(&mut self.partitions);
         if let (Some(epoch), State::Ended { commit: true }) = (self.transaction_epoch.take(), state) {
             let has_own_epoch = epoch < self.producer.epoch;
-            partitions.retain(|_, start| has_own_epoch || matches!(start, Start::At { .. }));
+            partitions.retain(|_, start| has_own_epoch || matches!(start, Start::At { until: Some(_), .. }));
             self.last_commit = Some(Commit { producer: Producer { epoch, ..self.producer }, partitions });
         }
         (self.producer, self.successor, self.state) = (self.current(), None, state);

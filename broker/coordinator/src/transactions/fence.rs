@@ -116,7 +116,7 @@ impl Fence {
         match (log.open(), scope.start) {
             (Some(open), _) => scope.includes(&open),
             (None, _) if marker.producer_epoch > scope.producer_epoch => log.producer.epoch < marker.producer_epoch,
-            (None, Start::At { from, .. }) => !log.has_marker_from(from),
+            (None, Start::At { asked, .. }) => !log.has_marker_from(asked),
             (None, _) => true,
         }
     }

@@ -20,7 +20,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use paceline_protocol::config::BrokerConfig;
-use paceline_protocol::transactions::{Scope, Start, TransactionMarker, TransactionStatus};
+use paceline_protocol::transactions::{Position, Scope, Start, TransactionMarker, TransactionStatus};
 use paceline_protocol::{LeaderEpoch, Moment, Offset};
 use paceline_wire::internal::{Stored, TransactionKey, TransactionValue};
 use paceline_wire::{DecodeError, DescribedTransaction, ErrorCode, TransactionTopic};
@@ -56,6 +56,8 @@ pub struct Transactions {
     epoch: LeaderEpoch,
     /// The last epoch at whose start its log may have lacked committed records.
     recovered_in: Option<LeaderEpoch>,
+    /// Whether its log commits only what is synced, so that a power cut takes nothing.
+    is_synced: bool,
     /// How many IDs it may hold.
     capacity: usize,
     entries: BTreeMap<String, Entry>,
@@ -75,6 +77,7 @@ impl Transactions {
             config,
             epoch,
             recovered_in,
+            is_synced: false,
             entries: BTreeMap::new(),
             evictable: BTreeSet::new(),
             spare_producer_ids: Vec::new(),
@@ -82,6 +85,12 @@ impl Transactions {
             writes: VecDeque::new(),
             endings: VecDeque::new(),
         }
+    }
+
+    /// Says whether its log commits only what is synced.
+    #[must_use]
+    pub fn synced(self, is_synced: bool) -> Self {
+        Self { is_synced, ..self }
     }
 
     /// Takes new settings, and this partition's share of the broker's limit on transactional IDs.
@@ -172,9 +181,11 @@ impl Transactions {
     ) -> Result<(), ErrorCode> {
         let entry = self.entries.get_mut(id).ok_or(ErrorCode::INVALID_PRODUCER_ID_MAPPING)?;
         entry.check(producer)?;
-        if partitions.iter().all(|partition| entry.partitions.contains_key(partition)) {
+        if partitions.is_empty() {
             return Ok(());
         }
+        // Even a repeat is written. A deposed coordinator takes the start of the next transaction for one, and its answer
+        // would let the producer write before the last one's marker.
         entry.begin(now);
         for partition in partitions {
             entry.partitions.entry(partition.clone()).or_insert(Start::Unwritten);
@@ -184,6 +195,10 @@ impl Transactions {
     }
 
     /// Commits or aborts, and returns the identity for the next transaction, which is a new one with `new_epoch`.
+    ///
+    /// A log that has lost its tail may know only a part of a producer's transaction, or take it for an earlier one. So
+    /// a producer from before the loss commits nothing until it has a new ID. It gets UNKNOWN_PRODUCER_ID, on which
+    /// clients abort and ask for a new identity.
     pub fn handle_end(
         &mut self,
         id: &str,
@@ -193,10 +208,17 @@ impl Transactions {
         now: Now,
     ) -> Result<Producer, ErrorCode> {
         let entry = self.entries.get_mut(id).ok_or(ErrorCode::INVALID_PRODUCER_ID_MAPPING)?;
+        let may_have_lost_start = entry.partitions.values().any(|start| *start == Start::Unknown);
+        let is_in_doubt = self.recovered_in > Some(entry.issued_in) && (!self.is_synced || may_have_lost_start);
         let identity_of_retry = if new_epoch { entry.previous } else { Some(entry.current()) };
         if let State::Ending { commit: decided } | State::Ended { commit: decided } = entry.state
             && identity_of_retry == Some(producer)
         {
+            if is_in_doubt && decided && !new_epoch {
+                // This is a retry, or it ends a later transaction that was lost. An abort can be confirmed for the
+                // second alone, and a commit for the first alone.
+                return Err(ErrorCode::PRODUCER_FENCED);
+            }
             // A deposed coordinator takes the end of a later transaction for a retry. It cannot commit this write, and
             // so never answers.
             let next = entry.current();
@@ -208,13 +230,14 @@ impl Transactions {
         if entry.state != State::Ongoing && (commit || !new_epoch) {
             return Err(ErrorCode::INVALID_TXN_STATE);
         }
-        // The log may have lost where it starts in a partition, and its marker would then commit whatever is open there.
-        let may_have_lost_start = self.recovered_in > Some(entry.issued_in);
-        if commit && may_have_lost_start && entry.partitions.values().any(|start| *start == Start::Unknown) {
-            return self.abort(id, now).and(Err(ErrorCode::PRODUCER_FENCED));
+        if commit && is_in_doubt {
+            return Err(ErrorCode::UNKNOWN_PRODUCER_ID);
         }
         if new_epoch {
-            entry.bump(false, &mut self.spare_producer_ids)?;
+            entry.bump(is_in_doubt, &mut self.spare_producer_ids)?;
+            if is_in_doubt {
+                entry.issued_in = self.epoch;
+            }
         }
         let next = entry.current();
         self.decide(id, commit, now);
@@ -233,11 +256,16 @@ impl Transactions {
         Ok(())
     }
 
-    /// Every marker of an [`Ending`] is committed.
-    pub fn handle_marked(&mut self, id: &str, now: Now) {
+    /// Every marker of an [`Ending`] is committed. `ends` has where each log then ended, unless release 0.1 led it.
+    pub fn handle_marked(&mut self, id: &str, ends: &BTreeMap<TopicPartition, Position>, now: Now) {
         if let Some(entry) = self.entries.get_mut(id)
             && let State::Ending { commit } = entry.state
         {
+            for (partition, start) in &mut entry.partitions {
+                if let Start::At { from, until, .. } = start {
+                    *until = ends.get(partition).copied().filter(|end| end.topic == from.topic);
+                }
+            }
             entry.close(State::Ended { commit });
             self.store(id, now);
         }

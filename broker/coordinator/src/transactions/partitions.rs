@@ -51,10 +51,13 @@ impl Transactions {
             _ if earlier.is_some() => return Ok(earlier),
             // A question may be overtaken by a later one, and come from a leader that has been deposed.
             (_, Some(Start::Anywhere)) => Start::Anywhere,
-            (Some(log), Some(Start::At { from, last_asked })) if from.topic == log.committed.topic => {
-                Start::At { from: from.max(log.committed), last_asked: last_asked.max(log.leader_epoch) }
+            (Some(log), Some(Start::At { from, asked, .. })) if from.topic == log.committed.topic => {
+                // That nothing is open proves nothing: the log may have been copied after its start passed the first
+                // records. Only a marker shows that an earlier transaction reached beyond `from`.
+                let from = if log.last_marker >= Some(from) { from.max(log.committed) } else { from };
+                Start::At { from, asked: asked.max(log.committed), until: None }
             }
-            (Some(log), _) => Start::At { from: log.committed, last_asked: log.leader_epoch },
+            (Some(log), _) => Start::At { from: log.committed, asked: log.committed, until: None },
         };
         if known != Some(start) {
             entry.begin(now);

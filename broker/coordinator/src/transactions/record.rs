@@ -83,12 +83,15 @@ fn starts(partitions: &BTreeMap<TopicPartition, Start>) -> Vec<TransactionStart>
         Start::Unwritten => of_kind(UNWRITTEN),
         Start::Unknown => of_kind(UNKNOWN),
         Start::Anywhere => of_kind(ANYWHERE),
-        Start::At { from: Position { topic, leader_epoch, offset }, last_asked } => TransactionStart {
+        Start::At { from, asked, until } => TransactionStart {
             kind: AT,
-            topic_id: topic.0,
-            leader_epoch: leader_epoch.0,
-            offset: offset.0,
-            last_asked: last_asked.0,
+            topic_id: from.topic.0,
+            leader_epoch: from.leader_epoch.0,
+            offset: from.offset.0,
+            asked_leader_epoch: asked.leader_epoch.0,
+            asked_offset: asked.offset.0,
+            until_leader_epoch: until.map_or(0, |until| until.leader_epoch.0),
+            until_offset: until.map_or(-1, |until| until.offset.0),
         },
     };
     partitions.values().map(stored).collect()
@@ -103,14 +106,15 @@ fn partitions(
     let starts = starts.iter().map(|stored| match stored.kind {
         UNWRITTEN => unwritten,
         UNKNOWN => Start::Unknown,
-        AT => Start::At {
-            last_asked: LeaderEpoch(stored.last_asked),
-            from: Position {
-                topic: TopicId(stored.topic_id),
-                leader_epoch: LeaderEpoch(stored.leader_epoch),
-                offset: Offset(stored.offset),
-            },
-        },
+        AT => {
+            let topic = TopicId(stored.topic_id);
+            let at = |epoch, offset| Position { topic, leader_epoch: LeaderEpoch(epoch), offset: Offset(offset) };
+            Start::At {
+                from: at(stored.leader_epoch, stored.offset),
+                asked: at(stored.asked_leader_epoch, stored.asked_offset),
+                until: (stored.until_offset >= 0).then(|| at(stored.until_leader_epoch, stored.until_offset)),
+            }
+        }
         _ => Start::Anywhere,
     });
     let names = topics.iter().flat_map(|each| each.partitions.iter().map(|&index| (each.topic.to_string(), index)));

@@ -43,7 +43,7 @@ fn verify(coordinator: &mut Transactions, producer: Producer, partition: &TopicP
 fn write_markers(coordinator: &mut Transactions) -> Ending {
     let ending = coordinator.poll_ending().unwrap();
     assert_eq!(coordinator.poll_ending(), None);
-    coordinator.handle_marked("job", at(0));
+    coordinator.handle_marked("job", &[(orders(), position(1, 8))].into(), at(0));
     ending
 }
 
@@ -161,7 +161,7 @@ fn id_that_has_been_idle_longest_makes_room_and_an_open_transaction_never_does()
         let producer = coordinator.handle_init(id, 1000, None, at(ms)).unwrap();
         coordinator.handle_add(id, producer, &[orders()], at(ms)).unwrap();
         coordinator.handle_end(id, producer, true, OLD, at(ms)).unwrap();
-        coordinator.handle_marked(id, at(ms));
+        coordinator.handle_marked(id, &BTreeMap::new(), at(ms));
     }
     let mut coordinator = fail_over(coordinator);
     coordinator.configure(Arc::default(), 3);
@@ -187,7 +187,12 @@ fn ask(
     committed: Position,
     first: Option<Position>,
 ) -> Result<Option<bool>, ErrorCode> {
-    let log = LogState { leader_epoch: committed.leader_epoch, committed, open: first.map(|at| open(producer, at)) };
+    let log = LogState {
+        leader_epoch: committed.leader_epoch,
+        committed,
+        open: first.map(|at| open(producer, at)),
+        last_marker: None,
+    };
     let write =
         Verification { transactional_id: "job", producer, partition: &orders(), adds_partition: false, log: Some(log) };
     coordinator.handle_verification(&write, at(0))
@@ -211,7 +216,7 @@ fn deposed_leaders_question_does_not_narrow_a_transaction_that_an_old_release_ve
 }
 
 #[test]
-fn last_commit_is_not_taken_for_a_transaction_under_a_later_leader() {
+fn last_commit_is_not_taken_for_a_later_transaction_by_a_log_that_has_forgotten_its_marker() {
     let (mut coordinator, producer) = ongoing();
     ask(&mut coordinator, producer, position(1, 5), None).unwrap();
     coordinator.handle_end("job", producer, true, OLD, at(0)).unwrap();
@@ -219,6 +224,7 @@ fn last_commit_is_not_taken_for_a_transaction_under_a_later_leader() {
     let mut coordinator = fail_over(coordinator);
     assert_eq!(outcome(&mut coordinator, open(producer, position(1, 5))), Outcome::Commit);
     assert_eq!(outcome(&mut coordinator, open(producer, position(1, 4))), Outcome::Abort);
+    assert_eq!(outcome(&mut coordinator, open(producer, position(1, 8))), Outcome::Abort);
     assert_eq!(outcome(&mut coordinator, open(producer, position(2, 5))), Outcome::Abort);
 }
 
@@ -230,15 +236,65 @@ fn transaction_whose_start_may_be_lost_is_aborted_rather_than_commit_records_of_
     assert!(!write_markers(&mut coordinator).commit);
 
     for (recovered_in, commits) in [(None, true), (Some(LeaderEpoch(1)), false)] {
-        let mut coordinator = Transactions { recovered_in, ..fail_over(ongoing().0) };
+        let mut coordinator = Transactions { recovered_in, ..fail_over(ongoing().0) }.synced(true);
         assert_eq!(coordinator.handle_end("job", producer, true, OLD, at(0)).is_ok(), commits);
-        assert_eq!(write_markers(&mut coordinator).commit, commits);
+        assert_eq!(coordinator.poll_ending().is_some(), commits);
+    }
+}
+
+/// The coordinator that follows a power cut.
+fn recover(old: Transactions) -> Transactions {
+    let mut new = Transactions { epoch: LeaderEpoch(1), recovered_in: Some(LeaderEpoch(1)), ..fail_over(old) };
+    new.handle_producer_id(200);
+    new
+}
+
+#[test]
+fn producer_from_before_a_lost_tail_commits_only_under_a_new_id() {
+    for protocol in [OLD, NEW] {
+        let (mut coordinator, producer) = ongoing();
+        ask(&mut coordinator, producer, position(1, 5), None).unwrap();
+        let mut coordinator = recover(coordinator);
+        let refused = coordinator.handle_end("job", producer, true, protocol, at(0));
+        assert_eq!(refused, Err(ErrorCode::UNKNOWN_PRODUCER_ID));
+        let mut next = coordinator.handle_end("job", producer, false, protocol, at(0)).unwrap();
+        assert!(!write_markers(&mut coordinator).commit);
+        if protocol == OLD {
+            next = coordinator.handle_init("job", 60_000, Some(producer), at(0)).unwrap();
+        }
+        assert_ne!(next.id, producer.id);
+        coordinator.handle_add("job", next, &[orders()], at(0)).unwrap();
+        coordinator.handle_end("job", next, true, protocol, at(0)).unwrap();
     }
 }
 
 #[test]
-fn repeated_end_is_written_again_so_that_a_deposed_coordinator_cannot_confirm_it() {
+fn repeated_commit_is_confirmed_after_a_lost_tail_only_if_its_epoch_names_the_transaction() {
+    for protocol in [OLD, NEW] {
+        let (mut coordinator, producer) = ongoing();
+        coordinator.handle_end("job", producer, true, protocol, at(0)).unwrap();
+        write_markers(&mut coordinator);
+        assert_eq!(recover(coordinator).handle_end("job", producer, true, protocol, at(0)).is_ok(), protocol == NEW);
+    }
+}
+
+#[test]
+fn leader_that_never_saw_the_first_records_does_not_cut_them_off() {
     let (mut coordinator, producer) = ongoing();
+    ask(&mut coordinator, producer, position(1, 5), None).unwrap();
+    ask(&mut coordinator, producer, position(2, 7), None).unwrap();
+    let mut coordinator = fail_over(coordinator);
+    coordinator.handle_end("job", producer, true, OLD, at(0)).unwrap();
+    let scope = coordinator.poll_ending().unwrap().partitions[&orders()].unwrap();
+    assert!(scope.includes(&open(producer, position(1, 5))) && scope.includes(&open(producer, position(2, 7))));
+}
+
+#[test]
+fn repeated_request_is_written_again_so_that_a_deposed_coordinator_cannot_confirm_it() {
+    let (mut coordinator, producer) = ongoing();
+    coordinator.writes.clear();
+    coordinator.handle_add("job", producer, &[orders()], at(0)).unwrap();
+    assert!(coordinator.poll_write().is_some());
     coordinator.handle_end("job", producer, true, OLD, at(0)).unwrap();
     write_markers(&mut coordinator);
     coordinator.writes.clear();

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use paceline_coordinator::Now;
 
+use super::Write;
 use super::coordinator::Coordinators;
 use super::partition::Partition;
 use crate::Tally;
@@ -15,28 +16,27 @@ pub type Violation = (&'static str, String);
 pub struct Transaction {
     client: usize,
     producer_id: i64,
-    has_own_epoch: bool,
     /// The partitions and sequences of its acknowledged records.
     pub writes: Vec<(usize, usize)>,
     /// Its commit was acknowledged.
     pub is_acknowledged: bool,
-    /// Where the coordinator's log ended after its first request, and after the one that ended it.
-    begun_at: Option<usize>,
+    /// Where the coordinator's log ended after the request that ended it.
     ended_at: Option<usize>,
     may_be_committed: bool,
     /// A power cut took some of its records, its decision, or a marker that nobody could write again.
     may_be_lost: bool,
     lost_marker: bool,
+    /// A question about one of its writes came when its producer had begun another transaction with the same epoch.
+    was_asked_late: bool,
 }
 
 impl Transaction {
-    pub fn new(client: usize, producer_id: i64, has_own_epoch: bool) -> Self {
-        Self { client, producer_id, has_own_epoch, ..Self::default() }
+    pub fn new(client: usize, producer_id: i64) -> Self {
+        Self { client, producer_id, ..Self::default() }
     }
 
     /// A coordinator has taken a request of it, which with `commit` is the one that ends it.
     pub fn handle_accepted(&mut self, log_end: usize, commit: Option<bool>) {
-        self.begun_at = Some(self.begun_at.map_or(log_end, |first| first.min(log_end)));
         self.ended_at = self.ended_at.max(commit.map(|_| log_end));
         self.may_be_committed |= commit == Some(true);
     }
@@ -45,6 +45,8 @@ impl Transaction {
 #[derive(Default)]
 pub struct History {
     pub transactions: Vec<Transaction>,
+    /// The writes, by transaction, that the log start passed before they had a marker.
+    pub deleted: BTreeSet<(usize, (usize, usize))>,
     has_lost_state: bool,
     /// The transactions that have lost a marker, and do not have it again yet.
     reopened: BTreeSet<usize>,
@@ -53,18 +55,28 @@ pub struct History {
 impl History {
     pub fn handle_state_loss(&mut self, log_end: usize) {
         self.has_lost_state = true;
-        for each in self.transactions.iter_mut().filter(|each| each.ended_at.is_none_or(|end| end > log_end)) {
-            each.may_be_lost = true;
-            // It is ongoing again, and nothing tells the requests of the producer's next transaction from its own.
-            let is_reopened = each.ended_at.is_some() && each.begun_at <= Some(log_end);
-            each.may_be_committed |= is_reopened && !each.has_own_epoch;
-        }
+        self.transactions.iter_mut().for_each(|each| each.may_be_lost |= each.ended_at > Some(log_end));
     }
 
     pub fn handle_marker_loss(&mut self, (lost, reopened): (Vec<usize>, Vec<usize>)) {
         lost.into_iter().for_each(|number| self.transactions[number].may_be_lost = true);
         reopened.iter().for_each(|&number| self.transactions[number].lost_marker = true);
         self.reopened.extend(reopened);
+    }
+
+    pub fn handle_question(&mut self, write: &Write) {
+        let is_late = self.transactions[write.transaction + 1..].iter().any(|each| each.client == write.client);
+        self.transactions[write.transaction].was_asked_late |= is_late && !write.adds_partition;
+    }
+
+    /// Excuses the two cases in which a lost marker joins two transactions.
+    pub fn excuse_adoptions(&mut self, partitions: &[Partition]) {
+        for number in partitions.iter().flat_map(Partition::joined_to_deleted) {
+            (self.transactions[number].may_be_lost, self.transactions[number].may_be_committed) = (true, true);
+        }
+        for each in self.transactions.iter_mut().filter(|each| each.lost_marker && each.was_asked_late) {
+            (each.may_be_lost, each.may_be_committed) = (each.may_be_lost || !each.may_be_committed, true);
+        }
     }
 
     /// A coordinator remembers only the last commit of each transactional ID that it has not evicted.
@@ -108,8 +120,9 @@ pub fn commits(history: &History, partitions: &[Partition], tally: &mut Tally) -
         visible.extend(committed.map(|(number, sequence, _)| (number, (index, sequence))));
     }
     for (number, each) in history.transactions.iter().enumerate().filter(|(_, each)| !each.may_be_lost) {
-        let shown = each.writes.iter().filter(|write| visible.contains(&(number, **write))).count();
-        if shown < each.writes.len() && (each.is_acknowledged || shown > 0) {
+        let kept = each.writes.iter().map(|write| (number, *write)).filter(|write| !history.deleted.contains(write));
+        let shown = kept.clone().filter(|write| visible.contains(write)).count();
+        if shown < kept.count() && (each.is_acknowledged || shown > 0) {
             return Err(("commits", format!("{shown} records of transaction {number} are visible: {each:?}")));
         }
         tally.add("commits checked", each.is_acknowledged.into());

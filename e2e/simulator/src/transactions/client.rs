@@ -85,7 +85,7 @@ impl Client {
         }
         if self.step == Step::Begin {
             (self.transaction, self.added) = (history.transactions.len(), [false; PARTITIONS]);
-            history.transactions.push(Transaction::new(self.index, self.producer.id, self.is_newer));
+            history.transactions.push(Transaction::new(self.index, self.producer.id));
             self.write_more(env);
         }
         self.next_attempt = Moment(env.now.0 + RETRY_MS);
@@ -146,6 +146,11 @@ impl Client {
             ) => {
                 self.next_attempt = self.next_attempt.min(Moment(env.now.0 + 10));
                 return;
+            }
+            Err(ErrorCode::UNKNOWN_PRODUCER_ID) => {
+                env.note("commits refused after a lost tail", self.transaction);
+                self.needs_epoch = !self.is_newer;
+                return self.go(env, Step::End { commit: false });
             }
             Err(_) => return self.go(env, Step::Init),
         };

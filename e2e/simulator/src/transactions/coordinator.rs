@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use paceline_coordinator::transactions::{Ending, Transactions, Verification};
-use paceline_coordinator::{Machine, TopicPartition, Write};
+use paceline_coordinator::{Machine, Now, TopicPartition, Write};
 use paceline_protocol::config::BrokerConfig;
-use paceline_protocol::transactions::TransactionMarker;
+use paceline_protocol::transactions::{Position, TransactionMarker};
 use paceline_protocol::{LeaderEpoch, Offset};
 
 use super::log::{Log, Replica};
@@ -28,7 +28,9 @@ struct Host {
     machine: Option<Transactions>,
     held: Vec<(usize, Output)>,
     /// By number, with the partitions that have yet to confirm their markers.
-    tasks: BTreeMap<u64, (Ending, TransactionMarker)>,
+    tasks: BTreeMap<u64, (Ending, TransactionMarker, BTreeMap<TopicPartition, Position>)>,
+    /// The partitions' leader epochs, as its metadata has them.
+    leader_epochs: Vec<LeaderEpoch>,
 }
 
 pub struct Coordinators {
@@ -69,6 +71,17 @@ impl Coordinators {
         env.note("coordinator reloads", self.epoch());
     }
 
+    /// Syncs the log, unless a decided transaction is still incomplete in it.
+    pub fn sync_completions(&mut self) -> bool {
+        let is_complete = |machine: &Transactions| machine.statuses(Now::default()).all(|each| each.state == "Ongoing");
+        let is_settled =
+            self.machine().is_some_and(is_complete) && self.log.committed.len() == self.log.leader.entries.len();
+        if is_settled {
+            self.log.synced = self.log.committed.len();
+        }
+        is_settled
+    }
+
     /// Returns where the log ends now.
     pub fn lose_tail(&mut self, env: &mut Env) -> usize {
         self.log.lose_tail(env, Host::default());
@@ -104,9 +117,15 @@ impl Coordinators {
                 let outcomes = machine.handle_inquiry(&[(name(from.0), open)], abort, now).ok()?;
                 Some(Message::Outcome(from, open, outcomes[0]))
             }),
-            Message::Marked { task, partition } => {
+            Message::Marked { task, from: (partition, epoch), end } => {
                 let replica = self.log.running().find(|replica| replica.state.tasks.contains_key(&task))?;
-                replica.state.tasks.get_mut(&task)?.0.partitions.remove(&name(partition)).map(drop)
+                if env.deletes && replica.state.leader_epochs[partition] != epoch {
+                    return None;
+                }
+                let (ending, _, ends) = replica.state.tasks.get_mut(&task)?;
+                ending.partitions.remove(&name(partition))?;
+                ends.extend(end.map(|end| (name(partition), end)));
+                Some(())
             }
             _ => None,
         }
@@ -116,7 +135,14 @@ impl Coordinators {
         self.log.replicate(env);
         let Self { log, recovered_in, config, issued } = self;
         let now = env.now();
+        let current = log.leader.epoch;
         for replica in log.running() {
+            // A broker learns metadata in order, and waits for one attempt at a marker before the next. So a marker
+            // never comes late to a leader that was elected after its transaction was complete. Only where leaders
+            // forget producers is that relied on.
+            if replica.epoch == current || !env.deletes || replica.state.leader_epochs.is_empty() {
+                replica.state.leader_epochs = partitions.iter().map(|partition| partition.log.leader.epoch).collect();
+            }
             if replica.state.machine.is_none() && replica.high_watermark == replica.entries.len() {
                 let mut machine = Transactions::new(config.clone(), replica.epoch, *recovered_in);
                 for (key, value) in replica.entries.iter().flat_map(|(_, write)| &write.records) {
@@ -125,18 +151,18 @@ impl Coordinators {
                 machine.handle_loaded();
                 replica.state.machine = Some(machine);
             }
-            let done = replica.state.tasks.extract_if(.., |_, (ending, _)| ending.partitions.is_empty());
-            let done = Vec::from_iter(done.map(|(_, (ending, _))| ending.transactional_id));
+            let done = replica.state.tasks.extract_if(.., |_, (ending, ..)| ending.partitions.is_empty());
+            let done = Vec::from_iter(done.map(|(_, (ending, _, ends))| (ending.transactional_id, ends)));
             act(replica, |machine| {
                 if machine.wants_producer_id() {
                     *issued += 1;
                     machine.handle_producer_id(*issued as i64);
                 }
-                done.iter().for_each(|id| machine.handle_marked(id, now));
+                done.iter().for_each(|(id, ends)| machine.handle_marked(id, ends, now));
                 machine.handle_tick(now);
                 None
             });
-            let (Host { held, tasks, .. }, committed) = (&mut replica.state, replica.high_watermark);
+            let (Host { held, tasks, leader_epochs, .. }, committed) = (&mut replica.state, replica.high_watermark);
             let first_new = *issued + 1;
             for (_, output) in held.extract_if(.., |(end, _)| *end <= committed) {
                 match output {
@@ -144,14 +170,14 @@ impl Coordinators {
                     Output::Complete(ending) => {
                         *issued += 1;
                         let marker = ending.marker(replica.epoch, Offset(committed as i64));
-                        tasks.insert(*issued, (ending, marker));
+                        tasks.insert(*issued, (ending, marker, BTreeMap::new()));
                     }
                 }
             }
-            for (&task, (ending, marker)) in tasks {
+            for (&task, (ending, marker, _)) in tasks {
                 if task >= first_new || env.one_in(8) {
                     for (&(_, index), &scope) in &ending.partitions {
-                        let to = (index as usize, partitions[index as usize].log.leader.epoch);
+                        let to = (index as usize, leader_epochs[index as usize]);
                         env.send(Message::Mark { to, task, marker: *marker, scope });
                     }
                 }

@@ -27,13 +27,15 @@ pub struct Log<T, S> {
     pub leader: Replica<T, S>,
     deposed: Vec<Replica<T, S>>,
     pub committed: Vec<(LeaderEpoch, T)>,
+    /// No power cut takes an entry below this.
+    pub synced: usize,
 }
 
 impl<T: Clone + PartialEq, S> Log<T, S> {
     pub fn new(state: S) -> Self {
         let (epoch, entries) = (LeaderEpoch(0), Vec::new());
         let leader = Replica { epoch, entries, high_watermark: 0, epoch_start: 0, is_running: true, state };
-        Self { leader, deposed: Vec::new(), committed: Vec::new() }
+        Self { leader, deposed: Vec::new(), committed: Vec::new(), synced: 0 }
     }
 
     /// Everyone who believes that they lead.
@@ -73,7 +75,7 @@ impl<T: Clone + PartialEq, S> Log<T, S> {
 
     /// Every replica loses power, and some committed entries with it.
     pub fn lose_tail(&mut self, env: &mut Env, state: S) {
-        self.committed.truncate(self.committed.len().saturating_sub(env.rng.usize(1..12)));
+        self.committed.truncate(self.committed.len().saturating_sub(env.rng.usize(1..12)).max(self.synced));
         self.leader.entries.clone_from(&self.committed);
         self.deposed.clear();
         self.elect(env, state);

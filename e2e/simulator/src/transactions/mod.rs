@@ -1,7 +1,8 @@
 //! Transactions, on the production coordinator and the production fence of a partition's leader.
 //!
 //! The logs are models of what replication promises. Messages between brokers are delayed, dropped and repeated,
-//! leaders are deposed and go on for a while, coordinators reload, and in some runs logs lose committed records.
+//! leaders are deposed and go on for a while, coordinators reload, and in some runs logs lose committed records. In
+//! some the log start moves, and a new leader may know nothing of the producers below it.
 
 mod checkers;
 mod client;
@@ -14,7 +15,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use paceline_coordinator::transactions::Check;
 use paceline_coordinator::{Now, Producer};
-use paceline_protocol::transactions::{OpenTransaction, Outcome, Scope, TransactionMarker};
+use paceline_protocol::transactions::{OpenTransaction, Outcome, Position, Scope, TransactionMarker};
 use paceline_protocol::{LeaderEpoch, Moment};
 use paceline_wire::ErrorCode;
 
@@ -51,7 +52,7 @@ enum Message {
     Verify { from: Leader, write: Write, check: Check, is_from_old_release: bool },
     Verified(Leader, Write, Check, Result<Option<bool>, ErrorCode>),
     Mark { to: Leader, task: u64, marker: TransactionMarker, scope: Option<Scope> },
-    Marked { task: u64, partition: usize },
+    Marked { task: u64, from: Leader, end: Option<Position> },
     Inquire { from: Leader, to: LeaderEpoch, open: OpenTransaction, abort: bool },
     Outcome(Leader, OpenTransaction, Outcome),
     Answer { client: usize, request: u64, result: Result<Producer, ErrorCode> },
@@ -63,6 +64,8 @@ struct Env {
     now: Moment,
     in_flight: BTreeMap<(Moment, u64), Message>,
     sent: u64,
+    /// Whether log starts move in this run.
+    deletes: bool,
     tally: Tally,
     trace: bool,
 }
@@ -118,7 +121,9 @@ impl World {
         let has_old_release = loses == (false, false) && rng.bool();
         let clients = (0..3).map(|index| Client::new(index, rng.u8(..3) == 0)).collect();
         let partitions = (0..PARTITIONS).map(|index| Partition::new(index, has_old_release)).collect();
-        let env = Env { rng, now: Moment(0), in_flight: BTreeMap::new(), sent: 0, tally: Tally::default(), trace };
+        let deletes = rng.bool();
+        let env =
+            Env { rng, now: Moment(0), in_flight: BTreeMap::new(), sent: 0, deletes, tally: Tally::default(), trace };
         Self { env, coordinators: Coordinators::new(), partitions, clients, history: History::default(), loses }
     }
 
@@ -138,6 +143,7 @@ impl World {
                 clients.iter_mut().for_each(|client| client.step(env, coordinators, partitions, history));
             }
         }
+        self.history.excuse_adoptions(&self.partitions);
         checkers::uncommitted(&self.history, &self.partitions)?;
         checkers::progress(&self.coordinators, &self.partitions)?;
         checkers::commits(&self.history, &self.partitions, &mut self.env.tally)
@@ -146,6 +152,9 @@ impl World {
     fn deliver(&mut self, message: Message) {
         let env = &mut self.env;
         env.note("messages", &message);
+        if let Message::Verify { write, .. } = &message {
+            self.history.handle_question(write);
+        }
         match message {
             Message::Produce(to, _)
             | Message::Verified(to, ..)
@@ -169,7 +178,12 @@ impl World {
             coordinators.reload(env);
         }
         for partition in partitions.iter_mut() {
-            if env.fault(200) {
+            // A coordinator that loses the completion of a commit relies on the partition to remember the marker.
+            let is_deleting = env.deletes && env.fault(40) && (!loses.0 || coordinators.sync_completions());
+            if is_deleting {
+                history.deleted.extend(partition.move_start(env));
+            }
+            if env.fault(if env.deletes { 60 } else { 200 }) || (is_deleting && env.rng.bool()) {
                 // Elections in quick succession bring back records that the leader between them lacked.
                 for _ in 0..env.rng.u8(1..3) {
                     partition.elect(env, coordinators.epoch());
@@ -177,6 +191,7 @@ impl World {
             }
         }
         if *loses != (false, false) && env.fault(250) {
+            history.excuse_adoptions(partitions);
             checkers::uncommitted(history, partitions)?;
             env.in_flight.clear();
             if loses.0 && env.rng.bool() {

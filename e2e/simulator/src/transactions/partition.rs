@@ -1,6 +1,6 @@
 //! A partition's leaders, each with the production fence.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use paceline_coordinator::Producer;
 use paceline_coordinator::transactions::{Check, Fence, ProducerLog};
@@ -26,6 +26,8 @@ pub struct Host {
     coordinator_epoch: LeaderEpoch,
     /// It tells coordinators nothing of its log, and ignores what they say of a marker's transaction.
     is_old_release: bool,
+    /// It was copied from here on, or has forgotten the producers that wrote only below.
+    remembers_from: usize,
     /// Each is sent once the log is committed up to its offset.
     held: Vec<(usize, Message)>,
 }
@@ -34,6 +36,10 @@ pub struct Partition {
     index: usize,
     pub log: Log<Entry, Host>,
     has_old_release: bool,
+    has_lost_tail: bool,
+    start: usize,
+    /// The offsets of records that were deleted while they had no marker. No reader gets them, whatever follows.
+    deleted_open: BTreeSet<usize>,
 }
 
 /// A record's transaction and sequence, and whether it is committed, once it has a marker.
@@ -41,17 +47,20 @@ pub type Read = (usize, usize, Option<bool>);
 
 impl Partition {
     pub fn new(index: usize, has_old_release: bool) -> Self {
-        Self { index, log: Log::new(Host { partition: index, ..Host::default() }), has_old_release }
+        let log = Log::new(Host { partition: index, ..Host::default() });
+        Self { index, log, has_old_release, has_lost_tail: false, start: 0, deleted_open: BTreeSet::new() }
     }
 
     fn host(&self, env: &mut Env, coordinator_epoch: LeaderEpoch) -> Host {
         let is_old_release = self.has_old_release && env.rng.bool();
-        Host { partition: self.index, coordinator_epoch, is_old_release, ..Host::default() }
+        let remembers_from = if env.rng.bool() { self.start } else { 0 };
+        Host { partition: self.index, coordinator_epoch, is_old_release, remembers_from, ..Host::default() }
     }
 
     pub fn elect(&mut self, env: &mut Env, coordinator_epoch: LeaderEpoch) {
         let host = self.host(env, coordinator_epoch);
         self.log.elect(env, host);
+        self.log.leader.high_watermark = self.log.leader.high_watermark.max(self.start);
         env.note("partition failovers", (self.index, self.log.leader.epoch, self.log.leader.entries.len()));
     }
 
@@ -59,20 +68,54 @@ impl Partition {
     pub fn lose_tail(&mut self, env: &mut Env, coordinator_epoch: LeaderEpoch) -> (Vec<usize>, Vec<usize>) {
         let (host, before) = (self.host(env, coordinator_epoch), self.read());
         self.log.lose_tail(env, host);
+        self.has_lost_tail = true;
+        self.log.leader.high_watermark = self.log.leader.high_watermark.max(self.start);
         env.note("partition tails lost", (self.index, self.log.leader.epoch, self.log.committed.len()));
         let after = self.read();
         let reopened = after.iter().zip(&before).filter(|(after, before)| after != before).map(|(read, _)| read.0);
         (before[after.len()..].iter().map(|read| read.0).collect(), reopened.collect())
     }
 
-    /// The committed log, as a consumer finds it.
+    /// Returns the transaction, partition and sequence of each record that it deletes before its marker.
+    pub fn move_start(&mut self, env: &mut Env) -> Vec<(usize, (usize, usize))> {
+        self.log.synced = self.log.committed.len();
+        self.start = self.start.max(self.log.synced.saturating_sub(env.rng.usize(..3)));
+        env.note("log starts moved", (self.index, self.start));
+        let mut open = self.read_with_offsets();
+        open.retain(|(offset, read)| *offset < self.start && read.2.is_none());
+        self.deleted_open.extend(open.iter().map(|(offset, _)| *offset));
+        open.into_iter().map(|(_, (transaction, sequence, _))| (transaction, (self.index, sequence))).collect()
+    }
+
+    /// The transactions that continue an earlier one whose marker was lost and whose records were deleted. A leader
+    /// that was copied after the deletion cannot know of that one.
+    pub fn joined_to_deleted(&self) -> Vec<usize> {
+        let (mut deleted, mut joined) = (BTreeMap::new(), Vec::new());
+        for (offset, (_, entry)) in self.log.committed.iter().enumerate().filter(|_| self.has_lost_tail) {
+            match *entry {
+                Entry::Marker(marker) => drop(deleted.remove(&marker.producer_id)),
+                Entry::Record { producer, transaction, .. } => match deleted.get(&producer.id) {
+                    Some(&earlier) => joined.extend((earlier != transaction).then_some(transaction)),
+                    None => deleted.extend(self.deleted_open.contains(&offset).then_some((producer.id, transaction))),
+                },
+            }
+        }
+        joined
+    }
+
+    /// The committed log, as a consumer has found it.
     pub fn read(&self) -> Vec<Read> {
+        self.read_with_offsets().into_iter().map(|(_, read)| read).collect()
+    }
+
+    fn read_with_offsets(&self) -> Vec<(usize, Read)> {
         let (mut next_marker, mut records) = (BTreeMap::new(), Vec::new());
-        for (_, entry) in self.log.committed.iter().rev() {
+        for (offset, (_, entry)) in self.log.committed.iter().enumerate().rev() {
             match *entry {
                 Entry::Marker(marker) => drop(next_marker.insert(marker.producer_id, marker.commit)),
+                Entry::Record { .. } if self.deleted_open.contains(&offset) => {}
                 Entry::Record { producer, sequence, transaction } => {
-                    records.push((transaction, sequence, next_marker.get(&producer.id).copied()));
+                    records.push((offset, (transaction, sequence, next_marker.get(&producer.id).copied())));
                 }
             }
         }
@@ -94,7 +137,8 @@ impl Partition {
             Message::Mark { task, marker, scope, .. } => {
                 let scope = scope.filter(|_| !leader.state.is_old_release);
                 if leader.append_marker(env, marker, scope).is_ok() {
-                    leader.hold(Message::Marked { task, partition: self.index });
+                    let end = (!leader.state.is_old_release).then_some(position(epoch, leader.entries.len()));
+                    leader.hold(Message::Marked { task, from: (self.index, epoch), end });
                 }
             }
             Message::Outcome(_, open, outcome) if outcome != Outcome::Undecided => {
@@ -142,8 +186,8 @@ impl Replica<Entry, Host> {
     }
 
     fn producer_log(&self, id: i64) -> Option<ProducerLog> {
-        let mut own =
-            self.entries.iter().enumerate().rev().filter(|(_, (_, entry))| entry.producer().id == id).peekable();
+        let remembered = self.entries.iter().enumerate().skip(self.state.remembers_from);
+        let mut own = remembered.rev().filter(|(_, (_, entry))| entry.producer().id == id).peekable();
         let producer = own.peek()?.1.1.producer();
         let mut log = ProducerLog { producer, coordinator_epoch: LeaderEpoch(-1), first: None, last_marker: None };
         for (offset, (epoch, entry)) in own {
@@ -159,10 +203,16 @@ impl Replica<Entry, Host> {
 
     fn produce(&mut self, env: &mut Env, write: Write) {
         let below = self.entries[..self.high_watermark].last().map_or(LeaderEpoch(-1), |(epoch, _)| *epoch);
-        let open = self.producer_log(write.producer.id).and_then(|log| log.open());
+        let log = self.producer_log(write.producer.id);
+        let (open, last_marker) = (log.and_then(|log| log.open()), log.and_then(|log| log.last_marker));
         let check = Check {
             producer: write.producer,
-            log: LogState { leader_epoch: self.epoch, committed: position(below, self.high_watermark), open },
+            log: LogState {
+                leader_epoch: self.epoch,
+                committed: position(below, self.high_watermark),
+                open,
+                last_marker,
+            },
             coordinator_epoch: self.state.coordinator_epoch,
             adds_partition: write.adds_partition,
         };

@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
-use paceline_e2e::{Cluster, disk, wait_until};
+use paceline_e2e::{Cluster, DEADLINE, disk, wait_until};
 use paceline_wire::ErrorCode;
+use rdkafka::error::KafkaError;
+use rdkafka::producer::{BaseRecord, Producer};
 
-use super::{Bare, SWEEP_INTERVAL, wait_to_read};
+use super::{Bare, SWEEP_INTERVAL, begin_with, producer, wait_to_read};
 use crate::groups::{offsets, quick_groups};
 
 const STATE: &str = "__transaction_state";
@@ -61,7 +63,11 @@ fn next_transaction_does_not_adopt_one_that_the_coordinator_forgot() {
     synced.cut_power(&cluster);
     assert_eq!(producer.write(1, "refused"), ErrorCode::INVALID_TXN_STATE);
     producer.add_partition();
-    assert_eq!(producer.write(1, "committed"), ErrorCode::NONE);
+    assert_eq!(producer.write(1, "in doubt"), ErrorCode::NONE);
+    assert_eq!(producer.end(true).err(), Some(ErrorCode::UNKNOWN_PRODUCER_ID));
+    let producer = Bare::start(&cluster, false, NEVER_MS);
+    producer.add_partition();
+    assert_eq!(producer.write(0, "committed"), ErrorCode::NONE);
     producer.end(true).unwrap();
     wait_to_read(&cluster.client(), &["committed"]);
 }
@@ -114,6 +120,8 @@ fn commit_whose_markers_were_lost_gets_them_again() {
 #[test]
 fn next_transaction_ends_one_whose_marker_was_lost_as_it_was_decided() {
     let cluster = start(NEVER_MS);
+    // With a synced topic the coordinator loses nothing, and lets the producer go on.
+    cluster.create_topic("synced", 1, 1, &[("flush.messages", "1")]);
     let producer = Bare::start(&cluster, false, NEVER_MS);
     for (sequence, commit, value) in [(0, false, "aborted"), (2, true, "committed")] {
         producer.add_partition();
@@ -126,4 +134,38 @@ fn next_transaction_ends_one_whose_marker_was_lost_as_it_was_decided() {
         producer.end(!commit).unwrap();
     }
     wait_to_read(&cluster.client(), &["next", "committed"]);
+}
+
+#[test]
+fn commit_of_a_transaction_that_the_coordinator_forgot_is_not_taken_for_a_retry() {
+    let cluster = start(200);
+    let producer = Bare::start(&cluster, false, NEVER_MS);
+    producer.add_partition();
+    assert_eq!(producer.write(0, "committed"), ErrorCode::NONE);
+    producer.end(true).unwrap().wait_for_state("CompleteCommit");
+    let synced = Synced::now(&cluster, &[STATE]);
+    producer.add_partition();
+    assert_eq!(producer.write(1, "forgotten"), ErrorCode::NONE);
+    synced.cut_power(&cluster);
+    assert_eq!(producer.end(true).err(), Some(ErrorCode::PRODUCER_FENCED));
+    cluster.client().produce("out", 0, ["plain"]).unwrap();
+    wait_to_read(&cluster.client(), &["committed", "plain"]);
+}
+
+#[test]
+fn client_aborts_a_transaction_that_the_coordinator_forgot_in_part_and_goes_on() {
+    let cluster = start(200);
+    cluster.create_topic("other", 1, 1, &[]);
+    let job = producer(&cluster.client()).unwrap();
+    begin_with(&job, "half");
+    let synced = Synced::now(&cluster, &[STATE]);
+    job.send(BaseRecord::<(), _>::to("other").payload("half")).unwrap();
+    job.flush(DEADLINE).unwrap();
+    synced.cut_power(&cluster);
+    let refused = job.commit_transaction(DEADLINE);
+    assert!(matches!(&refused, Err(KafkaError::Transaction(error)) if error.txn_requires_abort()), "{refused:?}");
+    job.abort_transaction(DEADLINE).unwrap();
+    begin_with(&job, "committed");
+    job.commit_transaction(DEADLINE).unwrap();
+    wait_to_read(&cluster.client(), &["committed"]);
 }

@@ -36,6 +36,7 @@ fn open_transaction_is_shown_and_aborted_in_all_of_its_partitions() {
     assert_eq!(shown["partitions"], json!([{"topic": "out", "partition": 0, "firstOffset": 0}]));
     wait_until("the transaction to age", || oldest_seconds(&cluster) > 0.2);
     cluster.cli(&["transactions", "--abort", "other"]).fails_with(&["no open transaction", "other"]);
+    cluster.cli(&["transactions", "--abort", &stuck.id.to_string()]).fails_with(&["no open transaction"]);
     cluster.cli(&["transactions", "--abort", "job"]).ok();
     assert!(stuck.end(true).is_err());
 

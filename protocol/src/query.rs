@@ -63,7 +63,7 @@ pub enum Reply {
     Groups(Vec<GroupStatus>),
     /// For `AddPartitionsToTxn` and `WriteTxnMarkers`: a Kafka error code for each partition, in order.
     Codes(Vec<i16>),
-    /// For a `WriteTxnMarkers` with scopes: where each log ended once its marker was committed, or None on failure.
+    /// For a `WriteTxnMarkers` with scopes: a bound on the transaction's records in each log, or None on failure.
     MarkerEnds(Vec<Option<Position>>),
     /// Also for an `AddPartitionsToTxn` that succeeds, if the partition must first end an earlier transaction.
     Outcomes(Vec<Outcome>),

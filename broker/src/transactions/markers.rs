@@ -104,8 +104,10 @@ pub(super) async fn answer(
             return Err(ErrorCode::TRANSACTION_COORDINATOR_FENCED);
         }
         let partition = broker.view().partition(id).ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?.clone();
-        let offset = partition.lock()?.log.end();
-        Ok(Position { topic: id.topic, leader_epoch, offset })
+        let state = partition.lock()?;
+        // A marker that is sent again after a lost tail may find the producer's next transaction here.
+        let next = state.producer_log(marker.producer_id).and_then(|log| log.first);
+        Ok(next.unwrap_or(Position { topic: id.topic, leader_epoch, offset: state.log.end() }))
     });
     let ends = join_all(writes.collect::<Vec<_>>()).await.into_iter();
     if is_from_old_release {

@@ -256,7 +256,7 @@ impl Transactions {
         Ok(())
     }
 
-    /// Every marker of an [`Ending`] is committed. `ends` has where each log then ended, unless release 0.1 led it.
+    /// Every marker of an [`Ending`] is committed. `ends` bounds its records in each log, unless release 0.1 led it.
     pub fn handle_marked(&mut self, id: &str, ends: &BTreeMap<TopicPartition, Position>, now: Now) {
         if let Some(entry) = self.entries.get_mut(id)
             && let State::Ending { commit } = entry.state

@@ -137,7 +137,9 @@ impl Partition {
             Message::Mark { task, marker, scope, .. } => {
                 let scope = scope.filter(|_| !leader.state.is_old_release);
                 if leader.append_marker(env, marker, scope).is_ok() {
-                    let end = (!leader.state.is_old_release).then_some(position(epoch, leader.entries.len()));
+                    let next = leader.producer_log(marker.producer_id).and_then(|log| log.first);
+                    let end =
+                        (!leader.state.is_old_release).then_some(next.unwrap_or(position(epoch, leader.entries.len())));
                     leader.hold(Message::Marked { task, from: (self.index, epoch), end });
                 }
             }

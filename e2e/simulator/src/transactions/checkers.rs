@@ -69,6 +69,14 @@ impl History {
         self.transactions[write.transaction].was_asked_late |= is_late && !write.adds_partition;
     }
 
+    /// Such an abort also ends an earlier transaction that has lost its marker.
+    pub fn handle_abort_without_start(&mut self, producer_id: i64) {
+        for &number in &self.reopened {
+            let each = &mut self.transactions[number];
+            each.may_be_lost |= each.producer_id == producer_id;
+        }
+    }
+
     /// Excuses the two cases in which a lost marker joins two transactions.
     pub fn excuse_adoptions(&mut self, partitions: &[Partition]) {
         for number in partitions.iter().flat_map(Partition::joined_to_deleted) {

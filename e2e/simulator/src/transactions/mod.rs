@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use paceline_coordinator::transactions::Check;
 use paceline_coordinator::{Now, Producer};
-use paceline_protocol::transactions::{OpenTransaction, Outcome, Position, Scope, TransactionMarker};
+use paceline_protocol::transactions::{OpenTransaction, Outcome, Position, Scope, Start, TransactionMarker};
 use paceline_protocol::{LeaderEpoch, Moment};
 use paceline_wire::ErrorCode;
 
@@ -152,8 +152,12 @@ impl World {
     fn deliver(&mut self, message: Message) {
         let env = &mut self.env;
         env.note("messages", &message);
-        if let Message::Verify { write, .. } = &message {
-            self.history.handle_question(write);
+        match &message {
+            Message::Verify { write, .. } => self.history.handle_question(write),
+            Message::Mark { marker, scope: Some(Scope { start: Start::Unknown, .. }), .. } if !marker.commit => {
+                self.history.handle_abort_without_start(marker.producer_id);
+            }
+            _ => {}
         }
         match message {
             Message::Produce(to, _)

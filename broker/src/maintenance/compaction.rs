@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use paceline_log::{CompactionConfig, Expiry};
+use paceline_protocol::Offset;
 
 use super::{Interrupted, Task, VolumeContext, checkpoint, complete, millis};
 use crate::clock;
@@ -13,6 +14,8 @@ use crate::view::View;
 /// A hash map's entry, its control byte, its spare room, and its older half while it grows.
 const BYTES_PER_KEY: u64 = 36;
 const SHORTEST_BACKOFF: Duration = Duration::from_millis(10);
+/// Longer than a repair waits for one piece, or between two attempts.
+const PURGES_HELD_FOR: Duration = Duration::from_secs(30);
 
 pub struct Cleaner;
 
@@ -42,7 +45,16 @@ impl Task for Cleaner {
 }
 
 fn expiry(state: &State) -> Expiry {
-    Expiry { now_ms: clock::wall_ms(), needed_from: state.replica.needed_from(state.context()) }
+    let is_held = clock::now() < state.no_purge_until;
+    let needed_from = if is_held { Offset(0) } else { state.replica.needed_from(state.context()) };
+    Expiry { now_ms: clock::wall_ms(), needed_from }
+}
+
+/// Call it for each piece that a repair copies from this replica.
+pub fn hold_purges(partition: &Arc<Partition>) {
+    if let Ok(mut state) = partition.lock() {
+        state.no_purge_until = clock::now() + PURGES_HELD_FOR;
+    }
 }
 
 /// Returns whether a pass was due.

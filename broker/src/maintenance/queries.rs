@@ -6,6 +6,7 @@ use paceline_log::{Job, Log, LogError};
 use paceline_protocol::PartitionId;
 use paceline_protocol::query::{Query, Reply};
 
+use super::compaction::hold_purges;
 use crate::broker::Broker;
 
 /// Compaction or retention may change the log under a job, but hardly this often in a row.
@@ -21,6 +22,7 @@ pub async fn answer(broker: Arc<Broker>, query: Query) -> Reply {
             read(&broker, partition, |log| Ok(log.list_keys(from, to))).await.map(Reply::Keys)
         }
         Query::Batches { partition, from, to } => {
+            broker.view().partition(partition).into_iter().for_each(hold_purges);
             read(&broker, partition, |log| log.sound_batches(from, to)).await.map(Reply::Batches)
         }
         other => Err(format!("{other:?} is not a question about a log")),

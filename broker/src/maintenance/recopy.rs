@@ -5,6 +5,7 @@ use std::sync::Arc;
 use paceline_log::{LogError, Lookup, Recopy};
 use paceline_protocol::BrokerId;
 
+use super::compaction::hold_purges;
 use super::sources::{fetch, purge_version};
 use super::{Interrupted, VolumeContext, complete};
 use crate::partition::Partition;
@@ -35,7 +36,7 @@ pub fn recopy(context: &VolumeContext, partition: &Arc<Partition>, peer: BrokerI
 
 fn copy_from_peer(
     context: &VolumeContext,
-    partition: &Partition,
+    partition: &Arc<Partition>,
     peer: BrokerId,
     recopy: &mut Recopy,
 ) -> Result<(), Interrupted> {
@@ -43,6 +44,7 @@ fn copy_from_peer(
     let Some((start, _)) = recopy.wanted() else { return Ok(()) };
     let before = purge_version(context, peer, partition.id).ok_or_else(|| failed(start, "cannot be copied from"))?;
     while let Some((from, to)) = recopy.wanted() {
+        hold_purges(partition);
         recopy
             .write(&fetch(context, peer, partition.id, from, to).ok_or_else(|| failed(from, "has no sound copy"))?)?;
     }
@@ -56,6 +58,7 @@ fn copy_from_peer(
 fn copy_own(partition: &Arc<Partition>, recopy: &mut Recopy) -> Result<(), Interrupted> {
     let goal = partition.lock()?.log.high_watermark();
     loop {
+        hold_purges(partition);
         let lookup = recopy.transfer.next(&partition.lock()?.log, PIECE_BYTES)?;
         let slice = match lookup {
             Lookup::Ready(slice) => slice,

@@ -19,7 +19,7 @@ use arc_swap::ArcSwap;
 use paceline_coordinator::transactions::Fence;
 use paceline_log::{Log, LogConfig};
 use paceline_protocol::config::TopicConfig;
-use paceline_protocol::{LeaderEpoch, Offset, PartitionId};
+use paceline_protocol::{LeaderEpoch, Moment, Offset, PartitionId};
 use paceline_replica::Replica;
 use paceline_wire::ErrorCode;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
@@ -52,6 +52,8 @@ pub struct State {
     pub links: Links,
     /// How much of the log has been copied to another volume.
     pub copied_bytes: u64,
+    /// A repair is copying from this log, and a purge would make it begin again.
+    pub no_purge_until: Moment,
     /// The log start that would survive a power cut.
     saved_start: Offset,
     /// See [`Log::awaits_earlier_batch`].
@@ -105,6 +107,7 @@ impl Partition {
             config,
             links: Links::default(),
             copied_bytes: 0,
+            no_purge_until: Moment(0),
             fence: None,
             watchers: Watchers::default(),
             ticking: false,

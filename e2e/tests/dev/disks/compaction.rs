@@ -140,3 +140,23 @@ fn repair_of_a_compacted_log_brings_back_no_key_that_its_peers_still_hold() {
     assert_eq!(live_keys(&cluster), (10..20).map(|key| key.to_string()).collect::<Vec<_>>());
     put(&cluster, "later:value\n");
 }
+
+#[test]
+fn repair_of_a_compacted_log_ends_though_tombstones_keep_expiring() {
+    let cluster = quick_cleaner().set("log.scrub.bytes.per.second", 100_000_000).start();
+    cluster.create_topic(TOPIC, 1, 3, &[&QUICK[..], &[("segment.bytes", "4000000")]].concat());
+    let producer: Writer = cluster.client().config().create().unwrap();
+    let value = "v".repeat(100_000);
+    (0..200).for_each(|key| producer.send(BaseRecord::to(TOPIC).key(&key.to_string()).payload(&value)).unwrap());
+    producer.flush(DEADLINE).unwrap();
+    put(&cluster, "deleted:\n");
+    cluster.wait_in_sync(TOPIC);
+    cluster.brokers().for_each(|broker| wait_purged(&cluster, broker));
+    disk::flip_byte(&disk::segments(&replica(&cluster, 0, TOPIC))[0], 500);
+    let mut keys = 1000..;
+    wait_until("the repair", || {
+        producer.send(BaseRecord::<_, ()>::to(TOPIC).key(&keys.next().unwrap().to_string())).unwrap();
+        cluster.log().contains("repaired a log from another replica")
+    });
+    assert_eq!(live_keys(&cluster).len(), 200);
+}

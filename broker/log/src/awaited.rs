@@ -27,6 +27,8 @@ struct Awaited {
     sequence: i32,
     /// Since this batch was last seen.
     overtaken: Option<Overtaken>,
+    /// It was refused for good, so it will not come.
+    is_invalid: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -57,8 +59,11 @@ impl AwaitedBatches {
         overtaken.is_some_and(|overtaken| overtaken.is_waived && overtaken.lowest_sequence == header.base_sequence)
     }
 
-    pub fn remove(&mut self, producer_id: i64) {
-        self.0.remove(&producer_id);
+    /// Forgets what was awaited of this batch's producer, but for an invalid batch that is behind this one.
+    pub fn supersede(&mut self, header: &Header) {
+        if !self.of(header).is_some_and(|it| it.is_invalid && is_ahead(it.sequence, header.base_sequence)) {
+            self.0.remove(&header.producer_id);
+        }
     }
 
     /// A gap that this replica saw in an earlier leadership has not had its time in the new one.
@@ -66,12 +71,12 @@ impl AwaitedBatches {
         self.0.values_mut().for_each(|awaited| awaited.overtaken = None);
     }
 
-    fn insert(&mut self, header: &Header, sequence: i32, overtaken: Option<Overtaken>) {
+    fn insert(&mut self, header: &Header, sequence: i32, overtaken: Option<Overtaken>, is_invalid: bool) {
         if self.0.len() == MAX_PRODUCERS && !self.0.contains_key(&header.producer_id) {
             // IDs are issued in order, so the lowest is the most likely to be out of use.
             self.0.pop_first();
         }
-        self.0.insert(header.producer_id, Awaited { epoch: header.producer_epoch, sequence, overtaken });
+        self.0.insert(header.producer_id, Awaited { epoch: header.producer_epoch, sequence, overtaken, is_invalid });
     }
 }
 
@@ -85,9 +90,17 @@ impl Log {
             return;
         }
         if self.producers.get(header.producer_id).is_some_and(|known| known.has_sequence()) {
-            self.awaited.remove(header.producer_id);
+            self.awaited.supersede(header);
         } else {
-            self.awaited.insert(header, header.base_sequence, None);
+            self.awaited.insert(header, header.base_sequence, None, false);
+        }
+    }
+
+    /// Notes that a batch was refused for good, as for its size. Its producer is told of that gap at once, so that it
+    /// takes a new epoch.
+    pub fn note_invalid(&mut self, header: &Header) {
+        if header.producer_id >= 0 && header.base_sequence >= 0 && self.awaited.before(header).is_none() {
+            self.awaited.insert(header, header.base_sequence, None, true);
         }
     }
 
@@ -104,17 +117,18 @@ impl Log {
     ) -> bool {
         let Refusal::OutOfOrder { producer, found, expected } = refusal else { return false };
         let known = self.producers.get(producer).filter(|known| known.has_sequence());
-        if known.is_some() && !is_ahead(found, expected) {
+        let awaited = self.awaited.of(header).filter(|awaited| awaited.sequence == expected);
+        if (known.is_some() && !is_ahead(found, expected)) || awaited.is_some_and(|awaited| awaited.is_invalid) {
             return false;
         }
         let may_be_gone = match known {
             Some(known) => known.may_have_later_batches_below(self.producers.gaps_to),
             None => may_lack_history || self.producers.forgotten.contains(producer),
         };
-        let earlier =
-            self.awaited.of(header).filter(|awaited| awaited.sequence == expected).and_then(|it| it.overtaken);
         // The producer may have given up on the batch that was to be accepted.
-        let earlier = earlier.filter(|earlier| !earlier.is_waived || now.since(earlier.since) < PATIENCE * 3);
+        let earlier = awaited
+            .and_then(|awaited| awaited.overtaken)
+            .filter(|earlier| !earlier.is_waived || now.since(earlier.since) < PATIENCE * 3);
         let (since, lowest) = earlier.map_or((now, found), |earlier| (earlier.since, earlier.lowest_sequence));
         let is_over = now.since(since) >= PATIENCE;
         let lowest_sequence = if is_ahead(lowest, found) { found } else { lowest };
@@ -122,6 +136,7 @@ impl Log {
             header,
             expected,
             Some(Overtaken { since, lowest_sequence, is_waived: is_over && may_be_gone }),
+            false,
         );
         !is_over || may_be_gone
     }

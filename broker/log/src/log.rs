@@ -250,7 +250,7 @@ impl Log {
         if header.has_gaps_from(end) || header.delete_horizon().is_some() {
             self.rewritten_to = self.rewritten_to.max(header.next_offset());
         }
-        self.awaited.remove(header.producer_id);
+        self.awaited.supersede(header);
         let abort = self.producers.apply(header, marker, now_ms);
         self.producers.trim(self.folder.disk.max_producers());
         if let Some(abort) = abort {

@@ -48,6 +48,8 @@ pub struct Context<'a> {
     pub purged: Purged,
     /// Some transaction has no marker in the log yet.
     pub has_open_transactions: bool,
+    /// Some batches cannot be read until they are repaired.
+    pub is_damaged: bool,
 }
 
 /// The configs that replication depends on.

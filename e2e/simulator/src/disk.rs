@@ -59,6 +59,7 @@ impl Log {
             epochs: &self.epochs,
             purged: Purged::default(),
             has_open_transactions: false,
+            is_damaged: false,
         }
     }
 

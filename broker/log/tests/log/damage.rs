@@ -166,9 +166,14 @@ fn repair_takes_a_peer_that_has_compacted_the_batches_away() {
 fn repair_brings_back_no_value_whose_tombstone_is_purged_here() {
     let [mut fixture, peer] = [(); 2].map(|()| {
         let mut fixture = Fixture::new(100);
-        for (key, value) in
-            [("a", Some("1")), ("gone", Some("old")), ("b", Some("1")), ("gone", None), ("c", Some("1"))]
-        {
+        for (key, value) in [
+            ("a", Some("1")),
+            ("gone", Some("old")),
+            ("b", Some("1")),
+            ("d", Some("1")),
+            ("gone", None),
+            ("c", Some("1")),
+        ] {
             fixture.write(record(Builder::new(), key, value));
         }
         fixture.settle();
@@ -184,7 +189,7 @@ fn repair_brings_back_no_value_whose_tombstone_is_purged_here() {
     let mut fixture = fixture.crash(|_| {});
     let keys: Vec<_> = fixture.consume().into_iter().map(|(_, key, value)| (key, value.is_some())).collect();
     assert_eq!(keys.iter().rfind(|(key, _)| key == "gone"), Some(&("gone".to_owned(), false)));
-    assert_eq!(keys.len(), 5);
+    assert_eq!(keys.len(), 6);
 }
 
 #[test]

@@ -58,7 +58,8 @@ impl Leader {
             StreamState::Ended => return None,
             StreamState::Sending(cursor) if cursor.next < context.start => restart(context),
             StreamState::Sending(cursor) if peer.may_have_missed_a_purge(context, stream.broker_epoch, cursor.next) => {
-                restart(context)
+                // It could not copy past the damage, and may hold the only sound copy of those batches.
+                Some(restart(context)).filter(|_| !context.is_damaged)?
             }
             StreamState::Sending(cursor) => Response::Progress(self.progress(context, high_watermark, peer, cursor)?),
         };

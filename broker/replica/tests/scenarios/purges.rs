@@ -108,3 +108,14 @@ fn purges_wait_for_a_follower_that_copies_and_not_for_one_that_is_dead_or_stuck(
     stage.wait_ms(5 * 60 * 1000);
     assert_eq!(needed_from(&mut stage), 10);
 }
+
+#[test]
+fn follower_keeps_its_log_until_its_damaged_leader_is_repaired() {
+    let mut stage = with_laggard();
+    purge(&mut stage, 8);
+    for (is_damaged, end) in [(true, 2), (false, 10)] {
+        stage.hosts[0].is_damaged = is_damaged;
+        stage.replicate(&[2]);
+        assert_eq!(stage.hosts[2].end(), end);
+    }
+}

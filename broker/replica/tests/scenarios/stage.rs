@@ -22,6 +22,7 @@ pub struct Host {
     pub broker_epoch: BrokerEpoch,
     pub purged: Purged,
     pub has_open_transactions: bool,
+    pub is_damaged: bool,
     pub restarts: usize,
 }
 
@@ -80,6 +81,7 @@ impl Stage {
             broker_epoch: BrokerEpoch(0),
             purged: Purged::default(),
             has_open_transactions: false,
+            is_damaged: false,
             restarts: 0,
         };
         let mut stage = Stage {
@@ -114,6 +116,7 @@ impl Stage {
             epochs: &host.epochs,
             purged: host.purged,
             has_open_transactions: host.has_open_transactions,
+            is_damaged: host.is_damaged,
         };
         let result = input(&mut host.replica, context, &mut effects);
         let changed = !effects.is_empty();

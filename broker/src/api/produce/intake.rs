@@ -40,6 +40,8 @@ struct Admitted {
     /// Until this is checked, `write` has only a header that nobody has vouched for.
     unchecked: Option<Box<Unchecked>>,
     outcome: Option<Result<Appended, Failure>>,
+    /// It has failed its check.
+    is_invalid: bool,
 }
 
 /// One connection's writes, between their check and their append.
@@ -82,25 +84,27 @@ impl Intake {
                     if header.is_transactional() && transactional_id.is_none() {
                         return Err(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED.into());
                     }
-                    Ok((partition, unchecked.check_quickly(&header, &mut self.spent).transpose()?, unchecked, header))
+                    Ok((partition, unchecked.check_quickly(&header, &mut self.spent), unchecked, header))
                 });
                 match checked {
                     Ok((partition, checked, unchecked, header)) => {
                         response.log_append_time_ms =
                             if unchecked.rules.log_append_time { unchecked.now_ms } else { -1 };
                         let unchecked = checked.is_none().then(|| Box::new(unchecked));
+                        let (checked, failure) =
+                            checked.transpose().map_or_else(|it| (None, Some(it)), |it| (it, None));
                         let (batch, header) = checked.unwrap_or((Bytes::new(), header));
                         self.writes.push(Admitted {
                             request: position,
                             slot: Slot(topic_position, partition_position),
                             partition,
                             write: Write { batch, header, acks_all: acks == -1, check: None },
-                            transaction: header
-                                .is_transactional()
+                            transaction: (header.is_transactional() && failure.is_none())
                                 .then(|| Some((transactional_id.clone()?, version)))
                                 .flatten(),
                             unchecked,
-                            outcome: None,
+                            is_invalid: failure.is_some(),
+                            outcome: failure.map(Err),
                         });
                     }
                     Err(failure) => super::pending::fail(&mut response, failure),
@@ -125,7 +129,9 @@ impl Intake {
             let Some(unchecked) = admitted.unchecked.take() else { continue };
             match Box::pin(unchecked.check_slowly()).await {
                 Ok(checked) => (admitted.write.batch, admitted.write.header) = checked,
-                Err(failure) => (admitted.outcome, admitted.transaction) = (Some(Err(failure)), None),
+                Err(failure) => {
+                    (admitted.outcome, admitted.transaction, admitted.is_invalid) = (Some(Err(failure)), None, true)
+                }
             }
         }
         if self.writes.iter().any(|admitted| admitted.transaction.is_some()) {
@@ -204,8 +210,12 @@ fn append_unless_held(state: &mut Locked<'_>, writes: &mut [Admitted]) -> Option
     if state.replica.holds_writes() {
         return None;
     }
-    for admitted in writes.iter_mut().filter(|admitted| admitted.outcome.is_none()) {
-        admitted.outcome = Some(state.stage(&mut admitted.write));
+    for admitted in writes.iter_mut() {
+        if admitted.is_invalid {
+            state.log.note_invalid(&admitted.write.header);
+        } else if admitted.outcome.is_none() {
+            admitted.outcome = Some(state.stage(&mut admitted.write));
+        }
     }
     if let Err(failure) = state.write_staged() {
         refuse_all(writes, &failure);
@@ -214,5 +224,6 @@ fn append_unless_held(state: &mut Locked<'_>, writes: &mut [Admitted]) -> Option
 }
 
 fn refuse_all(writes: &mut [Admitted], failure: &Failure) {
-    writes.iter_mut().for_each(|admitted| admitted.outcome = Some(Err(failure.clone())));
+    let valid = writes.iter_mut().filter(|admitted| !admitted.is_invalid);
+    valid.for_each(|admitted| admitted.outcome = Some(Err(failure.clone())));
 }

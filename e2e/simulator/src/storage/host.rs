@@ -36,6 +36,7 @@ fn context(log: &Log, saved_start: Offset, now: Moment) -> Context<'_> {
         epochs: log.epochs(),
         purged: log.purged(),
         has_open_transactions: log.has_open_transactions(),
+        is_damaged: !log.damage().is_empty(),
     }
 }
 

@@ -242,3 +242,25 @@ fn replication_works_with_several_streams_small_runs_and_gathering() {
     workload.finish();
     cluster.wait_identical("wide");
 }
+
+#[test]
+fn gap_that_an_invalid_batch_leaves_is_reported_at_once() {
+    let (_cluster, _, mut connection) = with_topic(Cluster::start(), &[("max.message.bytes", "1000")]);
+    let producer = connection.call(4, &InitProducerIdRequest::default()).producer_id;
+    let request = |sequence, bytes| {
+        produce_request(-1, batch_of(Builder::new().producer(producer, 0, sequence), &[&"v".repeat(bytes)]))
+    };
+    let code = |response: ProduceResponse| response.responses[0].partition_responses[0].error_code;
+    [(0, 1), (1, 2000), (2, 1)]
+        .into_iter()
+        .for_each(|(sequence, bytes)| _ = connection.send(10, &request(sequence, bytes)).unwrap());
+    let gap = ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER;
+    assert_eq!(
+        [(); 3].map(|()| code(connection.receive(10).unwrap().1)),
+        [ErrorCode::NONE, ErrorCode::MESSAGE_TOO_LARGE, gap]
+    );
+    assert_eq!(
+        [3, 1, 3].map(|sequence| code(connection.call(10, &request(sequence, 1)))),
+        [gap, ErrorCode::NONE, ErrorCode::NOT_ENOUGH_REPLICAS]
+    );
+}

@@ -95,7 +95,9 @@ impl Filter {
         let delete_horizon = if self.with_records.remove(&header.producer_id) {
             None
         } else if !expiry.covers(horizon, header.next_offset()) {
-            horizon.or(Some(self.fresh_horizon(expiry)))
+            // The delay for a producer's last batch ends when it writes again, or is forgotten.
+            let fresh = self.fresh_horizon(expiry);
+            horizon.filter(|&horizon| horizon <= fresh || self.is_last_of_producer(header)).or(Some(fresh))
         } else if self.is_last_of_producer(header) {
             Some(self.fresh_horizon(expiry).saturating_add(LAST_MARKER_DELAY_MS))
         } else {

@@ -217,3 +217,15 @@ fn segment_that_two_passes_bring_back_to_its_checkpointed_size_is_read_again_aft
     assert_eq!(size(&first), checkpointed);
     assert_eq!(offsets(&mut fixture.crash(|_| {})), [4, 5]);
 }
+
+#[test]
+fn marker_that_expired_as_its_producers_last_batch_goes_soon_after_the_next() {
+    let mut fixture = Fixture::new(1 << 20);
+    fixture.write(marker(1, 0, false));
+    fixture.settle();
+    assert_eq!([0, 100, 200].map(|now_ms| fixture.compact(CONFIG, now_ms, 99)), [true, true, false]);
+    fixture.write(record(Builder::new().producer(1, 0, 0), "key", Some("a value that is larger than a marker")));
+    fixture.settle();
+    assert_eq!([200, 300].map(|now_ms| fixture.compact(CONFIG, now_ms, 99)), [true, true]);
+    assert_eq!(offsets(&mut fixture), [1]);
+}

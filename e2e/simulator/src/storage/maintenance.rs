@@ -33,6 +33,7 @@ pub fn step(env: &mut Env, cluster: &mut Cluster, broker: usize, healing: bool) 
     let outcome = match env.rng.u8(..12) {
         0 => process.checkpoint(env),
         1 if env.one_in(8) => process.log.roll(),
+        1 if env.one_in(2) => process.log.run(process.log.sync()).map(drop),
         2..5 if process.jobs.transfer.is_some() => process.go_on_moving(env),
         5..8 if is_damaged => repair(env, cluster, broker),
         // Purges may keep a follower or a repair from finishing, as long as they go on.

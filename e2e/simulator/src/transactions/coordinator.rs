@@ -19,7 +19,7 @@ const MAX_IDS: usize = 5;
 
 /// What waits for the commit of everything written before it.
 enum Output {
-    Send(Message),
+    Send(Box<Message>),
     Complete(Ending),
 }
 
@@ -166,7 +166,7 @@ impl Coordinators {
             let first_new = *issued + 1;
             for (_, output) in held.extract_if(.., |(end, _)| *end <= committed) {
                 match output {
-                    Output::Send(message) => env.send(message),
+                    Output::Send(message) => env.send(*message),
                     Output::Complete(ending) => {
                         *issued += 1;
                         let marker = ending.marker(replica.epoch, Offset(committed as i64));
@@ -192,7 +192,9 @@ fn act(replica: &mut Replica<Write, Host>, input: impl FnOnce(&mut Transactions)
     let machine = machine.as_mut()?;
     let answer = input(machine);
     replica.entries.extend(std::iter::from_fn(|| machine.poll_write()).map(|write| (replica.epoch, write)));
-    let outputs = std::iter::from_fn(|| machine.poll_ending()).map(Output::Complete).chain(answer.map(Output::Send));
+    let outputs = std::iter::from_fn(|| machine.poll_ending())
+        .map(Output::Complete)
+        .chain(answer.map(|message| Output::Send(message.into())));
     held.extend(outputs.map(|output| (replica.entries.len(), output)));
     Some(())
 }

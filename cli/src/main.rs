@@ -110,6 +110,7 @@ impl Command {
 }
 
 fn main() -> ExitCode {
+    paceline_protocol::invariant::abort_on_panic();
     let cli = parse();
     dev::end_with_parent();
     let is_check = matches!(cli.command, Command::Status(_) | Command::Verify(_));

@@ -9,6 +9,7 @@ pub mod delta;
 pub mod encoding;
 pub mod epochs;
 pub mod ids;
+pub mod invariant;
 pub mod metadata;
 pub mod query;
 pub mod reassignment;

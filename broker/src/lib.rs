@@ -1,40 +1,37 @@
 //! The Paceline broker: it hosts replicas, replicates them and serves Kafka clients.
 //!
-//! | Thread | Work |
-//! |---|---|
-//! | The caller's | The applier: saves each decision of the controller, then opens, closes and instructs replicas |
-//! | `control` | The session with the controller, heartbeats, metrics and probes. It touches no disk and no replica |
-//! | `network` | Client connections and replication links. They append to the page cache themselves |
-//! | Blocking pool | Syncs, cold reads, compaction and other work that may wait for a disk |
+//! A [`Broker`] reaches threads, the network, disks and randomness only through its [`Platform`]. [`run`] gives it the
+//! machine's, and the simulator its own. Each module imports only from the rows below it.
 //!
-//! A partition's log and state machine share one lock. `docs/architecture.md` lists what partitions share, and the
-//! few waits for the disk that happen under that lock.
+//! | Module | Role |
+//! |---|---|
+//! | `process` | The real platform: threads, ports, TLS, signals and the metrics page |
+//! | `broker`, `queries` | Puts the parts together, and routes other processes' questions to them |
+//! | `kafka`, `control` | Serves clients; follows the controller, from recovery to a clean stop |
+//! | `replication`, `coordinators`, `maintenance` | Links to other brokers; groups and transactions; background work |
+//! | `replicas` | Volumes, the partitions on them, and the metadata that assigns those |
+//! | `rpc`, `metrics` | Calls to the controller and to peers; counters |
+//! | `platform` | Tasks, clocks and frames |
+//!
+//! A partition's log and state machine share one lock. `docs/architecture.md` lists the threads, what partitions
+//! share, and the few waits for the disk that happen under that lock.
 
-mod api;
-mod applier;
 mod broker;
-mod clock;
 mod control;
 mod coordinators;
-mod disks;
-mod groups;
-mod log_limit;
+mod kafka;
 mod maintenance;
 mod metrics;
-mod net;
-mod open_files;
-mod options;
-mod partition;
-mod producer_ids;
-mod recovery;
+mod platform;
+mod process;
+mod queries;
+mod replicas;
 mod replication;
-mod security;
-mod server;
-mod startup;
-mod token_bucket;
-mod transactions;
-mod view;
+mod rpc;
 
-pub use options::Options;
-pub use security::ListenerSpec;
-pub use startup::{BrokerError, run};
+pub use broker::{Broker, BrokerError, Settings};
+pub use kafka::security::ListenerSpec;
+pub use platform::net::{SPARES, Socket};
+pub use platform::{Platform, Pool, clock};
+pub use process::{Options, run};
+pub use replicas::partition::State as ReplicaState;

@@ -20,6 +20,7 @@ import tomllib
 ROOT = Path(__file__).resolve().parents[2]
 CRATES = [
     "protocol",
+    "protocol/storage",
     "broker/coordinator",
     "broker/log",
     "broker/records",

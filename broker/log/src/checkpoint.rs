@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::folder::Folder;
 use crate::producers::Producers;
 use crate::segment::{Damage, Summary};
-use crate::storage::{Storage, Stored};
+use crate::storage::{Storage, StorageExt, Stored};
 
 const CHECKPOINT: Kind = Kind { magic: *b"PLCP", format: 1, name: "a replica's checkpoint" };
 const SYNCED: Kind = Kind { magic: *b"PLSY", format: 1, name: "a replica's synced position" };

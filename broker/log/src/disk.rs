@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::Files;
 use crate::error::{During, LogError, Result};
-use crate::storage::{File, Storage};
+use crate::storage::{File, Storage, StorageExt};
 
 const WATCHED_OPERATIONS: usize = 64;
 /// A small volume reserves at most this fraction of itself.
@@ -73,7 +73,6 @@ pub(crate) struct Disk {
     free_bytes: AtomicU64,
     /// What may be appended before the free space has to be measured again.
     allowance: AtomicI64,
-    opened: Instant,
     slots: [Slot; WATCHED_OPERATIONS],
 }
 
@@ -91,7 +90,6 @@ impl Disk {
             total_bytes: AtomicU64::new(0),
             free_bytes: AtomicU64::new(0),
             allowance: AtomicI64::new(0),
-            opened: Instant::now(),
             slots: std::array::from_fn(|_| Slot::default()),
         }
     }
@@ -115,7 +113,7 @@ impl Disk {
     }
 
     fn clock_ms(&self) -> u64 {
-        self.opened.elapsed().as_millis() as u64 + 1
+        self.storage().monotonic_ms() + 1
     }
 
     pub fn busy(&self) -> Busy<'_> {

@@ -15,7 +15,7 @@ use crate::Log;
 use crate::error::{During, LogError, Result};
 use crate::folder::DRAFT;
 use crate::segment::Segment;
-use crate::storage::{Access, File, synced};
+use crate::storage::{Access, File, StorageExt, synced};
 use crate::transactions::Transactions;
 
 const BUFFER_BYTES: usize = 256 << 10;

@@ -56,13 +56,7 @@ impl Files {
         })
     }
 
-    /// Takes half of the process's limit on open files, and leaves the rest for connections.
-    pub fn within_process_limit() -> Arc<Files> {
-        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
-        Files::new(Files::share_of(limit.try_into().unwrap_or(usize::MAX)))
-    }
-
-    /// How many of a process's open files may be segments.
+    /// How many of a process's open files may be segments. The rest are left for connections.
     pub fn share_of(limit: usize) -> usize {
         (limit / 2).min(16_384)
     }

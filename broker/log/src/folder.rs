@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use crate::checkpoint::Saved;
 use crate::disk::Disk;
 use crate::error::{During, LogError, Result};
-use crate::storage::{Access, File, Storage};
+use crate::storage::{Access, File, Storage, StorageExt};
 
 pub(crate) const LOG: &str = "log";
 pub(crate) const INDEX: &str = "idx";

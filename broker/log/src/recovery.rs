@@ -20,6 +20,7 @@ use crate::forgotten::Forgotten;
 use crate::log::Progress;
 use crate::scan::Step;
 use crate::segment::{Damage, Rebuilt, Segment, Summary};
+use crate::storage::StorageExt;
 use crate::tail::Tail;
 use crate::transactions::RecentAborts;
 use crate::{Log, LogConfig};

@@ -11,7 +11,7 @@ use crate::error::{LogError, Result};
 use crate::files::Handle;
 use crate::folder::{ABORTS, Folder, INDEX, LOG};
 use crate::scan::{Scanner, Step};
-use crate::storage::{Access, File};
+use crate::storage::{Access, File, StorageExt};
 use crate::table::{Reader, Table};
 use crate::transactions::{Abort, Open, Transactions};
 

@@ -12,7 +12,7 @@ use paceline_protocol::encoding::{EncodingError, checksum};
 use parking_lot::Mutex;
 
 use crate::error::{During, LogError, Result};
-use crate::storage::{Access, File, Storage, synced};
+use crate::storage::{Access, File, Storage, StorageExt, synced};
 
 const MAGIC: [u8; 4] = *b"PLTB";
 const FORMAT: u16 = 1;

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use paceline_protocol::{LeaderEpoch, Offset};
 
 use crate::error::{During, LogError, Result};
+use crate::storage::StorageExt;
 use crate::volume::MOVING;
 use crate::{Job, Log, LogConfig, Lookup, Slice, Volume};
 

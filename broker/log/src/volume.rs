@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use crate::checkpoint::Saved;
 use crate::disk::Disk;
 use crate::error::{During, LogError, Result};
-use crate::storage::{Access, File, Storage, Stored};
+use crate::storage::{Access, File, Storage, StorageExt, Stored};
 use crate::{Busy, CheckpointJob, Done, Files, Limits, Log, LogConfig, Recovery, Space};
 
 const IDENTITY: Kind = Kind { magic: *b"PLVO", format: 1, name: "a volume's identity" };

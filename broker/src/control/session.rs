@@ -5,117 +5,95 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use paceline_protocol::control::{Registration, ToBroker, ToController};
-use paceline_protocol::metadata::CLUSTER_FORMAT;
-use paceline_protocol::{BrokerEpoch, BrokerId, ControllerEpoch, PartitionId};
+use paceline_lifecycle::session::{Declined, Session, heartbeat_interval};
+use paceline_lifecycle::startup::Recovered;
+use paceline_protocol::control::{ToBroker, ToController};
+use paceline_protocol::{BrokerId, ControllerEpoch};
 use paceline_rpc::BrokerSession;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::health::Health;
-use crate::applier::Event;
-use crate::broker::Broker;
-use crate::clock;
+use super::Control;
+use super::applier::Event;
+use super::heartbeat::Heartbeats;
+use crate::platform::clock;
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
 const GREETINGS_AT_ONCE: usize = 16;
-const LONGEST_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
-
-/// What start-up found, for the registration.
-pub struct Identity {
-    pub clean_epoch: Option<BrokerEpoch>,
-    pub lost: Vec<PartitionId>,
-}
-
-struct Current {
-    controller_epoch: ControllerEpoch,
-    receiver: mpsc::Receiver<ToBroker>,
-}
 
 /// Keeps one session. On it go reports of the recovery until `recovered`, then the registration, then heartbeats.
 pub async fn serve_sessions(
-    broker: Arc<Broker>,
-    mut recovered: oneshot::Receiver<Identity>,
-    mut sessions: mpsc::Receiver<BrokerSession>,
+    control: Arc<Control>,
+    mut recovered: oneshot::Receiver<Recovered>,
+    mut offered: mpsc::Receiver<BrokerSession>,
+    applier: mpsc::Sender<Event>,
 ) {
-    let link = &broker.controller;
-    let mut identity: Option<Identity> = None;
-    let mut hung_up = link.session.subscribe();
+    let link = &control.controller;
+    let mut session = Session::new(control.identity.clone());
+    let mut replaced = link.session.subscribe();
     let mut greetings = FuturesUnordered::new();
-    let mut current: Option<Current> = None;
-    let mut health = Health::default();
+    let mut receiver: Option<mpsc::Receiver<ToBroker>> = None;
+    let mut heartbeats = Heartbeats::default();
     let mut next_heartbeat = Instant::now();
     loop {
         tokio::select! {
-            Some(session) = sessions.recv(), if greetings.len() < GREETINGS_AT_ONCE => {
-                greetings.push(greet(broker.id, session));
-            }
-            Some(greeted) = greetings.next() => {
-                let live = current.as_ref().map(|current| current.controller_epoch);
-                if let Some((controller_epoch, session)) = greeted.filter(|(epoch, _)| Some(*epoch) >= live) {
-                    link.abandon_commands();
-                    if let Some(identity) = &identity {
-                        let _ = session.sender.try_send(ToController::Register(registration(&broker, identity)));
-                    }
-                    link.session.send_replace(Some(session.sender));
-                    link.report_health();
-                    current = Some(Current { controller_epoch, receiver: session.receiver });
-                }
-            }
-            found = &mut recovered, if identity.is_none() => {
-                let Ok(found) = found else { return };
-                link.send(ToController::Register(registration(&broker, identity.insert(found))));
-            }
-            message = async { current.as_mut()?.receiver.recv().await }, if current.is_some() => {
-                // A broker that has fallen this far behind is better off with a new snapshot.
-                if message.is_none_or(|message| broker.events.try_send(Event::Controller(message)).is_err()) {
-                    link.hang_up();
-                }
-            }
-            _ = hung_up.changed() => {}
-            () = link.isr_requested.notified() => link.send(ToController::ChangeIsr(link.take_isr_requests())),
-            () = link.health_changed.notified() => next_heartbeat = Instant::now(),
+            biased;
             () = sleep_until(next_heartbeat) => {
-                link.send(match identity {
-                    Some(_) => ToController::Heartbeat(health.heartbeat(&broker)),
-                    None => ToController::Recovering(broker.disks.recovery.recovery()),
+                link.send(if session.is_recovered() {
+                    ToController::Heartbeat(heartbeats.next(&control))
+                } else {
+                    ToController::Recovering(control.disks.recovery.recovery())
                 });
-                let interval = broker.view().config.session_timeout / 6;
-                next_heartbeat = clock::next_beat(interval.min(LONGEST_HEARTBEAT_INTERVAL));
+                next_heartbeat = clock::next_beat(heartbeat_interval(control.cache.view().config.session_timeout));
             }
+            () = link.health_changed.notified() => next_heartbeat = Instant::now(),
+            _ = replaced.changed() => {}
+            found = &mut recovered, if !session.is_recovered() => {
+                let Ok(found) = found else { return };
+                session.handle_recovered(found);
+                registration(&control, &session).into_iter().for_each(|message| link.send(message));
+            }
+            message = async { receiver.as_mut()?.recv().await }, if receiver.is_some() => {
+                // A broker that has fallen this far behind is better off with a new snapshot.
+                if message.is_none_or(|message| applier.try_send(Event::Controller(message)).is_err()) {
+                    link.disconnect();
+                }
+            }
+            () = link.isr_requested.notified() => link.send(ToController::ChangeIsr(link.take_isr_requests())),
+            Some(greeted) = greetings.next() => {
+                let Some((broker, controller_epoch, BrokerSession { sender, receiver: from })) = greeted else { continue };
+                match session.handle_hello(broker, controller_epoch) {
+                    Ok(()) => {
+                        link.abandon_commands();
+                        let _ = registration(&control, &session).map(|message| sender.try_send(message).is_ok());
+                        link.session.send_replace(Some(sender));
+                        link.report_health();
+                        receiver = Some(from);
+                    }
+                    Err(Declined::Misdirected(other)) => {
+                        tracing::warn!("a controller took this broker, {}, for broker {other}", control.cache.me);
+                    }
+                    Err(Declined::Deposed) => {}
+                }
+            }
+            Some(offer) = offered.recv(), if greetings.len() < GREETINGS_AT_ONCE => greetings.push(greet(offer)),
         }
-        if !link.is_connected() && current.take().is_some() {
+        if !link.is_connected() && receiver.take().is_some() {
             tracing::info!("the session with the controller has ended; traffic flows on without it");
+            session.handle_closed();
             link.abandon_commands();
         }
     }
 }
 
-async fn greet(me: BrokerId, mut session: BrokerSession) -> Option<(ControllerEpoch, BrokerSession)> {
-    let ToBroker::Hello { broker, controller_epoch } = timeout(HELLO_TIMEOUT, session.receiver.recv()).await.ok()??
-    else {
-        return None;
-    };
-    if broker != me {
-        tracing::warn!("a controller took this broker, {me}, for broker {broker}");
-        return None;
+/// Waits for the controller to say whom it means, and who it is.
+async fn greet(mut offer: BrokerSession) -> Option<(BrokerId, ControllerEpoch, BrokerSession)> {
+    match timeout(HELLO_TIMEOUT, offer.receiver.recv()).await.ok()?? {
+        ToBroker::Hello { broker, controller_epoch } => Some((broker, controller_epoch, offer)),
+        _ => None,
     }
-    Some((controller_epoch, session))
 }
 
-fn registration(broker: &Broker, identity: &Identity) -> Registration {
-    let stored = broker.stored.load_full();
-    Registration {
-        broker: broker.id,
-        incarnation: broker.incarnation,
-        cluster: stored.as_ref().map(|metadata| metadata.cluster.id).or_else(|| broker.disks.cluster()),
-        metadata: stored.map(|metadata| metadata.version).unwrap_or_default(),
-        format: CLUSTER_FORMAT,
-        clean_epoch: identity.clean_epoch,
-        rack: broker.options.rack.clone(),
-        addresses: broker.options.addresses(),
-        volumes: broker.disks.reports(),
-        // Once this process is registered the controller knows of them, and they may have been refilled.
-        lost: if broker.view().broker_epoch().is_none() { identity.lost.clone() } else { Vec::new() },
-    }
+fn registration(Control { cache, disks, .. }: &Control, session: &Session) -> Option<ToController> {
+    session.registration(cache.stored.load().as_deref(), disks.cluster(), disks.reports()).map(ToController::Register)
 }

@@ -1,56 +1,53 @@
-//! Stopping on a signal: leaderships first, then the process.
+//! Stopping when told to: leaderships first, then the logs.
 
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::time::{sleep, timeout};
+use paceline_lifecycle::stop::{ControlledShutdown, Reason};
+use tokio::sync::Notify;
+use tokio::time::sleep_until;
+use tokio_util::sync::CancellationToken;
 
-use crate::broker::Broker;
+use super::Control;
+use crate::platform::clock;
 
-/// Leaves time to sync within Kubernetes' usual grace period of 30 s.
-const LONGEST_HANDOFF: Duration = Duration::from_secs(20);
-
-/// Lets the answers that name the new leaders reach their clients.
-const LINGER: Duration = Duration::from_millis(100);
-
-/// SIGTERM and SIGINT.
-pub struct Signals([Signal; 2]);
-
-impl Signals {
-    pub fn listen() -> io::Result<Self> {
-        Ok(Signals([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
-    }
-
-    pub async fn received(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    }
+/// The stages of a stop.
+#[derive(Default)]
+pub struct Shutdown {
+    /// A signal has come, and leaderships are being handed over.
+    pub stopping: CancellationToken,
+    /// The controller has taken all that it can.
+    pub may_stop: Notify,
+    /// The logs are about to be closed.
+    pub stopped: CancellationToken,
 }
 
-pub async fn stop_when_told(broker: Arc<Broker>, mut signals: Signals) {
-    signals.received().await;
-    broker.stopping.cancel();
-    broker.controller.report_health();
-    if broker.view().broker_epoch().is_some() {
+/// `controller_wait` is how long it waits for a controller to appear.
+pub async fn stop_when_told(control: Arc<Control>, controller_wait: Duration) {
+    control.shutdown.stopping.cancelled().await;
+    control.controller.report_health();
+    if control.cache.is_registered() {
         tracing::info!("stopping: handing leaderships over first");
-        tokio::select! {
-            () = broker.may_stop.cancelled() => sleep(LINGER).await,
-            () = controller_is_gone(&broker) => tracing::info!("stopping without a handoff: there is no controller"),
-            () = sleep(LONGEST_HANDOFF) => tracing::warn!("stopping: the handoff did not end within {LONGEST_HANDOFF:?}"),
+        match hand_over(&control, controller_wait).await {
+            Reason::HandedOff => {}
+            Reason::NoController => tracing::info!("stopping without a handoff: there is no controller"),
+            Reason::TimedOut => tracing::warn!("stopping: the handoff did not end in time"),
         }
     }
-    broker.stopped.cancel();
-    broker.wake_applier();
+    control.shutdown.stopped.cancel();
 }
 
-async fn controller_is_gone(broker: &Broker) {
-    let mut session = broker.controller.session.subscribe();
-    while session.wait_for(Option::is_none).await.is_ok()
-        && timeout(broker.options.controller_wait, session.wait_for(Option::is_some)).await.is_ok()
-    {}
+async fn hand_over(control: &Control, controller_wait: Duration) -> Reason {
+    let mut shutdown = ControlledShutdown::begin(controller_wait, clock::now());
+    let mut session = control.controller.session.subscribe();
+    loop {
+        shutdown.handle_session(session.borrow_and_update().is_some(), clock::now());
+        let (deadline, reason) = shutdown.deadline();
+        tokio::select! {
+            biased;
+            () = control.shutdown.may_stop.notified() => shutdown.handle_may_stop(clock::now()),
+            () = sleep_until(clock::instant(deadline)) => return reason,
+            _ = session.changed() => {}
+        }
+    }
 }

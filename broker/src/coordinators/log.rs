@@ -9,12 +9,10 @@ use paceline_protocol::{LeaderEpoch, Offset, PartitionId};
 use paceline_records::{Batch, Builder, batches};
 use paceline_replica::{Admission, CommitStatus};
 use paceline_wire::ErrorCode;
-use tokio::task::spawn_blocking;
 
-use crate::broker::Broker;
-use crate::clock;
-use crate::partition::{self, Locked, Partition};
-use crate::transactions::{Marked, append_marker};
+use crate::platform::clock;
+use crate::replicas::MetadataCache;
+use crate::replicas::partition::{self, Locked, Marked, Partition};
 
 const READ_BYTES: usize = 256 << 10;
 const BATCH_BYTES: usize = 1 << 20;
@@ -36,8 +34,8 @@ pub struct InternalLog {
 
 impl InternalLog {
     /// Waits for the replica to hear of the leadership that the view has shown.
-    pub async fn open(broker: &Broker, id: PartitionId, epoch: LeaderEpoch) -> Result<Self, Failure> {
-        let partition = broker.view().partition(id).ok_or(ErrorCode::KAFKA_STORAGE_ERROR)?.clone();
+    pub async fn open(cache: &MetadataCache, id: PartitionId, epoch: LeaderEpoch) -> Result<Self, Failure> {
+        let partition = cache.view().partition(id).ok_or(ErrorCode::KAFKA_STORAGE_ERROR)?.clone();
         partition.wait_for(|state| Ok((state.replica.leader_epoch() >= Some(epoch)).then_some(()))).await?;
         Ok(Self { partition, epoch })
     }
@@ -59,7 +57,13 @@ impl InternalLog {
                 Err(error) => return Err(Failure::Unreadable(error.to_string())),
             };
             let next = slice.next_offset;
-            let bytes = spawn_blocking(move || slice.to_bytes()).await.map_err(std::io::Error::other).flatten();
+            let bytes = self
+                .partition
+                .disk
+                .load_full()
+                .run_blocking(move || slice.to_bytes())
+                .await
+                .ok_or(ErrorCode::NOT_COORDINATOR)?;
             let bytes = bytes.map_err(|error| Failure::Unreadable(format!("reading at offset {from}: {error}")))?;
             for batch in batches(&bytes) {
                 let batch = batch
@@ -113,7 +117,7 @@ impl InternalLog {
     }
 
     pub async fn append_marker(&self, marker: &TransactionMarker, scope: Option<Scope>) -> Result<Marked, Failure> {
-        self.when_writable(|state| append_marker(state, self.epoch, marker, scope)).await
+        self.when_writable(|state| state.append_marker(self.epoch, marker, scope)).await
     }
 
     /// Waits until all that has been appended is committed, and returns where that ends.

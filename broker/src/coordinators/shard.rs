@@ -6,19 +6,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use paceline_coordinator::{Machine, Write};
 use paceline_protocol::transactions::{Scope, TransactionMarker};
 use paceline_protocol::{LeaderEpoch, Offset, PartitionId};
 use paceline_wire::ErrorCode;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
-use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::Hosted;
 use super::log::{Failure, InternalLog};
-use crate::broker::Broker;
-use crate::transactions::Marked;
+use super::{Context, Hosted};
+use crate::platform::Pool;
+use crate::replicas::partition::Marked;
 
 /// While this much waits to be written, requests are refused.
 const MAX_QUEUED_BYTES: usize = 4 << 20;
@@ -52,6 +53,7 @@ struct Active<H> {
 pub struct Shard<H> {
     pub id: PartitionId,
     pub epoch: LeaderEpoch,
+    pub context: Arc<Context>,
     active: Mutex<Option<Active<H>>>,
     progress: watch::Sender<Progress>,
     queued: Notify,
@@ -59,11 +61,11 @@ pub struct Shard<H> {
 }
 
 impl<H: Hosted> Shard<H> {
-    pub(super) fn start(broker: &Arc<Broker>, id: PartitionId, epoch: LeaderEpoch) -> Arc<Self> {
+    pub(super) fn start(context: &Arc<Context>, id: PartitionId, epoch: LeaderEpoch) -> Arc<Self> {
         let progress = watch::Sender::new(Progress::Loading);
         let (active, queued, committed_end) = (Mutex::new(None), Notify::new(), Mutex::default());
-        let shard = Arc::new(Self { id, epoch, active, progress, queued, committed_end });
-        tokio::spawn(shard.clone().live(broker.clone()));
+        let shard = Arc::new(Self { id, epoch, context: context.clone(), active, progress, queued, committed_end });
+        context.platform.spawn(Pool::Network, shard.clone().live());
         shard
     }
 
@@ -86,12 +88,12 @@ impl<H: Hosted> Shard<H> {
     }
 
     /// Gives the machine an input. What comes back must not reach a client before [`Shard::committed`].
-    pub fn act<T>(&self, broker: &Broker, input: impl FnOnce(&mut H) -> T) -> Result<T, ErrorCode> {
-        let view = broker.view();
+    pub fn act<T>(&self, input: impl FnOnce(&mut H) -> T) -> Result<T, ErrorCode> {
+        let view = self.context.cache.view();
         let partitions = view.metadata.topic(self.id.topic).map_or(0, |topic| topic.partitions.len());
         let shards = partitions.div_ceil(view.metadata.brokers.len().max(1));
         self.with_active(|active| {
-            active.hosted.refresh(broker, &view, shards.max(1));
+            active.hosted.refresh(&self.context, &view, shards.max(1));
             // So that no request sees a session or a transaction that should have ended since the last tick.
             active.hosted.machine().handle_tick(super::now());
             let output = input(&mut active.hosted);
@@ -111,14 +113,10 @@ impl<H: Hosted> Shard<H> {
     }
 
     /// Gives the machine a request, and returns the result once it is safe to send.
-    pub async fn run<T>(
-        &self,
-        broker: &Broker,
-        request: impl FnOnce(&mut H) -> Result<T, ErrorCode>,
-    ) -> Result<T, ErrorCode> {
+    pub async fn run<T>(&self, request: impl FnOnce(&mut H) -> Result<T, ErrorCode>) -> Result<T, ErrorCode> {
         self.ready().await?;
-        let result = self.act(broker, request)?;
-        self.committed(broker).await?;
+        let result = self.act(request)?;
+        self.committed().await?;
         result
     }
 
@@ -130,9 +128,9 @@ impl<H: Hosted> Shard<H> {
     }
 
     /// Waits until everything that the machine has done so far is committed.
-    pub async fn committed(&self, broker: &Broker) -> Result<(), ErrorCode> {
+    pub async fn committed(&self) -> Result<(), ErrorCode> {
         let issued = Progress::Committed(self.with_active(|active| active.issued)?);
-        match timeout(broker.view().config.offsets_commit_timeout, self.reach(issued)).await {
+        match timeout(self.context.cache.view().config.offsets_commit_timeout, self.reach(issued)).await {
             Ok(Progress::Committed(_)) => Ok(()),
             Ok(_) => Err(ErrorCode::NOT_COORDINATOR),
             Err(_) => Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
@@ -178,9 +176,9 @@ impl<H: Hosted> Shard<H> {
         self.progress.send_modify(|progress| *progress = to.max(*progress));
     }
 
-    async fn live(self: Arc<Self>, broker: Arc<Broker>) {
+    async fn live(self: Arc<Self>) {
         let serve = async {
-            let Err(failure) = self.serve(&broker).await;
+            let Err(failure) = self.serve().await;
             self.active.lock().take();
             let (topic, partition) = (H::TOPIC, self.id.index);
             let pause = if let Failure::Unreadable(_) = failure {
@@ -199,28 +197,29 @@ impl<H: Hosted> Shard<H> {
             sleep(pause).await;
         };
         tokio::select! {
-            () = serve => self.resign(),
+            biased;
             _ = self.reach(Progress::Resigned) => {}
+            () = serve => self.resign(),
         }
         self.active.lock().take();
     }
 
-    async fn serve(self: &Arc<Self>, broker: &Arc<Broker>) -> Result<std::convert::Infallible, Failure> {
-        let log = InternalLog::open(broker, self.id, self.epoch).await?;
+    async fn serve(self: &Arc<Self>) -> Result<std::convert::Infallible, Failure> {
+        let log = InternalLog::open(&self.context.cache, self.id, self.epoch).await?;
         let mut hosted = {
-            let view = broker.view();
+            let view = self.context.cache.view();
             let placed = view.metadata.partition(self.id).filter(|placed| placed.leader_epoch == self.epoch);
-            H::new(&view, placed.ok_or(ErrorCode::NOT_COORDINATOR)?)
+            H::new(&self.context, &view, placed.ok_or(ErrorCode::NOT_COORDINATOR)?)
         };
         log.replay(hosted.machine()).await?;
         hosted.handle_loaded();
         *self.active.lock() = Some(Active { hosted, queue: Vec::new(), queued_bytes: 0, issued: 0 });
         self.advance(Progress::Committed(0));
-        let mut tasks = JoinSet::new();
+        let mut tasks = FuturesUnordered::new();
         loop {
             let (entries, issued, due) = self.with_active(|active| {
                 active.queued_bytes = 0;
-                let due: Vec<_> = std::iter::from_fn(|| active.hosted.poll_task(broker, self)).collect();
+                let due: Vec<_> = std::iter::from_fn(|| active.hosted.poll_task(self)).collect();
                 (std::mem::take(&mut active.queue), active.issued, due)
             })?;
             let mut marked = Vec::new();
@@ -240,8 +239,8 @@ impl<H: Hosted> Shard<H> {
             for (sender, outcome) in marked {
                 let _ = sender.send(outcome);
             }
-            while tasks.try_join_next().is_some() {}
-            due.into_iter().for_each(|task| drop(tasks.spawn(task)));
+            while let Some(Some(_)) = tasks.next().now_or_never() {}
+            tasks.extend(due.into_iter().map(|task| self.context.platform.start(Pool::Network, task)));
             self.queued.notified().await;
         }
     }

@@ -1,15 +1,17 @@
 //! Syncing in the background: checkpoints, which bound recovery, and `flush.ms`.
 
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use futures::StreamExt;
 use paceline_log::CheckpointJob;
 use paceline_wire::ErrorCode;
 
-use super::{Task, VolumeContext};
-use crate::partition::Partition;
-use crate::view::View;
+use super::{Periodic, VolumeContext};
+use crate::replicas::partition::Partition;
+use crate::replicas::view::View;
 
 const INTERVAL: Duration = Duration::from_secs(5);
 /// Every log that has changed gets a checkpoint this often.
@@ -26,20 +28,20 @@ pub struct Checkpoints {
     appended: [u64; 2],
 }
 
-impl Task for Checkpoints {
+impl Periodic for Checkpoints {
     fn interval(&self, _: &View) -> Duration {
         INTERVAL
     }
 
     /// A log gives up its memory in the second round after its last append.
     fn has_work(&mut self, context: &VolumeContext) -> bool {
-        let appended = context.broker.metrics.appended_bytes();
+        let appended = context.shared.metrics.appended_bytes();
         let [earlier, last] = self.appended;
         (self.rounds, self.appended) = (self.rounds + 1, [last, appended]);
         appended != earlier || self.rounds.is_multiple_of(ROUNDS_PER_CHECKPOINT)
     }
 
-    fn round(&mut self, context: &VolumeContext) {
+    async fn round(&mut self, context: &VolumeContext) {
         let all = self.rounds.is_multiple_of(ROUNDS_PER_CHECKPOINT);
         let due = context.partitions().into_iter().filter_map(|partition| {
             let mut state = partition.lock().ok().filter(|_| context.holds(&partition))?;
@@ -50,13 +52,17 @@ impl Task for Checkpoints {
             Some((partition, job))
         });
         let (partitions, jobs): (Vec<Arc<Partition>>, Vec<CheckpointJob>) = due.unzip();
-        for (partition, done) in partitions.iter().zip(context.disk.volume.checkpoint(jobs)) {
-            context.attempt("write a checkpoint", partition, || {
+        context.disk.delay().await;
+        let done = context.disk.volume.checkpoint(jobs);
+        context.disk.delay().await;
+        for (partition, done) in partitions.iter().zip(done) {
+            let finish = || {
                 let mut state = partition.lock()?;
                 state.log.finish(done)?;
                 state.log_changed();
                 Ok(())
-            });
+            };
+            context.check("write a checkpoint", partition, finish());
         }
     }
 }
@@ -73,7 +79,7 @@ pub async fn flush_on_time(context: VolumeContext) {
     let mut listed: Weak<View> = Weak::new();
     let mut timed: Vec<Timed> = Vec::new();
     loop {
-        let (view, now) = (context.broker.view(), Instant::now());
+        let (view, now) = (context.view(), Instant::now());
         if listed.as_ptr() != Arc::as_ptr(&view) {
             listed = Arc::downgrade(&view);
             let topics = view.topics.values().filter_map(|topic| Some((topic, topic.config.flush_interval?)));

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use paceline_log::{CompactionConfig, Expiry};
 use paceline_protocol::Offset;
+use paceline_protocol::config::TopicConfig;
 
-use super::{Interrupted, Task, VolumeContext, checkpoint, complete, millis};
-use crate::clock;
-use crate::partition::{Partition, State};
-use crate::view::View;
+use super::{Interrupted, Periodic, VolumeContext, checkpoint, complete, millis};
+use crate::platform::clock;
+use crate::replicas::partition::{Partition, State};
+use crate::replicas::view::View;
 
 /// A hash map's entry, its control byte, its spare room, and its older half while it grows.
 const BYTES_PER_KEY: u64 = 36;
@@ -19,16 +20,16 @@ const PURGES_HELD_FOR: Duration = Duration::from_secs(30);
 
 pub struct Cleaner;
 
-impl Task for Cleaner {
+impl Periodic for Cleaner {
     fn interval(&self, view: &View) -> Duration {
         view.config.cleaner_backoff.max(SHORTEST_BACKOFF)
     }
 
     /// It goes on while any log is due, since one pass may not cover all of a log's keys.
-    fn round(&mut self, context: &VolumeContext) {
+    async fn round(&mut self, context: &VolumeContext) {
         let mut busy = true;
         while std::mem::take(&mut busy) && context.is_live() {
-            let view = context.broker.view();
+            let view = context.view();
             let max_keys = (view.config.cleaner_buffer_bytes / BYTES_PER_KEY) as usize;
             let compacted = view.topics.values().filter(|topic| topic.config.cleanup_policy.compact);
             // A purge would make a copy on its way to another volume begin again.
@@ -37,8 +38,8 @@ impl Task for Cleaner {
             let partitions: Vec<_> = partitions.filter(|one| context.holds(one)).filter(staying).cloned().collect();
             drop(view);
             for partition in partitions {
-                busy |= context.attempt("compact a log", &partition, || compact(context, &partition, max_keys))
-                    == Some(true);
+                let outcome = compact(context, &partition, max_keys).await;
+                busy |= context.check("compact a log", &partition, outcome) == Some(true);
             }
         }
     }
@@ -57,42 +58,46 @@ pub fn hold_purges(partition: &Arc<Partition>) {
     }
 }
 
-/// Returns whether a pass was due.
-fn compact(context: &VolumeContext, partition: &Arc<Partition>, max_keys: usize) -> Result<bool, Interrupted> {
-    let now_ms = clock::wall_ms();
-    let mut state = partition.lock()?;
-    let config = CompactionConfig {
-        min_dirty_ratio: state.config.min_cleanable_dirty_ratio,
-        min_lag_ms: millis(state.config.min_compaction_lag),
-        max_lag_ms: state.config.max_compaction_lag.map_or(i64::MAX, millis),
-        delete_retention_ms: millis(state.config.delete_retention),
+fn config(topic: &TopicConfig, max_keys: usize) -> CompactionConfig {
+    CompactionConfig {
+        min_dirty_ratio: topic.min_cleanable_dirty_ratio,
+        min_lag_ms: millis(topic.min_compaction_lag),
+        max_lag_ms: topic.max_compaction_lag.map_or(i64::MAX, millis),
+        delete_retention_ms: millis(topic.delete_retention),
         max_keys,
-        has_retention: state.config.cleanup_policy.delete,
+        has_retention: topic.cleanup_policy.delete,
+    }
+}
+
+/// Returns whether a pass was due.
+async fn compact(context: &VolumeContext, partition: &Arc<Partition>, max_keys: usize) -> Result<bool, Interrupted> {
+    let (config, is_unsettled) = {
+        let mut state = partition.lock()?;
+        let config = config(&state.config, max_keys);
+        // Only closed segments are compacted, and an idle log would never close its last.
+        let roll_ms = config.max_lag_ms.min(millis(state.config.segment_age));
+        state.log.roll_if_older(clock::wall_ms(), roll_ms)?;
+        (config, state.log.compaction_awaits_checkpoint())
     };
-    // Only closed segments are compacted, and an idle log would never close its last.
-    let roll_ms = config.max_lag_ms.min(millis(state.config.segment_age));
-    state.log.roll_if_older(now_ms, roll_ms)?;
-    let unsettled = state.log.compaction_awaits_checkpoint();
-    drop(state);
-    if unsettled {
-        checkpoint(partition)?;
+    if is_unsettled {
+        checkpoint(partition).await?;
     }
     let here = context.clone();
-    let state = partition.lock()?;
-    let Some(job) = state.log.plan_compaction(config, expiry(&state), Arc::new(move |_| here.is_live())) else {
-        return Ok(false);
-    };
-    let bytes_before = state.log.bytes();
-    drop(state);
-    let mut pass = complete(partition, job)?;
+    let planned = partition.lock().map(|state| {
+        let job = state.log.plan_compaction(config, expiry(&state), Arc::new(move |_| here.is_live()))?;
+        Some((job, state.log.bytes()))
+    })?;
+    let Some((job, bytes_before)) = planned else { return Ok(false) };
+    let mut pass = complete(partition, job).await?;
     loop {
-        let mut state = partition.lock()?;
-        let expiry = expiry(&state);
-        let Some(job) = state.log.compact(pass, expiry) else { break };
-        drop(state);
-        pass = complete(partition, job)?.0;
+        let next = partition.lock().map(|mut state| {
+            let expiry = expiry(&state);
+            state.log.compact(pass, expiry)
+        })?;
+        let Some(job) = next else { break };
+        pass = complete(partition, job).await?.0;
     }
-    checkpoint(partition)?;
+    checkpoint(partition).await?;
     let bytes_after = partition.lock()?.log.bytes();
     tracing::debug!(%partition, bytes_before, bytes_after, "compacted a log");
     Ok(true)

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use paceline_log::Limits;
 
-use super::{Task, VolumeContext};
-use crate::view::View;
+use super::{Periodic, VolumeContext};
+use crate::replicas::view::View;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Only a sync shows that writes still leave the page cache.
@@ -17,13 +17,13 @@ pub struct Health {
     full: bool,
 }
 
-impl Task for Health {
+impl Periodic for Health {
     fn interval(&self, _: &View) -> Duration {
         INTERVAL
     }
 
-    fn round(&mut self, VolumeContext { broker, disk }: &VolumeContext) {
-        let config = broker.view().config.clone();
+    async fn round(&mut self, VolumeContext { shared, disk }: &VolumeContext) {
+        let config = shared.cache.view().config.clone();
         let limits =
             Limits { reserved_bytes: config.reserved_bytes, max_producers: config.max_producers_per_partition };
         disk.volume.limit(limits);
@@ -35,7 +35,7 @@ impl Task for Health {
             } else {
                 tracing::info!(%volume, free_bytes, "a volume has room again");
             }
-            broker.controller.report_health();
+            shared.controller.report_health();
         }
         if !space.full && self.rounds.is_multiple_of(ROUNDS_PER_SYNC) {
             disk.volume.keep_spare();

@@ -21,15 +21,18 @@ use std::time::Duration;
 
 use paceline_log::{Job, LogError};
 use paceline_wire::ErrorCode;
-use tokio::task::{JoinSet, spawn_blocking};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
 
-use crate::broker::Broker;
-use crate::clock;
-use crate::disks::Disk;
-use crate::log_limit::LogLimit;
-use crate::partition::Partition;
-use crate::view::View;
+use crate::metrics::Metrics;
+use crate::platform::log_limit::LogLimit;
+use crate::platform::{Platform, Pool, Task, clock};
+use crate::replicas::disks::{Disk, Disks};
+use crate::replicas::partition::Partition;
+use crate::replicas::view::View;
+use crate::replicas::{MetadataCache, Notices};
+use crate::rpc::{ControllerLink, Peers};
 pub use queries::answer;
 
 /// How soon a volume that has failed is let go of, and one that has come back is looked after.
@@ -37,10 +40,22 @@ const SUPERVISION_INTERVAL: Duration = Duration::from_millis(250);
 /// How soon a task that is waiting sees that its interval has been shortened.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
+/// What the tasks of all volumes use.
+pub struct Maintenance {
+    pub platform: Arc<dyn Platform>,
+    pub cache: Arc<MetadataCache>,
+    pub disks: Arc<Disks>,
+    pub notices: Arc<Notices>,
+    pub controller: Arc<ControllerLink>,
+    pub peers: Arc<Peers>,
+    pub metrics: Arc<Metrics>,
+    pub stopped: CancellationToken,
+}
+
 /// Where a task works.
 #[derive(Clone)]
 struct VolumeContext {
-    broker: Arc<Broker>,
+    shared: Arc<Maintenance>,
     disk: Arc<Disk>,
 }
 
@@ -63,7 +78,7 @@ impl From<LogError> for Interrupted {
     }
 }
 
-trait Task: Send + 'static {
+trait Periodic: Send + 'static {
     /// About the time from the end of one round to the start of the next.
     fn interval(&self, view: &View) -> Duration;
 
@@ -73,56 +88,55 @@ trait Task: Send + 'static {
     }
 
     /// It may block.
-    fn round(&mut self, context: &VolumeContext);
+    fn round(&mut self, context: &VolumeContext) -> impl Future<Output = ()> + Send;
 }
 
-/// Runs on the network runtime once the broker is registered.
-pub async fn run(broker: Arc<Broker>) {
-    let mut maintained: Vec<(Arc<Disk>, JoinSet<()>)> = Vec::new();
+/// Runs on the network threads once the broker is registered.
+pub async fn run(shared: Arc<Maintenance>) {
+    let mut maintained: Vec<(Arc<Disk>, Vec<Task<()>>)> = Vec::new();
     let (throttle, mut moving) = (Arc::default(), moves::Moving::default());
-    while !broker.stopped.is_cancelled() {
+    while !shared.stopped.is_cancelled() {
         maintained.retain(|(disk, _)| disk.is_online());
-        for disk in broker.disks.online() {
+        for disk in shared.disks.online() {
             if !maintained.iter().any(|(known, _)| Arc::ptr_eq(known, &disk)) {
-                maintained.push((disk.clone(), begin(VolumeContext { broker: broker.clone(), disk }, &throttle)));
+                maintained.push((disk.clone(), begin(&VolumeContext { shared: shared.clone(), disk }, &throttle)));
             }
         }
-        moving.report_arrivals(&broker);
-        tokio::select! {
-            () = sleep_until(clock::next_beat(SUPERVISION_INTERVAL)) => {}
-            () = broker.stopped.cancelled() => {}
-        }
+        moving.report_arrivals(&shared);
+        shared.stopped.run_until_cancelled(sleep_until(clock::next_beat(SUPERVISION_INTERVAL))).await;
     }
 }
 
-fn begin(context: VolumeContext, throttle: &Arc<throttle::Throttle>) -> JoinSet<()> {
-    let mut tasks = JoinSet::new();
-    tasks.spawn(perform(context.clone(), health::Health::default()));
-    tasks.spawn(perform(context.clone(), checkpoints::Checkpoints::default()));
-    tasks.spawn(checkpoints::flush_on_time(context.clone()));
-    tasks.spawn(perform(context.clone(), retention::Expiry));
-    tasks.spawn(perform(context.clone(), retention::Trash));
-    tasks.spawn(perform(context.clone(), compaction::Cleaner));
-    tasks.spawn(perform(context.clone(), scrub::Scrub::default()));
-    tasks.spawn(perform(context.clone(), repair::Repairs::default()));
-    tasks.spawn(perform(context, moves::Moves::new(throttle.clone())));
-    tasks
+fn begin(context: &VolumeContext, throttle: &Arc<throttle::Throttle>) -> Vec<Task<()>> {
+    vec![
+        context.start(health::Health::default()),
+        context.start(checkpoints::Checkpoints::default()),
+        context.shared.platform.start(Pool::Network, checkpoints::flush_on_time(context.clone())),
+        context.start(retention::Expiry),
+        context.start(retention::Trash),
+        context.start(compaction::Cleaner),
+        context.start(scrub::Scrub::default()),
+        context.start(repair::Repairs::default()),
+        context.start(moves::Moves::new(throttle.clone())),
+    ]
 }
 
-async fn perform(context: VolumeContext, mut task: impl Task) {
+async fn perform(context: VolumeContext, mut task: impl Periodic) {
     loop {
         if task.has_work(&context) {
-            let here = context.clone();
-            let round = spawn_blocking(move || {
-                task.round(&here);
-                task
+            let (here, (done, ended)) = (context.clone(), oneshot::channel());
+            // A round is never cut short, since it may have files to clear up.
+            context.shared.platform.spawn(Pool::Blocking, async move {
+                here.disk.delay().await;
+                task.round(&here).await;
+                done.send(task).is_ok()
             });
-            let Ok(returned) = round.await else { return };
+            let Ok(returned) = ended.await else { return };
             task = returned;
         }
         let ended = Instant::now();
         loop {
-            let interval = task.interval(&context.broker.view());
+            let interval = task.interval(&context.view());
             let left = interval.saturating_sub(ended.elapsed());
             if interval < SUPERVISION_INTERVAL * 2 {
                 break sleep(left).await;
@@ -136,8 +150,16 @@ async fn perform(context: VolumeContext, mut task: impl Task) {
 }
 
 impl VolumeContext {
+    fn start(&self, task: impl Periodic) -> Task<()> {
+        self.shared.platform.start(Pool::Network, perform(self.clone(), task))
+    }
+
+    fn view(&self) -> Arc<View> {
+        self.shared.cache.view()
+    }
+
     fn is_live(&self) -> bool {
-        self.disk.is_online() && !self.broker.stopped.is_cancelled()
+        self.disk.is_online() && !self.shared.stopped.is_cancelled()
     }
 
     fn holds(&self, partition: &Partition) -> bool {
@@ -146,18 +168,13 @@ impl VolumeContext {
 
     /// The replicas on this volume.
     fn partitions(&self) -> Vec<Arc<Partition>> {
-        self.broker.view().partitions().filter(|partition| self.holds(partition)).cloned().collect()
+        self.view().partitions().filter(|partition| self.holds(partition)).cloned().collect()
     }
 
     /// Logs what went wrong, and takes the volume offline if that calls for it.
-    fn attempt<T>(
-        &self,
-        what: &str,
-        partition: &Partition,
-        work: impl FnOnce() -> Result<T, Interrupted>,
-    ) -> Option<T> {
+    fn check<T>(&self, what: &str, partition: &Partition, outcome: Result<T, Interrupted>) -> Option<T> {
         static LINES: LogLimit = LogLimit::new();
-        match work() {
+        match outcome {
             Ok(value) => return Some(value),
             Err(Interrupted::Closed | Interrupted::Log(LogError::Stale | LogError::Stopped)) => {}
             Err(Interrupted::Log(error)) if error.is_volume_failure() && self.holds(partition) => {
@@ -174,14 +191,17 @@ impl VolumeContext {
 }
 
 /// Runs a job on this thread, and takes the lock to finish it.
-fn complete<T: Send + 'static>(partition: &Arc<Partition>, job: Job<T>) -> Result<T, Interrupted> {
+async fn complete<T: Send + 'static>(partition: &Arc<Partition>, job: Job<T>) -> Result<T, Interrupted> {
+    let disk = partition.disk.load_full();
+    disk.delay().await;
     let done = job.run();
+    disk.delay().await;
     Ok(partition.lock()?.log.finish(done)?)
 }
 
-fn checkpoint(partition: &Arc<Partition>) -> Result<(), Interrupted> {
+async fn checkpoint(partition: &Arc<Partition>) -> Result<(), Interrupted> {
     let job = partition.lock()?.log.checkpoint();
-    complete(partition, job.into())?;
+    complete(partition, job.into()).await?;
     partition.lock()?.log_changed();
     Ok(())
 }

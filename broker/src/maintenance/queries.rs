@@ -1,29 +1,27 @@
 //! Answering `paceline verify`, and peers that are repairing their logs.
 
-use std::sync::Arc;
-
 use paceline_log::{Job, Log, LogError};
 use paceline_protocol::PartitionId;
 use paceline_protocol::query::{Query, Reply};
 
 use super::compaction::hold_purges;
-use crate::broker::Broker;
+use crate::replicas::view::View;
 
 /// Compaction or retention may change the log under a job, but hardly this often in a row.
 const ATTEMPTS: usize = 5;
 
 /// Answers [`Query::Digest`], [`Query::Keys`] and [`Query::Batches`].
-pub async fn answer(broker: Arc<Broker>, query: Query) -> Reply {
+pub async fn answer(view: &View, query: Query) -> Reply {
     let reply = match query {
         Query::Digest { partition, from, to } => {
-            read(&broker, partition, |log| log.digest(from, to)).await.map(Reply::Digest)
+            read(view, partition, |log| log.digest(from, to)).await.map(Reply::Digest)
         }
         Query::Keys { partition, from, to } => {
-            read(&broker, partition, |log| Ok(log.list_keys(from, to))).await.map(Reply::Keys)
+            read(view, partition, |log| Ok(log.list_keys(from, to))).await.map(Reply::Keys)
         }
         Query::Batches { partition, from, to } => {
-            broker.view().partition(partition).into_iter().for_each(hold_purges);
-            read(&broker, partition, |log| log.sound_batches(from, to)).await.map(Reply::Batches)
+            view.partition(partition).into_iter().for_each(hold_purges);
+            read(view, partition, |log| log.sound_batches(from, to)).await.map(Reply::Batches)
         }
         other => Err(format!("{other:?} is not a question about a log")),
     };
@@ -31,12 +29,12 @@ pub async fn answer(broker: Arc<Broker>, query: Query) -> Reply {
 }
 
 async fn read<T: Send + 'static>(
-    broker: &Broker,
+    view: &View,
     id: PartitionId,
     prepare: impl Fn(&Log) -> Result<Job<T>, LogError>,
 ) -> Result<T, String> {
-    let absent = || format!("broker {} has no open replica of that partition", broker.id);
-    let partition = broker.view().partition(id).cloned().ok_or_else(absent)?;
+    let absent = || format!("broker {} has no open replica of that partition", view.me);
+    let partition = view.partition(id).cloned().ok_or_else(absent)?;
     for _ in 0..ATTEMPTS {
         let job = prepare(&partition.lock().map_err(|_| absent())?.log).map_err(|error| error.to_string())?;
         match partition.run(job).await.map_err(|_| absent())? {

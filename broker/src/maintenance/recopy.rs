@@ -8,18 +8,22 @@ use paceline_protocol::BrokerId;
 use super::compaction::hold_purges;
 use super::sources::{fetch, purge_version};
 use super::{Interrupted, VolumeContext, complete};
-use crate::partition::Partition;
+use crate::replicas::partition::Partition;
 
 const PIECE_BYTES: usize = 1 << 20;
 
-pub fn recopy(context: &VolumeContext, partition: &Arc<Partition>, peer: BrokerId) -> Result<(), Interrupted> {
+pub async fn recopy(context: &VolumeContext, partition: &Arc<Partition>, peer: BrokerId) -> Result<(), Interrupted> {
     let volume = &context.disk.volume;
     let transfer = volume.begin_transfer(&partition.topic, partition.id)?;
     let mut recopy = match partition.lock() {
         Ok(state) => Recopy::plan(transfer, &state.log),
         Err(closed) => return Err(transfer.abandon(volume).map_or_else(Interrupted::from, |()| closed.into())),
     };
-    let copied = copy_from_peer(context, partition, peer, &mut recopy).and_then(|()| copy_own(partition, &mut recopy));
+    let copied = async {
+        copy_from_peer(context, partition, peer, &mut recopy).await?;
+        copy_own(partition, &mut recopy).await
+    };
+    let copied = copied.await;
     match copied.and_then(|()| Ok(partition.lock()?)) {
         Ok(mut state) if context.holds(partition) => {
             recopy.swap(&mut state.log, volume)?;
@@ -34,7 +38,7 @@ pub fn recopy(context: &VolumeContext, partition: &Arc<Partition>, peer: BrokerI
     }
 }
 
-fn copy_from_peer(
+async fn copy_from_peer(
     context: &VolumeContext,
     partition: &Arc<Partition>,
     peer: BrokerId,
@@ -42,27 +46,29 @@ fn copy_from_peer(
 ) -> Result<(), Interrupted> {
     let failed = |offset, cause| LogError::Damaged { offset, cause: format!("broker {peer} {cause}") };
     let Some((start, _)) = recopy.wanted() else { return Ok(()) };
-    let before = purge_version(context, peer, partition.id).ok_or_else(|| failed(start, "cannot be copied from"))?;
+    let before =
+        purge_version(context, peer, partition.id).await.ok_or_else(|| failed(start, "cannot be copied from"))?;
     while let Some((from, to)) = recopy.wanted() {
         hold_purges(partition);
-        recopy
-            .write(&fetch(context, peer, partition.id, from, to).ok_or_else(|| failed(from, "has no sound copy"))?)?;
+        recopy.write(
+            &fetch(context, peer, partition.id, from, to).await.ok_or_else(|| failed(from, "has no sound copy"))?,
+        )?;
     }
-    if purge_version(context, peer, partition.id) != Some(before) {
+    if purge_version(context, peer, partition.id).await != Some(before) {
         return Err(failed(start, "removed tombstones while its log was being copied").into());
     }
     Ok(())
 }
 
 /// Leaves little for the swap, which holds the partition's lock.
-fn copy_own(partition: &Arc<Partition>, recopy: &mut Recopy) -> Result<(), Interrupted> {
+async fn copy_own(partition: &Arc<Partition>, recopy: &mut Recopy) -> Result<(), Interrupted> {
     let goal = partition.lock()?.log.high_watermark();
     loop {
         hold_purges(partition);
         let lookup = recopy.transfer.next(&partition.lock()?.log, PIECE_BYTES)?;
         let slice = match lookup {
             Lookup::Ready(slice) => slice,
-            Lookup::Job(job) => complete(partition, job)?,
+            Lookup::Job(job) => complete(partition, job).await?,
         };
         recopy.transfer.write(slice.as_ref())?;
         if slice.is_none_or(|slice| slice.next_offset >= goal) {

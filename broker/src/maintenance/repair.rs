@@ -4,15 +4,17 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use paceline_log::LogError;
+use paceline_log::{Damage, LogError};
 use paceline_protocol::PartitionId;
+use tokio::runtime::Handle;
 
 use super::recopy::recopy;
-use super::sources::{fetch, sources};
-use super::{Interrupted, Task, VolumeContext, checkpoint, complete};
-use crate::broker::Broker;
-use crate::partition::Partition;
-use crate::view::View;
+use super::sources::{fetch_any, sources};
+use super::{Interrupted, Periodic, VolumeContext, checkpoint, complete};
+use crate::platform::block_in_place;
+use crate::replicas::Notices;
+use crate::replicas::partition::Partition;
+use crate::replicas::view::View;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// Repairs that failed are tried again this often, and so is damage that recovery found.
@@ -26,18 +28,18 @@ pub struct Repairs {
     retry: bool,
     /// Only a new view brings new logs, which may have damage from their recovery.
     seen: Weak<View>,
-    /// What this volume has put in the heartbeats, and for which broker.
+    /// What this volume has put in the heartbeats.
     reported: BTreeSet<PartitionId>,
-    broker: Option<Arc<Broker>>,
+    notices: Option<Arc<Notices>>,
 }
 
-impl Task for Repairs {
+impl Periodic for Repairs {
     fn interval(&self, _: &View) -> Duration {
         INTERVAL
     }
 
     fn has_work(&mut self, context: &VolumeContext) -> bool {
-        let view = context.broker.view();
+        let view = context.view();
         let may_have_damage = !self.reported.is_empty() || self.seen.as_ptr() != Arc::as_ptr(&view);
         self.retry = self.rounds.is_multiple_of(ROUNDS_PER_RETRY) && may_have_damage;
         self.rounds += 1;
@@ -47,20 +49,20 @@ impl Task for Repairs {
         context.disk.volume.take_suspicion() || self.retry
     }
 
-    fn round(&mut self, context: &VolumeContext) {
-        self.broker = Some(context.broker.clone());
+    async fn round(&mut self, context: &VolumeContext) {
+        self.notices = Some(context.shared.notices.clone());
         let mut damaged = BTreeSet::new();
         for partition in context.partitions() {
-            context.attempt("check a suspect batch", &partition, || follow_up(&partition));
+            context.check("check a suspect batch", &partition, follow_up(&partition).await);
             let first_damage = || partition.lock().ok().and_then(|state| state.log.damage().first().copied());
             let Some(damage) = first_damage() else { continue };
-            context.broker.notices.damaged.lock().insert(partition.id, damage.from);
+            context.shared.notices.damaged.lock().insert(partition.id, damage.from);
             let fresh = self.reported.insert(partition.id);
             if fresh {
                 tracing::error!(%partition, from = %damage.from, to = %damage.to, "found damaged batches");
             }
             if fresh || self.retry {
-                repair(context, &partition);
+                repair(context, &partition).await;
             }
             if first_damage().is_some() {
                 damaged.insert(partition.id);
@@ -74,8 +76,8 @@ impl Task for Repairs {
 
 impl Repairs {
     fn withdraw_all_but(&mut self, damaged: BTreeSet<PartitionId>) {
-        if let Some(broker) = &self.broker {
-            self.reported.difference(&damaged).for_each(|id| _ = broker.notices.damaged.lock().remove(id));
+        if let Some(notices) = &self.notices {
+            self.reported.difference(&damaged).for_each(|id| _ = notices.damaged.lock().remove(id));
         }
         self.reported = damaged;
     }
@@ -87,12 +89,12 @@ impl Drop for Repairs {
     }
 }
 
-fn follow_up(partition: &Arc<Partition>) -> Result<(), Interrupted> {
+async fn follow_up(partition: &Arc<Partition>) -> Result<(), Interrupted> {
     let Some(offset) = partition.lock()?.log.take_suspect() else { return Ok(()) };
     // Rebuilding an index takes up to two steps that do not move on.
     for _ in 0..3 {
         let Some(job) = partition.lock()?.log.scrub(offset, SUSPECT_BYTES) else { break };
-        if complete(partition, job)? > offset {
+        if complete(partition, job).await? > offset {
             break;
         }
     }
@@ -100,34 +102,43 @@ fn follow_up(partition: &Arc<Partition>) -> Result<(), Interrupted> {
 }
 
 /// Each damaged segment is tried, whether or not an earlier one can be repaired.
-fn repair(context: &VolumeContext, partition: &Arc<Partition>) {
-    let sealed = context.attempt("prepare a repair", partition, || {
-        let (unsealed, damage) =
-            partition.lock().map(|mut state| (state.log.seal_damage(), state.log.damage().to_vec()))?;
-        if unsealed? {
-            checkpoint(partition)?;
-        }
-        Ok(damage)
-    });
+async fn repair(context: &VolumeContext, partition: &Arc<Partition>) {
+    let sealed = context.check("prepare a repair", partition, seal_damage(partition).await);
     let (mut repaired, mut is_compacted) = (false, false);
     for damage in sealed.into_iter().flatten() {
-        context.attempt("repair a log", partition, || {
-            let (here, id) = (context.clone(), partition.id);
-            let fetch =
-                move |from, to| sources(&here, id).into_iter().find_map(|peer| fetch(&here, peer, id, from, to));
-            let job = partition.lock()?.log.repair(damage.from, fetch);
-            match job.map(|job| complete(partition, job)).transpose() {
-                Err(Interrupted::Log(LogError::Compacted(_))) => is_compacted = true,
-                outcome => repaired |= outcome?.is_some(),
-            }
-            Ok(())
-        });
+        match replace_batches(context, partition, damage).await {
+            Err(Interrupted::Log(LogError::Compacted(_))) => is_compacted = true,
+            outcome => repaired |= context.check("repair a log", partition, outcome) == Some(true),
+        }
     }
-    if is_compacted {
-        let recopied = |peer| context.attempt("repair a compacted log", partition, || recopy(context, partition, peer));
-        repaired |= sources(context, partition.id).into_iter().find_map(recopied).is_some();
+    for peer in sources(context, partition.id).into_iter().filter(|_| is_compacted) {
+        if context.check("repair a compacted log", partition, recopy(context, partition, peer).await).is_some() {
+            repaired = true;
+            break;
+        }
     }
     if repaired {
-        context.attempt("write a checkpoint", partition, || checkpoint(partition));
+        context.check("write a checkpoint", partition, checkpoint(partition).await);
     }
+}
+
+async fn seal_damage(partition: &Arc<Partition>) -> Result<Vec<Damage>, Interrupted> {
+    let (unsealed, damage) =
+        partition.lock().map(|mut state| (state.log.seal_damage(), state.log.damage().to_vec()))?;
+    if unsealed? {
+        checkpoint(partition).await?;
+    }
+    Ok(damage)
+}
+
+/// Returns whether there was anything left to replace.
+async fn replace_batches(
+    context: &VolumeContext,
+    partition: &Arc<Partition>,
+    damage: Damage,
+) -> Result<bool, Interrupted> {
+    let (here, id) = (context.clone(), partition.id);
+    let fetch = move |from, to| block_in_place(|| Handle::current().block_on(fetch_any(&here, id, from, to)));
+    let Some(job) = partition.lock()?.log.repair(damage.from, fetch) else { return Ok(false) };
+    complete(partition, job).await.map(|_| true)
 }

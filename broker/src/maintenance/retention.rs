@@ -4,24 +4,24 @@ use std::time::Duration;
 
 use paceline_log::Retention;
 
-use super::{Task, VolumeContext, millis};
-use crate::clock;
-use crate::view::View;
+use super::{Periodic, VolumeContext, millis};
+use crate::platform::clock;
+use crate::replicas::view::View;
 
 const TRASH_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Every replica applies retention itself, so that a full disk gets room even while its leader is unreachable.
 pub struct Expiry;
 
-impl Task for Expiry {
+impl Periodic for Expiry {
     fn interval(&self, view: &View) -> Duration {
         view.config.retention_check_interval
     }
 
-    fn round(&mut self, context: &VolumeContext) {
-        let (producer_ms, now_ms) = (millis(context.broker.view().config.producer_id_expiration), clock::wall_ms());
+    async fn round(&mut self, context: &VolumeContext) {
+        let (producer_ms, now_ms) = (millis(context.view().config.producer_id_expiration), clock::wall_ms());
         for partition in context.partitions() {
-            context.attempt("apply retention", &partition, || {
+            let expire = || {
                 let mut state = partition.lock()?;
                 let (config, start) = (state.config.clone(), state.log.start());
                 let retention = Retention { ms: config.retention.map(millis), bytes: config.retention_bytes };
@@ -34,7 +34,8 @@ impl Task for Expiry {
                     state.log_changed();
                 }
                 Ok(expired.map(drop)?)
-            });
+            };
+            context.check("apply retention", &partition, expire());
         }
     }
 }
@@ -42,12 +43,12 @@ impl Task for Expiry {
 /// Removes the files of deleted replicas.
 pub struct Trash;
 
-impl Task for Trash {
+impl Periodic for Trash {
     fn interval(&self, _: &View) -> Duration {
         TRASH_INTERVAL
     }
 
-    fn round(&mut self, context: &VolumeContext) {
+    async fn round(&mut self, context: &VolumeContext) {
         let _ = context.disk.check(context.disk.volume.empty_trash());
     }
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use paceline_protocol::Offset;
 
-use super::{Interrupted, Task, VolumeContext, complete};
-use crate::partition::Partition;
-use crate::view::View;
+use super::{Interrupted, Periodic, VolumeContext, complete};
+use crate::replicas::partition::Partition;
+use crate::replicas::view::View;
 
 const STEP_BYTES: u64 = 1 << 20;
 /// What a step costs at least, however little it reads. It keeps a broker of many small logs idle.
@@ -24,7 +24,7 @@ pub struct Scrub {
     spent_bytes: u64,
 }
 
-impl Task for Scrub {
+impl Periodic for Scrub {
     fn interval(&self, view: &View) -> Duration {
         match view.config.scrub_rate {
             rate if rate == 0 || self.left.is_empty() => REST_BETWEEN_PASSES,
@@ -32,21 +32,24 @@ impl Task for Scrub {
         }
     }
 
-    fn round(&mut self, context: &VolumeContext) {
-        if context.broker.view().config.scrub_rate == 0 {
+    async fn round(&mut self, context: &VolumeContext) {
+        if context.view().config.scrub_rate == 0 {
             return;
         }
         if self.left.is_empty() {
             self.left = context.partitions().iter().map(Arc::downgrade).collect();
             // A broker that restarts more often than a pass takes must not always begin with the same logs.
-            fastrand::shuffle(&mut self.left);
+            fastrand::Rng::with_seed(context.shared.platform.random() as u64).shuffle(&mut self.left);
         }
         self.spent_bytes = 0;
         while self.spent_bytes < STEP_BYTES
             && let Some(current) = self.left.last()
         {
             let partition = current.upgrade().filter(|partition| context.holds(partition));
-            let more = partition.and_then(|one| context.attempt("scrub a log", &one, || self.step(&one)));
+            let more = match partition {
+                Some(one) => context.check("scrub a log", &one, self.step(&one).await),
+                None => None,
+            };
             if more != Some(true) {
                 self.left.pop();
                 (self.from, self.upto) = (Offset(0), None);
@@ -57,13 +60,14 @@ impl Task for Scrub {
 
 impl Scrub {
     /// Returns whether there is more to read.
-    fn step(&mut self, partition: &Arc<Partition>) -> Result<bool, Interrupted> {
-        let state = partition.lock()?;
-        let upto = *self.upto.get_or_insert(state.log.end());
-        let Some(job) = state.log.scrub(self.from, STEP_BYTES) else { return Ok(false) };
-        self.spent_bytes += state.log.bytes().clamp(SEEK_BYTES, STEP_BYTES);
-        drop(state);
-        match complete(partition, job) {
+    async fn step(&mut self, partition: &Arc<Partition>) -> Result<bool, Interrupted> {
+        let (upto, job) = {
+            let state = partition.lock()?;
+            let Some(job) = state.log.scrub(self.from, STEP_BYTES) else { return Ok(false) };
+            self.spent_bytes += state.log.bytes().clamp(SEEK_BYTES, STEP_BYTES);
+            (*self.upto.get_or_insert(state.log.end()), job)
+        };
+        match complete(partition, job).await {
             Err(Interrupted::Log(paceline_log::LogError::Stale)) => {}
             outcome => self.from = outcome?,
         }

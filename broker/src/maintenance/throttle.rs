@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::token_bucket::TokenBucket;
+use crate::platform::token_bucket::TokenBucket;
 
 const BURST: Duration = Duration::from_millis(200);
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);

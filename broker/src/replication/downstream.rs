@@ -5,52 +5,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use paceline_protocol::PartitionId;
-use paceline_replica::{Origin, Report, Stamp, ToLeader};
+use paceline_replica::{Origin, Report, ToLeader};
 use parking_lot::Mutex;
-use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
-use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::frames::{self, Hello, MAX_SMALL_FRAME_BYTES, Up, Welcome};
-use super::queue::Queue;
-use super::throttle::Spacing;
-use super::{HANDSHAKE_TIMEOUT, sender};
-use crate::broker::Broker;
-use crate::net::{self, Inbox, Outbox};
-use crate::view::View;
+use super::{HANDSHAKE_TIMEOUT, Replication, sender};
+use crate::platform::Pool;
+use crate::platform::net::{Inbox, Outbox, Socket};
+use crate::replicas::partition::links::throttle::Spacing;
+use crate::replicas::partition::links::{Downstream, Queue};
+use crate::replicas::view::View;
 
-const MAX_LINKS: usize = 8192;
 const MAX_UNSENT_REFUSALS: usize = 500_000;
 const COLD_READS_PER_LINK: usize = 4;
 
 /// A follower gives up on a link much sooner. This only frees what a vanished one has left behind.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
-pub(super) struct Downstream {
-    pub origin: Origin,
-    pub queue: Queue,
-    pub refusals: Mutex<Vec<(PartitionId, Stamp)>>,
-    pub cold_reads: Arc<Semaphore>,
-    pub spacing: Spacing,
-}
-
-pub async fn serve(broker: Arc<Broker>, listener: TcpListener) {
-    let seats = Arc::new(Semaphore::new(MAX_LINKS));
-    loop {
-        let tcp = net::accept(&listener).await;
-        let (broker, Ok(seat)) = (broker.clone(), seats.clone().try_acquire_owned()) else { continue };
-        tokio::spawn(async move {
-            if let Err(error) = lead(&broker, tcp).await {
-                tracing::debug!(%error, "a replication link from a follower ended");
-            }
-            drop(seat);
-        });
-    }
-}
-
-async fn lead(broker: &Arc<Broker>, tcp: TcpStream) -> io::Result<()> {
-    let (origin, inbox, outbox) = timeout(HANDSHAKE_TIMEOUT, welcome(broker, tcp)).await??;
+/// Serves a follower until its link ends.
+pub async fn lead(replication: &Arc<Replication>, socket: Socket) -> io::Result<()> {
+    let (origin, inbox, outbox) = timeout(HANDSHAKE_TIMEOUT, welcome(replication, socket)).await??;
     let cold_reads = Arc::new(Semaphore::new(COLD_READS_PER_LINK));
     let link = Arc::new(Downstream {
         origin,
@@ -59,14 +35,14 @@ async fn lead(broker: &Arc<Broker>, tcp: TcpStream) -> io::Result<()> {
         cold_reads,
         spacing: Spacing::default(),
     });
-    let mut sending = JoinSet::new();
-    sending.spawn(sender::run(broker.clone(), link.clone(), outbox));
+    let mut sending = replication.platform.start(Pool::Network, sender::run(replication.clone(), link.clone(), outbox));
     let ended = tokio::select! {
-        ended = receive(broker, &link, inbox) => ended,
-        Some(ended) = sending.join_next() => ended.unwrap_or(Ok(())),
+        biased;
+        ended = &mut sending => ended.unwrap_or(Ok(())),
+        ended = receive(replication, &link, inbox) => ended,
     };
     drop(sending);
-    for partition in broker.view().partitions() {
+    for partition in replication.cache.view().partitions() {
         if let Ok(mut state) = partition.lock()
             && state.links.follower(&link).is_some()
         {
@@ -77,10 +53,10 @@ async fn lead(broker: &Arc<Broker>, tcp: TcpStream) -> io::Result<()> {
     ended
 }
 
-async fn welcome(broker: &Broker, tcp: TcpStream) -> io::Result<(Origin, Inbox, Outbox)> {
-    let (mut inbox, mut outbox) = net::split(broker.options.security.accept_replication(tcp).await?, None);
+async fn welcome(replication: &Replication, socket: Socket) -> io::Result<(Origin, Inbox, Outbox)> {
+    let (mut inbox, mut outbox) = socket.split(None);
     let hello: Hello = frames::get_handshake(&inbox.receive(MAX_SMALL_FRAME_BYTES).await?)?;
-    let welcome = check(&broker.view(), hello);
+    let welcome = check(&replication.cache.view(), hello);
     frames::put_handshake(&mut outbox.bytes, &welcome)?;
     outbox.flush().await?;
     welcome.map_err(io::Error::other)?;
@@ -101,15 +77,15 @@ fn check(view: &View, hello: Hello) -> Welcome {
     }
 }
 
-async fn receive(broker: &Broker, link: &Arc<Downstream>, mut inbox: Inbox) -> io::Result<()> {
+async fn receive(replication: &Replication, link: &Arc<Downstream>, mut inbox: Inbox) -> io::Result<()> {
     loop {
-        take_reports(broker, link, &mut inbox)?;
+        take_reports(replication, link, &mut inbox)?;
         timeout(LONGEST_SILENCE, inbox.fill()).await??;
     }
 }
 
-fn take_reports(broker: &Broker, link: &Arc<Downstream>, inbox: &mut Inbox) -> io::Result<()> {
-    let view = broker.borrow_view();
+fn take_reports(replication: &Replication, link: &Arc<Downstream>, inbox: &mut Inbox) -> io::Result<()> {
+    let view = replication.cache.borrow_view();
     while let Some(frame) = inbox.next(MAX_SMALL_FRAME_BYTES)? {
         match Up::decode(frame)? {
             Up::Ping => {}

@@ -6,19 +6,32 @@
 
 mod downstream;
 mod frames;
-mod links;
-mod queue;
 mod sender;
-pub mod throttle;
 mod upstream;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-pub use downstream::serve;
-pub use links::{Limits, Links};
-pub use upstream::Upstreams;
+use crate::metrics::Metrics;
+use crate::platform::Platform;
+use crate::replicas::MetadataCache;
+pub use downstream::lead;
 
 /// Each end speaks at least this often, so that silence means a broken link.
 const PING_INTERVAL: Duration = Duration::from_millis(250);
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// A broker's links, at both ends.
+pub struct Replication {
+    platform: Arc<dyn Platform>,
+    cache: Arc<MetadataCache>,
+    metrics: Arc<Metrics>,
+    upstreams: upstream::Upstreams,
+}
+
+impl Replication {
+    pub fn new(platform: Arc<dyn Platform>, cache: Arc<MetadataCache>, metrics: Arc<Metrics>) -> Self {
+        Replication { platform, cache, metrics, upstreams: upstream::Upstreams::default() }
+    }
+}

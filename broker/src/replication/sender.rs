@@ -13,16 +13,14 @@ use paceline_log::{Lookup, Slice};
 use paceline_protocol::Offset;
 use paceline_replica::{Progress, Response, Stamp, ToFollower};
 use paceline_wire::ErrorCode;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use super::downstream::Downstream;
-use super::throttle::Throttle;
-use super::{PING_INTERVAL, frames};
-use crate::broker::Broker;
-use crate::clock;
-use crate::net::Outbox;
-use crate::partition::{Locked, Partition};
+use super::{PING_INTERVAL, Replication, frames};
+use crate::platform::net::Outbox;
+use crate::platform::{Pool, clock};
+use crate::replicas::partition::links::throttle::Throttle;
+use crate::replicas::partition::links::{Downstream, Prepared, Run};
+use crate::replicas::partition::{Locked, Partition};
 
 /// After this much the link writes, and urgent partitions get their turn again.
 const GATHER_BYTES: usize = 512 << 10;
@@ -35,29 +33,7 @@ const THROTTLED_RUN_BYTES: usize = 128 << 10;
 
 const RETRY_UNREADABLE: Duration = Duration::from_millis(500);
 
-/// The next batches for one follower, if they were not at hand.
-pub(super) enum Run {
-    None,
-    Preparing { throttled: bool },
-    Ready(Box<Prepared>),
-}
-
-pub(super) struct Prepared {
-    stamp: Stamp,
-    from: Offset,
-    slice: Slice,
-    /// Bounds the files that are held open.
-    _turn: OwnedSemaphorePermit,
-}
-
-impl Run {
-    /// A follower that commits have begun to wait for does not wait for its throttle.
-    pub fn blocks(&self, awaited: bool) -> bool {
-        matches!(self, Run::Preparing { throttled } if !(awaited && *throttled))
-    }
-}
-
-pub(super) async fn run(broker: Arc<Broker>, link: Arc<Downstream>, mut outbox: Outbox) -> io::Result<()> {
+pub(super) async fn run(replication: Arc<Replication>, link: Arc<Downstream>, mut outbox: Outbox) -> io::Result<()> {
     let mut ping = pin!(sleep_until(clock::next_beat(PING_INTERVAL)));
     loop {
         if link.queue.is_empty() {
@@ -72,16 +48,16 @@ pub(super) async fn run(broker: Arc<Broker>, link: Arc<Downstream>, mut outbox: 
         }
         // Every connection that is ready appends first, so that one write carries it all.
         tokio::task::yield_now().await;
-        let config = broker.borrow_view().config.clone();
+        let config = replication.cache.borrow_view().config.clone();
         let max_bytes = config.replica_fetch_max_bytes as usize;
-        let mut batch_bytes = gather(&broker, &link, max_bytes, &mut outbox)?;
+        let mut batch_bytes = gather(&replication, &link, max_bytes, &mut outbox)?;
         if batch_bytes > 0 && batch_bytes < config.replica_fetch_min_bytes as usize {
             let deadline = Instant::now() + config.replica_fetch_wait_max;
             while batch_bytes < config.replica_fetch_min_bytes as usize
                 && outbox.len() < GATHER_BYTES
                 && timeout_at(deadline, link.queue.wakeup.notified()).await.is_ok()
             {
-                batch_bytes += gather(&broker, &link, max_bytes, &mut outbox)?;
+                batch_bytes += gather(&replication, &link, max_bytes, &mut outbox)?;
             }
         }
         outbox.flush().await?;
@@ -89,7 +65,12 @@ pub(super) async fn run(broker: Arc<Broker>, link: Arc<Downstream>, mut outbox: 
 }
 
 /// Returns the size of the batches that it added.
-fn gather(broker: &Broker, link: &Arc<Downstream>, max_bytes: usize, outbox: &mut Outbox) -> io::Result<usize> {
+fn gather(
+    replication: &Replication,
+    link: &Arc<Downstream>,
+    max_bytes: usize,
+    outbox: &mut Outbox,
+) -> io::Result<usize> {
     for (partition, stamp) in std::mem::take(&mut *link.refusals.lock()) {
         frames::put_response(&mut outbox.bytes, partition, ToFollower { stamp, response: Response::Refused }, 0);
     }
@@ -97,7 +78,8 @@ fn gather(broker: &Broker, link: &Arc<Downstream>, max_bytes: usize, outbox: &mu
     while outbox.len() < GATHER_BYTES
         && let Some(partition) = link.queue.pop()
     {
-        let Some((message, slice)) = partition.lock().ok().and_then(|mut state| take(&mut state, link, max_bytes))
+        let Some((message, slice)) =
+            partition.lock().ok().and_then(|mut state| take(replication, &mut state, link, max_bytes))
         else {
             continue;
         };
@@ -106,15 +88,20 @@ fn gather(broker: &Broker, link: &Arc<Downstream>, max_bytes: usize, outbox: &mu
         slice.map(|slice| outbox.push(slice)).transpose()?;
         batch_bytes += length;
         if matches!(message.response, Response::Progress(Progress { throttled: true, .. })) {
-            broker.metrics.throttled_sent_bytes.fetch_add(length as u64, Ordering::Relaxed);
+            replication.metrics.throttled_sent_bytes.fetch_add(length as u64, Ordering::Relaxed);
         }
     }
-    broker.metrics.replication_sent_bytes.fetch_add(batch_bytes as u64, Ordering::Relaxed);
+    replication.metrics.replication_sent_bytes.fetch_add(batch_bytes as u64, Ordering::Relaxed);
     Ok(batch_bytes)
 }
 
 /// The partition's next message for this link, which then counts as sent.
-fn take(state: &mut Locked<'_>, link: &Arc<Downstream>, max_bytes: usize) -> Option<(ToFollower, Option<Slice>)> {
+fn take(
+    replication: &Replication,
+    state: &mut Locked<'_>,
+    link: &Arc<Downstream>,
+    max_bytes: usize,
+) -> Option<(ToFollower, Option<Slice>)> {
     let follower = link.origin.broker;
     let awaited = state.replica.awaits(follower);
     let end = state.links.follower(link)?;
@@ -127,7 +114,7 @@ fn take(state: &mut Locked<'_>, link: &Arc<Downstream>, max_bytes: usize) -> Opt
     let slice = match message.response {
         Response::Progress(progress) if progress.from < state.log.end() => Some(match run {
             Run::Ready(ready) if (ready.stamp, ready.from) == (message.stamp, progress.from) => ready.slice,
-            _ => read(state, link, message.stamp, progress, max_bytes)?,
+            _ => read(replication, state, link, message.stamp, progress, max_bytes)?,
         }),
         _ => None,
     };
@@ -145,6 +132,7 @@ fn run_bytes(rate: u64) -> usize {
 
 /// The batches if they can go now. Otherwise they are made ready in the background.
 fn read(
+    replication: &Replication,
     state: &mut Locked<'_>,
     link: &Arc<Downstream>,
     stamp: Stamp,
@@ -169,7 +157,7 @@ fn read(
         from: progress.from,
         max_bytes,
     };
-    tokio::spawn(read.run(rate, throttle));
+    replication.platform.spawn(Pool::Network, read.run(rate, throttle));
     None
 }
 

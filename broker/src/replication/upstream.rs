@@ -5,102 +5,57 @@ use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use bytes::Bytes;
 use paceline_log::LogError;
 use paceline_protocol::metadata::Endpoint;
-use paceline_protocol::{BrokerId, Offset, PartitionId};
+use paceline_protocol::{BrokerId, PartitionId};
 use paceline_records::batches;
 use paceline_replica::{Progress, Response, ToFollower};
 use parking_lot::Mutex;
-use tokio::net::TcpStream;
-use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::frames::{self, Down, Hello, MAX_LEADER_FRAME_BYTES, MAX_SMALL_FRAME_BYTES, Welcome};
-use super::queue::Queue;
-use super::{HANDSHAKE_TIMEOUT, PING_INTERVAL};
-use crate::broker::Broker;
-use crate::clock;
-use crate::log_limit::LogLimit;
-use crate::net::{self, Inbox, Outbox};
-use crate::partition::{Locked, Partition};
-use crate::view::View;
+use super::{HANDSHAKE_TIMEOUT, PING_INTERVAL, Replication};
+use crate::platform::log_limit::LogLimit;
+use crate::platform::net::{Inbox, Outbox, Socket};
+use crate::platform::{Pool, clock};
+use crate::replicas::partition::links::{Membership, Upstream};
+use crate::replicas::partition::{Locked, Partition};
+use crate::replicas::view::View;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_UNSENT_DAMAGE_REPORTS: usize = 1024;
 
 /// The links to all leaders, by broker and by stream.
 #[derive(Default)]
-pub struct Upstreams(Mutex<HashMap<(BrokerId, usize), Arc<Upstream>>>);
+pub(super) struct Upstreams(Mutex<HashMap<(BrokerId, usize), Arc<Upstream>>>);
 
-struct Upstream {
-    leader: BrokerId,
-    queue: Queue,
-    members: AtomicUsize,
-    /// Counted in steps while this process runs, so that its own pauses are not held against the leader.
-    silent_ms: AtomicU64,
-    damaged: Mutex<Vec<(PartitionId, Offset)>>,
-    /// When it last broke after it had worked.
-    broke_at: Mutex<Option<Instant>>,
-}
-
-/// One partition's share in a link. A link without members is not dialled.
-pub(super) struct Membership(Arc<Upstream>);
-
-impl Membership {
-    pub fn leader(&self) -> BrokerId {
-        self.0.leader
-    }
-
-    pub fn queue(&self) -> &Queue {
-        &self.0.queue
-    }
-}
-
-impl Drop for Membership {
-    fn drop(&mut self) {
-        self.0.members.fetch_sub(1, Relaxed);
-    }
-}
-
-impl Upstreams {
-    pub(super) fn join(&self, broker: &Arc<Broker>, leader: BrokerId, partition: PartitionId) -> Membership {
-        let streams = broker.borrow_view().config.num_replica_fetchers.max(1);
+impl Replication {
+    /// The partition's share in a link to `leader`.
+    pub fn join(self: &Arc<Self>, leader: BrokerId, partition: PartitionId) -> Membership {
+        let streams = self.cache.borrow_view().config.num_replica_fetchers.max(1);
         let stream = (partition.topic.0 as usize).wrapping_add(partition.index as usize).wrapping_mul(0x9E37_79B9)
             / 0x1_0000
             % streams;
-        let mut links = self.0.lock();
+        let mut links = self.upstreams.0.lock();
         let link = links.entry((leader, stream)).or_insert_with(|| {
-            let (members, silent_ms) = (AtomicUsize::new(0), AtomicU64::new(0));
-            let link = Arc::new(Upstream {
-                leader,
-                queue: Queue::default(),
-                members,
-                silent_ms,
-                damaged: Mutex::default(),
-                broke_at: Mutex::default(),
-            });
-            tokio::spawn(maintain(broker.clone(), link.clone()));
+            let link = Arc::new(Upstream { leader, ..Upstream::default() });
+            self.platform.spawn(Pool::Network, maintain(self.clone(), link.clone()));
             link
         });
-        if link.members.fetch_add(1, Relaxed) == 0 {
-            link.silent_ms.store(0, Relaxed);
-        }
-        Membership(link.clone())
+        Membership::new(link.clone())
     }
 
     /// When a link that partitions still depend on last broke. If its leader has died, an election is under way.
     pub fn last_break(&self) -> Option<Instant> {
-        let links = self.0.lock();
+        let links = self.upstreams.0.lock();
         links.values().filter(|link| link.members.load(Relaxed) > 0).filter_map(|link| *link.broke_at.lock()).max()
     }
 
     pub fn silent_leaders(&self) -> Vec<(BrokerId, u64)> {
-        let links = self.0.lock();
+        let links = self.upstreams.0.lock();
         let needed = links.values().filter(|link| link.members.load(Relaxed) > 0);
         let mut silent: Vec<_> = needed.map(|link| (link.leader, link.silent_ms.load(Relaxed))).collect();
         silent.retain(|(_, millis)| u128::from(*millis) > 2 * PING_INTERVAL.as_millis());
@@ -117,81 +72,84 @@ fn terms(view: &View, leader: BrokerId) -> Option<(Hello, Endpoint)> {
     Some((Hello { cluster, leader, follower: view.me, follower_epoch }, endpoint))
 }
 
-async fn maintain(broker: Arc<Broker>, link: Arc<Upstream>) {
+async fn maintain(replication: Arc<Replication>, link: Arc<Upstream>) {
     let count_silence = async {
         loop {
             sleep_until(clock::next_beat(PING_INTERVAL)).await;
             link.silent_ms.fetch_add(PING_INTERVAL.as_millis() as u64, Relaxed);
         }
     };
-    tokio::join!(count_silence, redial(&broker, &link));
+    tokio::join!(biased; count_silence, redial(&replication, &link));
 }
 
-async fn redial(broker: &Arc<Broker>, link: &Arc<Upstream>) {
+async fn redial(replication: &Arc<Replication>, link: &Arc<Upstream>) {
     let mut backoff = FIRST_BACKOFF;
-    let mut applied = broker.applied.subscribe();
+    let mut applied = replication.cache.applied.subscribe();
     loop {
         applied.mark_unchanged();
-        let Some(agreed) = terms(&broker.view(), link.leader).filter(|_| link.members.load(Relaxed) > 0) else {
+        let Some(agreed) = terms(&replication.cache.view(), link.leader).filter(|_| link.members.load(Relaxed) > 0)
+        else {
             let _ = applied.changed().await;
             backoff = FIRST_BACKOFF;
             continue;
         };
         let outdated = async {
-            while applied.changed().await.is_ok() && terms(&broker.view(), link.leader).as_ref() == Some(&agreed) {}
+            while applied.changed().await.is_ok()
+                && terms(&replication.cache.view(), link.leader).as_ref() == Some(&agreed)
+            {}
         };
         let error = tokio::select! {
+            biased;
             () = outdated => continue,
-            Err(error) = follow(broker, link, &agreed, &mut backoff) => error,
+            Err(error) = follow(replication, link, &agreed, &mut backoff) => error,
         };
         if backoff == FIRST_BACKOFF {
             tracing::info!(leader = %link.leader, address = %agreed.1, %error, "cannot replicate from a leader; retrying");
         }
         let _ = timeout(backoff, applied.changed()).await;
-        backoff = (backoff * 2).min(broker.view().config.replica_fetch_backoff.max(FIRST_BACKOFF * 2));
+        backoff = (backoff * 2).min(replication.cache.view().config.replica_fetch_backoff.max(FIRST_BACKOFF * 2));
     }
 }
 
 async fn follow(
-    broker: &Arc<Broker>,
+    replication: &Arc<Replication>,
     link: &Arc<Upstream>,
     (hello, endpoint): &(Hello, Endpoint),
     backoff: &mut Duration,
 ) -> io::Result<()> {
-    let tcp = timeout(CONNECT_TIMEOUT, TcpStream::connect((&*endpoint.host, endpoint.port))).await??;
-    let (inbox, outbox) = timeout(HANDSHAKE_TIMEOUT, greet(broker, tcp, hello)).await??;
+    let socket = replication.platform.connect(endpoint.clone()).await?;
+    let (inbox, outbox) = timeout(HANDSHAKE_TIMEOUT, greet(socket, hello)).await??;
     *backoff = FIRST_BACKOFF;
     link.silent_ms.store(0, Relaxed);
-    for partition in broker.view().partitions() {
+    for partition in replication.cache.view().partitions() {
         if let Ok(mut state) = partition.lock()
-            && link.is_member(&state)
+            && is_member(link, &state)
         {
             state.input(|replica, context, effects| replica.handle_link_down(context, link.leader, effects));
         }
     }
     // Tasks of their own, so that one that is stuck on a disk can be left behind.
-    let mut halves = JoinSet::new();
-    halves.spawn(receive(broker.clone(), link.clone(), inbox));
-    halves.spawn(report(link.clone(), outbox));
+    let receiving = replication.platform.start(Pool::Network, receive(replication.clone(), link.clone(), inbox));
+    let reporting = replication.platform.start(Pool::Network, report(link.clone(), outbox));
     let silence = async {
         while u128::from(link.silent_ms.load(Relaxed))
-            < broker.view().config.session_timeout.max(HANDSHAKE_TIMEOUT).as_millis()
+            < replication.cache.view().config.session_timeout.max(HANDSHAKE_TIMEOUT).as_millis()
         {
             sleep_until(clock::next_beat(PING_INTERVAL)).await;
         }
     };
     tokio::select! {
-        Some(ended) = halves.join_next() => {
+        biased;
+        ended = futures::future::select(receiving, reporting) => {
             *link.broke_at.lock() = Some(Instant::now());
-            ended?
+            ended.factor_first().0.unwrap_or_else(|| Err(io::Error::other("the broker is stopping")))
         }
         () = silence => Err(io::Error::new(io::ErrorKind::TimedOut, "the leader has fallen silent")),
     }
 }
 
-async fn greet(broker: &Broker, tcp: TcpStream, hello: &Hello) -> io::Result<(Inbox, Outbox)> {
-    tcp.set_nodelay(true)?;
-    let (mut inbox, mut outbox) = net::split(broker.options.security.connect_replication(tcp).await?, None);
+async fn greet(socket: Socket, hello: &Hello) -> io::Result<(Inbox, Outbox)> {
+    let (mut inbox, mut outbox) = socket.split(None);
     frames::put_handshake(&mut outbox.bytes, hello)?;
     outbox.flush().await?;
     frames::get_handshake::<Welcome>(&inbox.receive(MAX_SMALL_FRAME_BYTES).await?)?.map_err(io::Error::other)?;
@@ -214,7 +172,7 @@ async fn report(link: Arc<Upstream>, mut outbox: Outbox) -> io::Result<()> {
         }
         while let Some(partition) = link.queue.pop() {
             if let Ok(mut state) = partition.lock()
-                && link.is_member(&state)
+                && is_member(&link, &state)
             {
                 state.links.leader.iter_mut().for_each(|end| end.queued = false);
                 if let Some(message) = state.with_replica(|replica, context| replica.poll_report(context)) {
@@ -227,14 +185,14 @@ async fn report(link: Arc<Upstream>, mut outbox: Outbox) -> io::Result<()> {
     }
 }
 
-async fn receive(broker: Arc<Broker>, link: Arc<Upstream>, mut inbox: Inbox) -> io::Result<()> {
+async fn receive(replication: Arc<Replication>, link: Arc<Upstream>, mut inbox: Inbox) -> io::Result<()> {
     loop {
         while let Some(frame) = inbox.next(MAX_LEADER_FRAME_BYTES)? {
             link.silent_ms.store(0, Relaxed);
             if let Down::Response(id, message, batches) = Down::decode(frame)?
-                && let Some(partition) = broker.borrow_view().partition(id)
+                && let Some(partition) = replication.cache.borrow_view().partition(id)
             {
-                link.take(&broker, partition, message, &batches);
+                take(&replication, &link, partition, message, &batches);
             }
         }
         inbox.fill().await?;
@@ -242,46 +200,43 @@ async fn receive(broker: Arc<Broker>, link: Arc<Upstream>, mut inbox: Inbox) -> 
     }
 }
 
-impl Upstream {
-    fn is_member(&self, state: &Locked<'_>) -> bool {
-        state.links.leader.as_ref().is_some_and(|end| std::ptr::eq(&*end.link.0, self))
-    }
+fn is_member(link: &Upstream, state: &Locked<'_>) -> bool {
+    state.links.leader.as_ref().is_some_and(|end| end.link.is_in(link))
+}
 
-    fn take(&self, broker: &Broker, partition: &Arc<Partition>, message: ToFollower, bytes: &Bytes) {
-        let Ok(mut state) = partition.lock() else { return };
-        // Batches that cannot even be parsed are left for the append to refuse, which names the offset.
-        let epochs = batches(bytes).flatten().map(|batch| batch.header.leader_epoch);
-        let newest = (!bytes.is_empty()).then(|| epochs.max().unwrap_or_default());
-        let ((), appended) =
-            state.feed(bytes, |replica, context, effects| replica.handle_leader(context, message, newest, effects));
-        broker.metrics.replication_received_bytes.fetch_add(bytes.len() as u64, Relaxed);
-        if let Err(error) = appended {
-            self.complain(partition, &error);
-        } else if !bytes.is_empty() && matches!(message.response, Response::Progress(Progress { throttled: true, .. }))
-        {
-            broker.metrics.throttled_received_bytes.fetch_add(bytes.len() as u64, Relaxed);
-            pay(&mut state, bytes.len());
-        }
-        state.settle();
+fn take(replication: &Replication, link: &Upstream, partition: &Arc<Partition>, message: ToFollower, bytes: &Bytes) {
+    let Ok(mut state) = partition.lock() else { return };
+    // Batches that cannot even be parsed are left for the append to refuse, which names the offset.
+    let epochs = batches(bytes).flatten().map(|batch| batch.header.leader_epoch);
+    let newest = (!bytes.is_empty()).then(|| epochs.max().unwrap_or_default());
+    let ((), appended) =
+        state.feed(bytes, |replica, context, effects| replica.handle_leader(context, message, newest, effects));
+    replication.metrics.replication_received_bytes.fetch_add(bytes.len() as u64, Relaxed);
+    if let Err(error) = appended {
+        report_failure(link, partition, &error);
+    } else if !bytes.is_empty() && matches!(message.response, Response::Progress(Progress { throttled: true, .. })) {
+        replication.metrics.throttled_received_bytes.fetch_add(bytes.len() as u64, Relaxed);
+        pay(replication, &mut state, bytes.len());
     }
+    state.settle();
+}
 
-    fn complain(&self, partition: &Partition, error: &LogError) {
-        static LINES: LogLimit = LogLimit::new();
-        if let Some(unlogged) = LINES.admit() {
-            tracing::warn!(%partition, leader = %self.leader, %error, unlogged, "cannot follow the leader; retrying");
+fn report_failure(link: &Upstream, partition: &Partition, error: &LogError) {
+    static LINES: LogLimit = LogLimit::new();
+    if let Some(unlogged) = LINES.admit() {
+        tracing::warn!(%partition, leader = %link.leader, %error, unlogged, "cannot follow the leader; retrying");
+    }
+    if let LogError::Damaged { offset, .. } = error {
+        let mut damaged = link.damaged.lock();
+        if damaged.len() < MAX_UNSENT_DAMAGE_REPORTS {
+            damaged.push((partition.id, *offset));
         }
-        if let LogError::Damaged { offset, .. } = error {
-            let mut damaged = self.damaged.lock();
-            if damaged.len() < MAX_UNSENT_DAMAGE_REPORTS {
-                damaged.push((partition.id, *offset));
-            }
-            self.queue.wakeup.notify_one();
-        }
+        link.queue.wakeup.notify_one();
     }
 }
 
 /// Holds the partition's reports back until its throttle allows `bytes`, which paces the leader.
-fn pay(state: &mut Locked<'_>, bytes: usize) {
+fn pay(replication: &Replication, state: &mut Locked<'_>, bytes: usize) {
     let partition = state.partition.clone();
     let links = &mut state.links;
     let (Some(throttle), Some(end)) = (links.limits.inbound.as_ref().map(|lease| lease.0.clone()), &mut links.leader)
@@ -289,7 +244,7 @@ fn pay(state: &mut Locked<'_>, bytes: usize) {
         return;
     };
     end.unpaid += 1;
-    tokio::spawn(async move {
+    replication.platform.spawn(Pool::Network, async move {
         throttle.take(bytes).await;
         if let Ok(mut state) = partition.lock() {
             state.links.leader.iter_mut().for_each(|end| end.unpaid = end.unpaid.saturating_sub(1));

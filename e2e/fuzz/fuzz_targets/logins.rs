@@ -5,7 +5,7 @@
 extern crate self as paceline_rpc;
 
 #[allow(dead_code)]
-#[path = "../../../broker/src/security/sasl.rs"]
+#[path = "../../../broker/src/kafka/security/sasl.rs"]
 mod sasl;
 #[allow(dead_code)]
 #[path = "../../../protocol/rpc/src/scram.rs"]

@@ -4,14 +4,14 @@
 //! written beside the file and renamed over it. So a crash can spoil only the last delta, which nobody was told of.
 //! Every call blocks on the disk.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use paceline_protocol::delta::Delta;
 use paceline_protocol::encoding::{EncodingError, Kind};
 use paceline_protocol::metadata::{Metadata, Version};
+use paceline_storage::{Access, File, Filesystem, Storage};
 
 /// The journal's name within its folder. A file with `.new` added may lie beside it.
 pub const FILE_NAME: &str = "metadata.journal";
@@ -38,6 +38,7 @@ pub enum JournalError {
 /// The writer of one folder's metadata. The caller ensures that there is only one.
 #[derive(Debug)]
 pub struct Journal {
+    storage: Arc<dyn Storage>,
     folder: PathBuf,
     /// None before the first snapshot, and after a failed write: what that left is never built upon.
     tail: Option<Tail>,
@@ -45,7 +46,7 @@ pub struct Journal {
 
 #[derive(Debug)]
 struct Tail {
-    file: File,
+    file: Arc<dyn File>,
     version: Version,
     snapshot_bytes: u64,
     length: u64,
@@ -54,16 +55,21 @@ struct Tail {
 impl Journal {
     /// Reads the journal in `folder`, which must exist. The metadata is None if nothing was ever written there.
     pub fn open(folder: &Path) -> Result<(Self, Option<Metadata>), JournalError> {
-        let mut journal = Self::overwriting(folder);
-        let mut file = match File::options().read(true).write(true).open(journal.path()) {
+        Self::open_on(Arc::new(Filesystem), folder)
+    }
+
+    /// As [`Journal::open`], on any storage.
+    pub fn open_on(storage: Arc<dyn Storage>, folder: &Path) -> Result<(Self, Option<Metadata>), JournalError> {
+        let mut journal = Self::overwriting_on(storage, folder);
+        let file = match journal.storage.open(&journal.path(), Access::Write) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok((journal, None)),
             opened => opened.map_err(|cause| journal.failed(cause))?,
         };
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes).map_err(|cause| journal.failed(cause))?;
+        let mut bytes = vec![0; file.size().map_err(|cause| journal.failed(cause))? as usize];
+        file.read_exact_at(&mut bytes, 0).map_err(|cause| journal.failed(cause))?;
         let (metadata, snapshot_bytes, length) = replay(&journal.path(), &bytes)?;
         // The last process may have died between a write and its sync, and the caller is about to act on that write.
-        let settled = file.set_len(length).and_then(|()| file.sync_data()).and_then(|()| sync_folder(folder));
+        let settled = file.set_size(length).and_then(|()| file.sync_data()).and_then(|()| journal.sync_folder());
         settled.map_err(|cause| journal.failed(cause))?;
         journal.tail = Some(Tail { file, version: metadata.version, snapshot_bytes, length });
         Ok((journal, Some(metadata)))
@@ -71,7 +77,12 @@ impl Journal {
 
     /// A journal whose first write replaces whatever `folder` holds, for a caller that has another copy.
     pub fn overwriting(folder: &Path) -> Self {
-        Self { folder: folder.to_owned(), tail: None }
+        Self::overwriting_on(Arc::new(Filesystem), folder)
+    }
+
+    /// As [`Journal::overwriting`], on any storage.
+    pub fn overwriting_on(storage: Arc<dyn Storage>, folder: &Path) -> Self {
+        Self { storage, folder: folder.to_owned(), tail: None }
     }
 
     /// What is known to be on disk.
@@ -112,9 +123,9 @@ impl Journal {
     fn write_beside(&self, metadata: &Metadata) -> io::Result<Tail> {
         let sealed = SNAPSHOT.seal(metadata).map_err(io::Error::other)?;
         // Metadata holds the users' password hashes.
-        let file = File::options().write(true).create(true).truncate(true).mode(0o660).open(self.new_path())?;
+        let file = self.storage.open(&self.new_path(), Access::Private)?;
         if let Err(error) = file.write_all_at(&sealed, 0).and_then(|()| file.sync_all()) {
-            let _ = fs::remove_file(self.new_path());
+            let _ = self.storage.remove_file(&self.new_path());
             return Err(error);
         }
         let length = sealed.len() as u64;
@@ -122,10 +133,14 @@ impl Journal {
     }
 
     fn switch_to(&mut self, fresh: Tail) -> Result<(), JournalError> {
-        let renamed = fs::rename(self.new_path(), self.path()).and_then(|()| sync_folder(&self.folder));
+        let renamed = self.storage.rename(&self.new_path(), &self.path()).and_then(|()| self.sync_folder());
         renamed.map_err(|cause| self.failed(cause))?;
         self.tail = Some(fresh);
         Ok(())
+    }
+
+    fn sync_folder(&self) -> io::Result<()> {
+        self.storage.open(&self.folder, Access::Read)?.sync_all()
     }
 
     fn path(&self) -> PathBuf {
@@ -139,10 +154,6 @@ impl Journal {
     fn failed(&self, cause: io::Error) -> JournalError {
         JournalError::Io { path: self.path(), cause }
     }
-}
-
-fn sync_folder(folder: &Path) -> io::Result<()> {
-    File::open(folder)?.sync_all()
 }
 
 /// The metadata, the snapshot's length, and the length of all that is sound.

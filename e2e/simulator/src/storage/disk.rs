@@ -10,7 +10,7 @@ use std::os::fd::BorrowedFd;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use paceline_log::storage::{Access, File, Storage};
+use paceline_storage::{Access, File, Storage};
 use parking_lot::{Mutex, MutexGuard};
 
 const ROOT: usize = 0;
@@ -194,11 +194,11 @@ impl Storage for Disk {
     fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn File>> {
         let found = self.reading()?.find(path);
         let inode = match (found, access) {
-            (Ok(inode), Access::Truncate) => {
+            (Ok(inode), Access::Truncate | Access::Private) => {
                 self.changing()?.write(inode, Write::Size(0));
                 inode
             }
-            (Err(_), Access::Create | Access::Truncate) => self.changing()?.create(path, false)?,
+            (Err(_), Access::Create | Access::Truncate | Access::Private) => self.changing()?.create(path, false)?,
             (found, _) => found?,
         };
         Ok(Arc::new(Open(self.clone(), inode)))
@@ -245,6 +245,14 @@ impl Storage for Disk {
     fn remove_folder(&self, path: &Path) -> io::Result<()> {
         self.list(path)?.into_iter().try_for_each(|(inner, _)| self.remove_folder(&inner))?;
         self.remove_file(path)
+    }
+
+    fn is_mount_point(&self, _: &Path) -> bool {
+        true
+    }
+
+    fn monotonic_ms(&self) -> u64 {
+        self.now_ms() as u64
     }
 
     fn now_ms(&self) -> i64 {

@@ -1,0 +1,56 @@
+//! Taking the controller's decisions.
+//!
+//! Metadata is synced to the volumes before anything is done about it. That is what lets a controller whose store was
+//! lost or restored rebuild from the brokers.
+
+use std::sync::Arc;
+
+use paceline_protocol::ClusterId;
+use paceline_protocol::delta::Delta;
+use paceline_protocol::metadata::{Metadata, Version};
+
+/// Why a snapshot or a delta is not saved.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Rejected {
+    #[error("it has been applied already")]
+    Repeated,
+    #[error("it is {theirs:?}, and this broker has {ours:?}")]
+    Outdated { ours: Version, theirs: Version },
+    #[error("it is of cluster {theirs}, and this broker belongs to cluster {ours}")]
+    OtherCluster { ours: ClusterId, theirs: ClusterId },
+    /// The broker ends the session, and so gets a snapshot.
+    #[error("{0}")]
+    NeedsSnapshot(String),
+}
+
+/// What the volumes hold.
+#[derive(Clone, Copy, Debug)]
+pub struct Stored<'a> {
+    pub metadata: Option<&'a Metadata>,
+    /// The cluster that a volume names, which counts if all copies of the metadata are damaged.
+    pub bound: Option<ClusterId>,
+}
+
+impl Stored<'_> {
+    /// The metadata to save, and then to act on.
+    pub fn after_snapshot(self, next: Arc<Metadata>) -> Result<Arc<Metadata>, Rejected> {
+        let cluster = self.metadata.map(|stored| stored.cluster.id).or(self.bound);
+        if let Some(ours) = cluster.filter(|ours| *ours != next.cluster.id) {
+            return Err(Rejected::OtherCluster { ours, theirs: next.cluster.id });
+        }
+        match self.metadata.filter(|stored| stored.version > next.version) {
+            Some(stored) => Err(Rejected::Outdated { ours: stored.version, theirs: next.version }),
+            None => Ok(next),
+        }
+    }
+
+    /// As [`Stored::after_snapshot`].
+    pub fn after_delta(self, delta: &Delta) -> Result<Arc<Metadata>, Rejected> {
+        let mut next = self.metadata.cloned().unwrap_or_default();
+        match next.apply(delta) {
+            Ok(()) => self.after_snapshot(Arc::new(next)),
+            Err(_) if delta.to <= next.version => Err(Rejected::Repeated),
+            Err(error) => Err(Rejected::NeedsSnapshot(error.to_string())),
+        }
+    }
+}

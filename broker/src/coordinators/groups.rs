@@ -1,0 +1,144 @@
+//! The group coordinators of this broker.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Weak};
+
+use paceline_coordinator::Machine;
+use paceline_coordinator::groups::{Groups as Coordinator, Reply, Ticket};
+use paceline_protocol::LeaderEpoch;
+use paceline_protocol::metadata::{GROUPS_TOPIC, Metadata, Partition};
+use paceline_protocol::query;
+use paceline_protocol::transactions::{Scope, TransactionMarker};
+use paceline_wire::ErrorCode;
+use tokio::sync::oneshot;
+
+use crate::coordinators::{self, Context, Coordinators, Hosted};
+use crate::replicas::partition::Marked;
+use crate::replicas::view::View;
+
+pub type Groups = Coordinators<HostedGroups>;
+
+/// The groups of one partition, and the requests that wait for them.
+pub struct HostedGroups {
+    pub machine: Coordinator,
+    /// The machine answers every ticket, and holds at most two for a member.
+    waiting: HashMap<Ticket, oneshot::Sender<Reply>>,
+    tickets: Ticket,
+    seen: Weak<Metadata>,
+    /// A digest of the deleted topics whose offsets have been dropped.
+    tombstones: Option<u128>,
+    /// How many markers of each producer are queued but not yet in the log.
+    queued_markers: BTreeMap<i64, usize>,
+}
+
+impl Hosted for HostedGroups {
+    const TOPIC: &'static str = GROUPS_TOPIC;
+
+    fn new(context: &Context, view: &View, _: &Partition) -> Self {
+        Self {
+            machine: Coordinator::new(view.config.clone(), context.platform.random(), coordinators::now()),
+            waiting: HashMap::new(),
+            tickets: 0,
+            seen: Weak::new(),
+            tombstones: None,
+            queued_markers: BTreeMap::new(),
+        }
+    }
+
+    fn machine(&mut self) -> &mut (impl Machine + Send) {
+        &mut self.machine
+    }
+
+    fn handle_loaded(&mut self) {
+        self.machine.handle_loaded(coordinators::now());
+    }
+
+    fn refresh(&mut self, _: &Context, view: &View, shards: usize) {
+        self.machine.configure(view.config.clone(), shards);
+        if self.seen.as_ptr() == Arc::as_ptr(&view.metadata) {
+            return;
+        }
+        self.seen = Arc::downgrade(&view.metadata);
+        let deleted = &view.metadata.tombstones;
+        let digest = deleted.iter().fold(0, |digest, id| digest ^ id.0);
+        if self.tombstones.replace(digest) != Some(digest) {
+            self.machine.handle_deleted_topics(|_, id| deleted.contains(&id));
+        }
+    }
+
+    fn deliver(&mut self) {
+        while let Some((ticket, reply)) = self.machine.poll_reply() {
+            if let Some(waiter) = self.waiting.remove(&ticket) {
+                let _ = waiter.send(reply);
+            }
+        }
+    }
+
+    fn handle_marker(&mut self, marker: &TransactionMarker, outcome: Marked) {
+        let producer = marker.producer_id;
+        if let Some(queued) = self.queued_markers.remove(&producer).filter(|queued| *queued > 1) {
+            self.queued_markers.insert(producer, queued - 1);
+        }
+        if outcome == Marked::Appended {
+            self.machine.handle_marker(producer, marker.commit);
+        }
+    }
+}
+
+impl HostedGroups {
+    /// Whether a marker of this producer is on its way to the log, where the partition's fence cannot see it yet.
+    pub fn has_queued_marker(&self, producer: i64) -> bool {
+        self.queued_markers.contains_key(&producer)
+    }
+}
+
+impl Groups {
+    /// Gives a request to the coordinator of `group`, and returns the result once it is committed.
+    pub async fn request<T>(
+        &self,
+        group: &str,
+        request: impl FnOnce(&mut Coordinator) -> Result<T, ErrorCode>,
+    ) -> Result<T, ErrorCode> {
+        self.shard_for(group)?.run(|hosted| request(&mut hosted.machine)).await
+    }
+
+    /// As [`Groups::request`], for a request that is answered by ticket.
+    pub async fn wait_for_reply(
+        &self,
+        group: &str,
+        request: impl FnOnce(&mut Coordinator, Ticket),
+    ) -> Result<Reply, ErrorCode> {
+        let shard = self.shard_for(group)?;
+        shard.ready().await?;
+        let (sender, receiver) = oneshot::channel();
+        shard.act(|hosted| {
+            hosted.tickets += 1;
+            hosted.waiting.insert(hosted.tickets, sender);
+            request(&mut hosted.machine, hosted.tickets);
+        })?;
+        let reply = receiver.await.map_err(|_| ErrorCode::NOT_COORDINATOR)?;
+        shard.committed().await.map(|()| reply)
+    }
+
+    /// Ends a transaction in one partition of `__consumer_offsets`.
+    pub async fn write_marker(
+        &self,
+        index: i32,
+        epoch: LeaderEpoch,
+        marker: TransactionMarker,
+        scope: Option<Scope>,
+    ) -> Result<Marked, ErrorCode> {
+        let shard = self.shard(index).ok().filter(|shard| shard.epoch == epoch).ok_or(ErrorCode::NOT_COORDINATOR)?;
+        shard.ready().await?;
+        let note = |hosted: &mut HostedGroups| *hosted.queued_markers.entry(marker.producer_id).or_default() += 1;
+        shard.queue_marker(marker, scope, note)?.await.map_err(|_| ErrorCode::NOT_COORDINATOR)
+    }
+
+    /// The answer to [`query::Query::Groups`].
+    pub async fn statuses(&self) -> query::Reply {
+        match self.gather(|hosted| hosted.machine.statuses().collect()).await {
+            Ok(groups) => query::Reply::Groups(groups),
+            Err(error) => query::Reply::Failed(format!("a group coordinator is not ready: {error}")),
+        }
+    }
+}

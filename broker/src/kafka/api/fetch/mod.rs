@@ -1,0 +1,142 @@
+//! Fetch, for consumers. Followers have a protocol of their own.
+
+mod read;
+mod sessions;
+
+use std::future::poll_fn;
+use std::task::Poll;
+use std::time::Duration;
+
+use bytes::Bytes;
+use paceline_log::Slice;
+use paceline_wire::{
+    DecodeError, ErrorCode, FetchPartitionData, FetchRequest, FetchResponse, FetchableTopicResponse, Records,
+};
+use tokio::time::{Instant, timeout_at};
+
+use super::leader_hints::hint;
+use super::{Call, Reply};
+use crate::kafka::security::Direction;
+use crate::platform::net::COPY_BELOW_BYTES;
+pub use read::DEBUGGING_REPLICA;
+use read::{Found, Reader};
+use sessions::Session;
+pub use sessions::Sessions;
+
+const FIRST_VERSION_WITH_IDS: i16 = 13;
+
+/// The files that one response may hold open, and the bytes that it may copy. The rest waits for the next fetch.
+const MAX_SLICES: usize = 64;
+const MAX_COPIED_BYTES: usize = 2 << 20;
+
+/// A waiting request holds memory. A consumer that asked to wait longer just asks again.
+const LONGEST_WAIT: Duration = Duration::from_secs(25);
+
+pub async fn handle(call: Call, body: Bytes) -> Result<Reply, DecodeError> {
+    let charge = |bytes| call.client.charge(&call.services.cache.borrow_view().metadata, Direction::Fetch, bytes);
+    let over_quota = charge(0);
+    if !over_quota.is_zero() {
+        tokio::time::sleep(over_quota).await;
+    }
+    let (mut request, decoded) = call.decode::<FetchRequest>(body).await?;
+    let sessions = &call.services.fetch_sessions;
+    let slots = call.view().config.fetch_session_slots;
+    let (response, slices) = match sessions
+        .open(&mut request, call.version >= FIRST_VERSION_WITH_IDS, slots, || call.services.platform.random())
+    {
+        Ok(mut session) => {
+            let _charge =
+                if session.incremental { call.client.pool.charge_elements(session.wanted.len()) } else { decoded };
+            let found = gather(&call, &request, &session).await;
+            let throttled = charge(found.iter().map(|found| found.data.records.len()).sum());
+            let mut answer = respond(&call, &mut session, found);
+            answer.0.throttle_time_ms = throttled.as_millis() as i32;
+            sessions.keep(session);
+            answer
+        }
+        Err(error_code) => (FetchResponse { error_code, ..Default::default() }, Vec::new()),
+    };
+    Ok(Reply::spliced(call.correlation_id, call.version, &response, slices))
+}
+
+/// Reads until there is enough, there is something else to tell, or the wait is over.
+async fn gather(call: &Call, request: &FetchRequest, session: &Session) -> Vec<Found> {
+    let deadline =
+        Instant::now() + LONGEST_WAIT.min(Duration::from_millis(request.max_wait_ms.max(0).unsigned_abs().into()));
+    loop {
+        let view = call.view();
+        let rights = call.client.rights(&view.metadata);
+        let reader = Reader { view, rights, request, version: call.version, by_id: session.by_id };
+        let limit = usize::try_from(request.max_bytes).unwrap_or(0).min(reader.view.config.fetch_max_bytes as usize);
+        let mut all = Vec::with_capacity(session.wanted.len());
+        let (mut bytes, mut slices, mut copied) = (0, 0, 0);
+        let max_copied = if call.client.pool.is_full() { COPY_BELOW_BYTES } else { MAX_COPIED_BYTES };
+        let is_full = |slices: usize, copied: usize| slices >= MAX_SLICES || copied >= max_copied;
+        for wanted in &session.wanted {
+            let room = if is_full(slices, copied) { 0 } else { limit.saturating_sub(bytes) };
+            let must_copy = call.services.disks.files.is_exhausted();
+            let room = if must_copy { room.min(max_copied) } else { room };
+            let mut found = reader.read(wanted, room, bytes == 0).await;
+            match found.slice.take() {
+                Some(slice) if must_copy || slice.length < COPY_BELOW_BYTES => match slice.to_bytes() {
+                    Ok(records) => found.data.records = Records::Bytes(records),
+                    Err(_) => found.data.error_code = ErrorCode::KAFKA_STORAGE_ERROR,
+                },
+                Some(slice) => (found.data.records, found.slice) = (Records::Spliced(slice.length), Some(slice)),
+                None => {}
+            }
+            // A client that cannot get past an empty batch asks again at once, so that one does not end the wait.
+            bytes += if found.has_records { found.data.records.len() } else { 0 };
+            if found.slice.is_some() {
+                slices += 1
+            } else {
+                copied += found.data.records.len()
+            }
+            all.push(found);
+        }
+        drop(reader);
+        let enough = bytes >= usize::try_from(request.min_bytes).unwrap_or(0) || is_full(slices, copied);
+        let urgent = all.is_empty() || all.iter().any(|found| found.is_urgent(bytes > 0));
+        if enough || urgent || timeout_at(deadline, any_change(&all)).await.is_err() {
+            call.services.metrics.fetched_bytes.fetch_add(bytes as u64, std::sync::atomic::Ordering::Relaxed);
+            return all;
+        }
+    }
+}
+
+async fn any_change(all: &[Found]) {
+    poll_fn(|context| if all.iter().any(|found| found.poll_change(context)) { Poll::Ready(()) } else { Poll::Pending })
+        .await;
+}
+
+fn respond(call: &Call, session: &mut Session, all: Vec<Found>) -> (FetchResponse, Vec<Slice>) {
+    let view = call.view();
+    let mut response = FetchResponse { session_id: session.id, ..Default::default() };
+    let mut slices = Vec::new();
+    for (wanted, Found { mut data, slice, .. }) in session.wanted.iter_mut().zip(all) {
+        if !wanted.note_answer(&data) && session.incremental {
+            continue;
+        }
+        if data.error_code.is_err()
+            && let Ok(local) = view.topic(session.by_id, wanted.topic.id, &wanted.topic.name)
+        {
+            let (partition, listener) = ((&*local.topic, wanted.index), &call.client.listener);
+            let leader = hint(data.error_code, &view.metadata, partition, listener, &mut response.node_endpoints);
+            data.current_leader = leader.unwrap_or_default();
+        }
+        slices.extend(slice);
+        push(&mut response, &wanted.topic, data);
+    }
+    (response, slices)
+}
+
+fn push(response: &mut FetchResponse, topic: &sessions::TopicKey, data: FetchPartitionData) {
+    match response.responses.last_mut().filter(|last| last.topic_id == topic.id && last.topic == topic.name) {
+        Some(last) => last.partitions.push(data),
+        None => response.responses.push(FetchableTopicResponse {
+            topic: topic.name.clone(),
+            topic_id: topic.id,
+            partitions: vec![data],
+        }),
+    }
+}

@@ -1,0 +1,119 @@
+//! Finding offsets: ListOffsets by time or position, and OffsetForLeaderEpoch.
+
+use std::sync::Arc;
+
+use paceline_log::{LogError, Timestamped};
+use paceline_protocol::{LeaderEpoch, Offset};
+use paceline_wire::{
+    EpochEndOffset, ErrorCode, ListOffsetsPartition, ListOffsetsPartitionResponse, ListOffsetsRequest,
+    ListOffsetsResponse, ListOffsetsTopicResponse, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse,
+    OffsetForLeaderPartition, OffsetForLeaderTopicResult,
+};
+
+use super::Call;
+use super::fetch::DEBUGGING_REPLICA;
+use crate::replicas::partition::Partition;
+
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+const MAX_TIMESTAMP: i64 = -3;
+const EARLIEST_LOCAL: i64 = -4;
+const LATEST_TIERED: i64 = -5;
+const READ_COMMITTED: i8 = 1;
+const FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
+
+pub async fn list(call: Call, request: ListOffsetsRequest) -> ListOffsetsResponse {
+    let view = call.view();
+    let mut response = ListOffsetsResponse::default();
+    for topic in &request.topics {
+        let mut partitions = Vec::new();
+        for asked in &topic.partitions {
+            let mut answer =
+                ListOffsetsPartitionResponse { partition_index: asked.partition_index, ..Default::default() };
+            let found = async { find(view.replica(&topic.name, asked.partition_index)?, &request, asked).await };
+            match found.await {
+                Ok(Some(found)) => {
+                    (answer.offset, answer.timestamp, answer.leader_epoch) =
+                        (found.offset.0, found.timestamp, found.leader_epoch.0);
+                }
+                Ok(None) => {}
+                Err(ErrorCode::OFFSET_NOT_AVAILABLE) if call.version < FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE => {
+                    answer.error_code = ErrorCode::LEADER_NOT_AVAILABLE;
+                }
+                Err(error) => answer.error_code = error,
+            }
+            partitions.push(answer);
+        }
+        response.topics.push(ListOffsetsTopicResponse { name: topic.name.clone(), partitions });
+    }
+    response
+}
+
+async fn find(
+    partition: &Arc<Partition>,
+    request: &ListOffsetsRequest,
+    asked: &ListOffsetsPartition,
+) -> Result<Option<Timestamped>, ErrorCode> {
+    loop {
+        let (job, settled) = {
+            let state = partition.lock()?;
+            state.check_epoch(asked.current_leader_epoch)?;
+            let debugging = request.replica_id == DEBUGGING_REPLICA;
+            if !debugging {
+                state.check_leader()?;
+            }
+            // Until a new leader has committed up to its start, an answer could be lower than its predecessor's.
+            let settled = debugging || state.replica.latest_offset().is_some();
+            let mut readable = state.replica.high_watermark();
+            if request.isolation_level == READ_COMMITTED {
+                readable = state.log.last_stable_offset(readable);
+            }
+            let at = |offset: Offset, epoch: Option<LeaderEpoch>| {
+                Ok(Some(Timestamped { offset, timestamp: -1, leader_epoch: epoch.unwrap_or(LeaderEpoch(-1)) }))
+            };
+            let job = match asked.timestamp {
+                EARLIEST | EARLIEST_LOCAL => {
+                    return at(state.log.start(), state.log.epochs().epoch_at(state.log.start()));
+                }
+                LATEST | MAX_TIMESTAMP if !settled => return Err(ErrorCode::OFFSET_NOT_AVAILABLE),
+                LATEST => return at(readable, state.replica.leader_epoch()),
+                LATEST_TIERED => return Ok(None),
+                MAX_TIMESTAMP => state.log.find_max_timestamp(readable),
+                timestamp @ 0.. => state.log.find_timestamp(timestamp, readable),
+                _ => return Err(ErrorCode::UNSUPPORTED_VERSION),
+            };
+            (job, settled)
+        };
+        match partition.run(job).await? {
+            Ok(None) if !settled => return Err(ErrorCode::OFFSET_NOT_AVAILABLE),
+            Ok(found) => return Ok(found),
+            Err(LogError::Stale) => {}
+            Err(_) => return Err(ErrorCode::KAFKA_STORAGE_ERROR),
+        }
+    }
+}
+
+pub async fn for_leader_epoch(call: Call, request: OffsetForLeaderEpochRequest) -> OffsetForLeaderEpochResponse {
+    let view = call.view();
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|asked| {
+            let found = view.replica(&topic.topic, asked.partition).and_then(|partition| epoch_end(partition, asked));
+            let failure = |error_code: ErrorCode| EpochEndOffset { error_code, ..Default::default() };
+            EpochEndOffset { partition: asked.partition, ..found.unwrap_or_else(failure) }
+        });
+        OffsetForLeaderTopicResult { partitions: partitions.collect(), topic: topic.topic }
+    });
+    OffsetForLeaderEpochResponse { topics: topics.collect(), throttle_time_ms: 0 }
+}
+
+fn epoch_end(partition: &Arc<Partition>, asked: &OffsetForLeaderPartition) -> Result<EpochEndOffset, ErrorCode> {
+    let state = partition.lock()?;
+    state.check_epoch(asked.current_leader_epoch)?;
+    state.check_leader()?;
+    let epoch = LeaderEpoch(asked.leader_epoch);
+    if epoch.0 < 0 || Some(epoch) > state.replica.leader_epoch() {
+        return Ok(EpochEndOffset::default());
+    }
+    let end = state.log.epochs().end_of(epoch, state.log.end());
+    Ok(EpochEndOffset { leader_epoch: end.epoch.0, end_offset: end.offset.0, ..Default::default() })
+}

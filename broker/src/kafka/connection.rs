@@ -1,0 +1,276 @@
+//! One client connection. Requests are read and writes are appended without waiting for earlier answers, which go
+//! out in order, as many to a system call as are ready.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use paceline_protocol::metadata::Metadata;
+use paceline_wire::{ApiKey, DecodeError, RequestHeader, decode_counted};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::client::Client;
+use super::queue::{InFlight, Queue, Work};
+use crate::kafka::api::produce::Intake;
+use crate::kafka::api::{self, Call, Services};
+use crate::kafka::security::Direction;
+use crate::platform::log_limit::LogLimit;
+use crate::platform::net::{Inbox, MemoryPool, Outbox, Socket};
+
+/// A write to this few topics and partitions is not worth a charge to the pool.
+const FREE_ELEMENTS: usize = 8;
+
+/// A broker that is out of touch still answers a new connection, since it may be the only one left to read from.
+const STALE_METADATA_FOR: Duration = Duration::from_millis(500);
+
+/// How long a client may take over one request or one answer, since it holds memory meanwhile.
+const LONGEST_TRANSFER: Duration = Duration::from_secs(30);
+
+/// While the broker takes writes, they wait for no more of a consumer's records than this.
+const PIECE_BESIDE_WRITES: usize = 128 << 10;
+
+const SEND_STEP: Duration = Duration::from_millis(100);
+const SEND_WHILE_FULL: Duration = Duration::from_secs(2);
+const SMALL_ANSWER_BYTES: usize = 32 << 10;
+
+/// The longest between looks at the clock. Writes with later deadlines than this set no timer of their own.
+const HOUSEKEEPING: Duration = Duration::from_secs(5);
+
+/// Why the broker closes a connection.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Closed {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Decode(#[from] DecodeError),
+    #[error("a write with acks=0 failed, and there is no other way to say so")]
+    UnacknowledgedWriteFailed,
+    #[error("its user's password was changed or removed")]
+    Revoked,
+    #[error("this broker may be cut off from the cluster, so the client should ask another for metadata")]
+    OutOfTouch,
+    #[error("it was idle for connections.max.idle.ms")]
+    Idle,
+    #[error("it took more than {LONGEST_TRANSFER:?} to send a request or to read an answer")]
+    Slow,
+    #[error("a large request has waited for more than {LONGEST_TRANSFER:?}")]
+    Hoarding,
+    #[error("it does not read a large answer, and queued.max.request.bytes is used up")]
+    Unread,
+}
+
+/// What its user's quota says of the next request, which is a write. The rest of it stays in the socket meanwhile.
+#[derive(Clone, Copy)]
+struct QuotaCharge {
+    wait: Duration,
+    /// None once it is over.
+    until: Option<Instant>,
+}
+
+pub struct Connection {
+    services: Arc<Services>,
+    client: Arc<Client>,
+    inbox: Inbox,
+    outbox: Outbox,
+    intake: Intake,
+    queue: Queue,
+    quota_charge: Option<QuotaCharge>,
+    /// What the broker had appended when the last answer went out.
+    appended_bytes: u64,
+    opened_at: Instant,
+    active_at: Instant,
+    /// When the request that is being read began to arrive.
+    receiving_since: Option<Instant>,
+}
+
+impl Connection {
+    pub fn new(services: Arc<Services>, client: Arc<Client>, socket: Socket) -> Self {
+        let (inbox, outbox) = socket.split(Some(client.pool.clone()));
+        Connection {
+            services,
+            client,
+            inbox,
+            outbox,
+            intake: Intake::default(),
+            queue: Queue::default(),
+            quota_charge: None,
+            appended_bytes: 0,
+            opened_at: Instant::now(),
+            active_at: Instant::now(),
+            receiving_since: None,
+        }
+    }
+
+    pub async fn run(mut self) {
+        static LINES: LogLimit = LogLimit::new();
+        let Err(cause) = self.serve().await;
+        let address = self.client.address;
+        match &cause {
+            Closed::Io(error) if error.kind() != io::ErrorKind::InvalidData => {
+                tracing::debug!(%address, %cause, "a connection ended");
+            }
+            Closed::Idle | Closed::OutOfTouch => tracing::debug!(%address, %cause, "closing a connection"),
+            _ => {
+                if let Some(unlogged) = LINES.admit() {
+                    tracing::info!(%address, %cause, unlogged, "closing a connection");
+                }
+            }
+        }
+    }
+
+    async fn serve(&mut self) -> Result<std::convert::Infallible, Closed> {
+        let mut timer = pin!(sleep_until(self.active_at + HOUSEKEEPING));
+        loop {
+            let Connection { services, client, inbox, outbox, queue, quota_charge, appended_bytes, .. } = self;
+            if let Some(head) = queue.produce_at(0).filter(|head| head.deadline < timer.deadline()) {
+                timer.as_mut().reset(head.deadline);
+            }
+            let has_room = queue.has_room(&client.pool);
+            tokio::select! {
+                biased;
+                answered = poll_fn(|context| queue.poll_answers(context, services, outbox)) => {
+                    answered?;
+                    let appended = services.metrics.appended_bytes();
+                    let is_writing = std::mem::replace(appended_bytes, appended) != appended;
+                    outbox.piece_bytes = if is_writing { PIECE_BESIDE_WRITES } else { usize::MAX };
+                    send(outbox, &client.pool).await?;
+                }
+                () = &mut timer => {
+                    timer.as_mut().reset(Instant::now() + HOUSEKEEPING);
+                    self.keep_house()?;
+                }
+                read = next_request(inbox, quota_charge), if has_room => {
+                    read?;
+                    self.start_requests().await?;
+                }
+            }
+        }
+    }
+
+    fn keep_house(&mut self) -> Result<(), Closed> {
+        let (now, view) = (Instant::now(), self.services.cache.view());
+        if let Some(produce) = self.queue.produce_at(0) {
+            produce.expire(now);
+        }
+        if !self.queue.has_room(&self.client.pool) {
+            self.receiving_since = None;
+        }
+        let is_overdue = |since: Option<Instant>| since.is_some_and(|since| now - since > LONGEST_TRANSFER);
+        if is_overdue(self.receiving_since) {
+            Err(Closed::Slow)
+        } else if is_overdue(self.queue.overfull_since()) {
+            Err(Closed::Hoarding)
+        } else if self.client.is_revoked(&view.metadata) {
+            Err(Closed::Revoked)
+        } else if self.queue.len() == 0 && now - self.active_at > view.config.connections_max_idle {
+            Err(Closed::Idle)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Starts every request that has arrived whole, and appends their records together.
+    async fn start_requests(&mut self) -> Result<(), Closed> {
+        self.active_at = Instant::now();
+        let admitted = self.admit_requests();
+        let queue = &mut self.queue;
+        self.intake
+            .append(&self.services, |request, slot, result| {
+                if let Some(produce) = queue.produce_at(request) {
+                    produce.record(slot, result);
+                }
+            })
+            .await;
+        // A client that has given up on such a request sends it again elsewhere, and the late copy would fence it.
+        if self.queue.ends_with(&[ApiKey::InitProducerId, ApiKey::JoinGroup]) {
+            self.inbox.fill().now_or_never().transpose()?;
+        }
+        self.inbox.release_if_empty();
+        let is_receiving =
+            self.inbox.is_mid_frame() && self.quota_charge.is_none_or(|quota_charge| quota_charge.until.is_none());
+        self.receiving_since = is_receiving.then(|| self.receiving_since.unwrap_or(self.active_at));
+        admitted
+    }
+
+    fn admit_requests(&mut self) -> Result<(), Closed> {
+        let view = self.services.cache.view();
+        let max_bytes = view.config.socket_request_max_bytes as usize;
+        if self.client.is_revoked(&view.metadata) {
+            return Err(Closed::Revoked);
+        }
+        while let Some(mut body) = self.next_frame(&view.metadata, max_bytes)? {
+            self.receiving_since = None;
+            let (header, quota_charge) = (RequestHeader::decode(&mut body)?, self.quota_charge.take());
+            let (key, pool) = (header.api_key, &self.client.pool);
+            if key == ApiKey::Metadata
+                && self.services.out_of_touch.load(Ordering::Relaxed)
+                && self.opened_at.elapsed() > STALE_METADATA_FOR
+            {
+                return Err(Closed::OutOfTouch);
+            }
+            let (work, charge) = if key == ApiKey::Produce {
+                let (request, elements) = decode_counted(&body, header.api_version)?;
+                let position = self.queue.len();
+                let mut produce = self.intake.admit(&view, &self.client, &header, request, position, self.active_at);
+                produce.note_throttled(quota_charge.map_or(Duration::ZERO, |quota_charge| quota_charge.wait));
+                (Work::Produce(produce), (elements > FREE_ELEMENTS).then(|| pool.charge_elements(elements)))
+            } else {
+                let (call, charge) =
+                    (Call::new(self.services.clone(), self.client.clone(), &header), pool.charge(body.len()));
+                // It may wait for long, so it must not keep the read buffer alive.
+                (Work::Other(api::dispatch(call, key, Bytes::copy_from_slice(&body))?), Some(charge))
+            };
+            self.queue.push(InFlight { key, received_at: self.active_at, work, charge });
+        }
+        Ok(())
+    }
+
+    /// The next request that may start.
+    fn next_frame(&mut self, metadata: &Metadata, max_bytes: usize) -> io::Result<Option<Bytes>> {
+        if self.quota_charge.is_none()
+            && let Some((bytes, key)) = self.inbox.peek().filter(|(bytes, _)| *bytes <= max_bytes)
+            && i16::from_be_bytes(key) == ApiKey::Produce as i16
+        {
+            let wait = self.client.charge(metadata, Direction::Produce, bytes);
+            self.quota_charge = Some(QuotaCharge { wait, until: (!wait.is_zero()).then(|| Instant::now() + wait) });
+        }
+        let may_start = self.queue.has_room(&self.client.pool)
+            && self.quota_charge.is_none_or(|quota_charge| quota_charge.until.is_none());
+        if may_start { self.inbox.next(max_bytes) } else { Ok(None) }
+    }
+}
+
+/// The less memory there is, the less time a client gets to read a large answer.
+async fn send(outbox: &mut Outbox, pool: &MemoryPool) -> Result<(), Closed> {
+    let charge = pool.charge_answer(outbox.bytes.len());
+    let (mut flush, mut waited) = (pin!(outbox.flush()), Duration::ZERO);
+    loop {
+        if let Ok(sent) = timeout(SEND_STEP, &mut flush).await {
+            return Ok(sent?);
+        }
+        waited += SEND_STEP;
+        let is_needed = pool.is_overdrawn() || (pool.is_full() && waited >= SEND_WHILE_FULL);
+        if is_needed && charge.bytes() > SMALL_ANSWER_BYTES {
+            return Err(Closed::Unread);
+        } else if waited >= LONGEST_TRANSFER {
+            return Err(Closed::Slow);
+        }
+    }
+}
+
+/// Waits until a request may be ready to start.
+async fn next_request(inbox: &mut Inbox, quota_charge: &mut Option<QuotaCharge>) -> io::Result<()> {
+    let Some((until, quota_charge)) =
+        quota_charge.as_mut().and_then(|quota_charge| Some((quota_charge.until?, quota_charge)))
+    else {
+        return inbox.fill().await;
+    };
+    Box::pin(sleep_until(until)).await;
+    quota_charge.until = None;
+    Ok(())
+}

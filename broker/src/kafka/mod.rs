@@ -1,0 +1,30 @@
+//! Serving Kafka's clients: a `connection` reads requests, `security` screens them and `api` answers them.
+
+pub mod api;
+mod client;
+mod connection;
+mod queue;
+pub mod security;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use self::api::Services;
+use self::client::Client;
+use self::connection::Connection;
+use self::security::Principal;
+use crate::platform::net::{MemoryPool, Socket};
+
+/// Serves a client that has come through `listener`, until its connection ends. Without a principal it may do everything.
+pub async fn serve(
+    services: Arc<Services>,
+    socket: Socket,
+    listener: Arc<str>,
+    address: SocketAddr,
+    principal: Option<Principal>,
+) {
+    let new_pool = || MemoryPool::new(services.cache.view().config.queued_max_request_bytes as usize);
+    let pool = services.metrics.request_memory.get_or_init(new_pool).clone();
+    let user = principal.map(|principal| (services.meters.of(&principal.name), principal));
+    Connection::new(services, Arc::new(Client { listener, address, pool, user }), socket).run().await;
+}

@@ -1,0 +1,153 @@
+//! The SASL conversation that opens a connection. It reads no byte past its end, and so leaves the stream at the
+//! client's first ordinary request.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use paceline_protocol::metadata::Metadata;
+use paceline_rpc::Stream;
+use paceline_wire::{
+    ApiKey, ApiVersionsResponse, ErrorCode, RequestHeader, Response, SaslAuthenticateRequest, SaslAuthenticateResponse,
+    SaslHandshakeRequest, SaslHandshakeResponse, Str, decode_request, encode_response,
+};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
+
+use super::Principal;
+use super::sasl::{Exchange, Failure, MECHANISMS, Step};
+
+/// All that a client may send before it has logged in.
+const MAX_BYTES: usize = 16 << 10;
+const MAX_API_VERSIONS_REQUESTS: usize = 4;
+/// Slows the guessing of passwords.
+const FAILURE_DELAY: Duration = Duration::from_millis(100);
+
+pub(super) struct Login<'a> {
+    stream: &'a mut Stream,
+    allow_plain: bool,
+    bytes_left: usize,
+}
+
+impl<'a> Login<'a> {
+    pub fn new(stream: &'a mut Stream, allow_plain: bool) -> Self {
+        Self { stream, allow_plain, bytes_left: MAX_BYTES }
+    }
+
+    pub async fn run(
+        mut self,
+        metadata: &impl Fn() -> Arc<Metadata>,
+        api_versions: &impl Fn(i16) -> ApiVersionsResponse,
+    ) -> io::Result<Principal> {
+        let (mut exchange, wrapped) = self.agree_on_mechanism(api_versions).await?;
+        loop {
+            let mut token = self.read().await?;
+            let header = wrapped.then(|| RequestHeader::decode(&mut token)).transpose().map_err(io::Error::other)?;
+            if let Some(header) = &header {
+                let request: SaslAuthenticateRequest = expect(header, &token)?;
+                token = request.auth_bytes;
+            }
+            let step;
+            (exchange, step) = take_step(exchange, token, metadata()).await?;
+            let mut response = SaslAuthenticateResponse::default();
+            match &step {
+                Ok(Step::Challenge(reply) | Step::Done(reply, _)) => response.auth_bytes = reply.clone().into(),
+                Err(failure) => {
+                    tokio::time::sleep(FAILURE_DELAY).await;
+                    response.error_code = ErrorCode::SASL_AUTHENTICATION_FAILED;
+                    response.error_message = Some(format!("Authentication failed: {failure}").into());
+                }
+            }
+            match header {
+                Some(header) => self.respond(header.correlation_id, header.api_version, &response).await?,
+                None if step.is_ok() => {
+                    let length = (response.auth_bytes.len() as u32).to_be_bytes();
+                    self.write(&[&length[..], &response.auth_bytes].concat()).await?;
+                }
+                None => {}
+            }
+            if let Step::Done(_, principal) = step.map_err(io::Error::other)? {
+                return Ok(principal);
+            }
+        }
+    }
+
+    /// Also says whether tokens come wrapped in SaslAuthenticate. After a handshake of version 0 they come bare.
+    async fn agree_on_mechanism(
+        &mut self,
+        versions: &impl Fn(i16) -> ApiVersionsResponse,
+    ) -> io::Result<(Exchange, bool)> {
+        for _ in 0..=MAX_API_VERSIONS_REQUESTS {
+            let mut body = self.read().await?;
+            let header = RequestHeader::decode(&mut body).map_err(io::Error::other)?;
+            if header.api_key == ApiKey::ApiVersions {
+                let (version, error_code) = match ApiKey::ApiVersions.versions().contains(&header.api_version) {
+                    true => (header.api_version, ErrorCode::NONE),
+                    false => (0, ErrorCode::UNSUPPORTED_VERSION),
+                };
+                self.respond(header.correlation_id, version, &ApiVersionsResponse { error_code, ..versions(version) })
+                    .await?;
+                continue;
+            }
+            let request: SaslHandshakeRequest = expect(&header, &body)?;
+            let offered = MECHANISMS.into_iter().filter(|&name| self.allow_plain || name != "PLAIN");
+            let mechanisms: Vec<_> = offered.map(Str::from_static).collect();
+            let exchange = Exchange::new(&request.mechanism).filter(|_| mechanisms.contains(&request.mechanism));
+            let error_code = if exchange.is_some() { ErrorCode::NONE } else { ErrorCode::UNSUPPORTED_SASL_MECHANISM };
+            let response = SaslHandshakeResponse { error_code, mechanisms };
+            self.respond(header.correlation_id, header.api_version, &response).await?;
+            let exchange = exchange.ok_or_else(|| io::Error::other("the client's SASL mechanism is not offered"))?;
+            return Ok((exchange, header.api_version > 0));
+        }
+        Err(io::Error::other("the client keeps asking for ApiVersions and does not log in"))
+    }
+
+    async fn read(&mut self) -> io::Result<Bytes> {
+        let length = self.stream.read_u32().await? as usize;
+        let too_much = || io::Error::other(format!("the client sends more than {MAX_BYTES} bytes before it logs in"));
+        self.bytes_left = self.bytes_left.checked_sub(length).ok_or_else(too_much)?;
+        let mut frame = vec![0; length];
+        self.stream.read_exact(&mut frame).await?;
+        Ok(frame.into())
+    }
+
+    async fn respond(&mut self, correlation_id: i32, version: i16, response: &impl Response) -> io::Result<()> {
+        let mut frame = Vec::new();
+        encode_response(&mut frame, correlation_id, version, response);
+        self.write(&frame).await
+    }
+
+    async fn write(&mut self, frame: &[u8]) -> io::Result<()> {
+        self.stream.write_all(frame).await?;
+        self.stream.flush().await
+    }
+}
+
+/// Checking a PLAIN password takes milliseconds of hashing, which a crowd of clients must not take from the network
+/// threads.
+async fn take_step(
+    mut exchange: Exchange,
+    token: Bytes,
+    metadata: Arc<Metadata>,
+) -> io::Result<(Exchange, Result<Step, Failure>)> {
+    static HASHING: Semaphore = Semaphore::const_new(1);
+    let is_slow = matches!(exchange, Exchange::Plain);
+    let take = move || {
+        let step = exchange.step(&token, &metadata);
+        (exchange, step)
+    };
+    if !is_slow {
+        return Ok(take());
+    }
+    let turn = HASHING.acquire().await.map_err(io::Error::other)?;
+    Ok(spawn_blocking(move || (take(), turn).0).await?)
+}
+
+fn expect<R: paceline_wire::Request>(header: &RequestHeader, body: &Bytes) -> io::Result<R> {
+    if header.api_key != R::KEY {
+        return Err(io::Error::other(format!("the client sent {} before it logged in", header.api_key.name())));
+    }
+    decode_request(body, header.api_version).map_err(io::Error::other)
+}

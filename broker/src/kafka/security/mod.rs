@@ -1,0 +1,20 @@
+//! Who a client is, and what it may do.
+//!
+//! A [`Listener`] admits a connection: TLS, then SASL or a client certificate, all before the first ordinary request.
+//! On an authenticated listener each request then passes its [`Guarded::screen`], so no handler knows of rights.
+//! Produce and Fetch, which have paths of their own, ask [`Rights`] themselves.
+//! Rights are looked up in the current metadata for each request, so a change holds for open connections.
+
+mod guard;
+mod listener;
+mod login;
+mod pending_logins;
+mod quota;
+mod rights;
+mod sasl;
+
+pub use guard::{Guarded, Screened};
+pub use listener::{Listener, ListenerSpec};
+pub use pending_logins::PendingLogins;
+pub use quota::{Direction, Meter, Meters};
+pub use rights::{Principal, Rights, permitted};

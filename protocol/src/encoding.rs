@@ -6,16 +6,24 @@
 //! | Bytes | Content |
 //! |---|---|
 //! | 4 | The [`Kind`]'s magic |
-//! | 2 | The format version |
+//! | 2 | The [`Format`] |
 //! | 1 | 1 if the body is compressed with zstd, else 0 |
 //! | 4 | The body's length |
 //! | n | The body |
 //! | 4 | CRC-32C of all the above |
+//!
+//! Any other change needs a new format. A release reads every format up to its newest. It stores values in the
+//! cluster's format, which rises only once every broker knows the new one, as Kafka's metadata version does (KIP-778).
+
+mod format;
+pub mod kinds;
 
 use std::io::Read;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+pub use self::format::{Changed, Format, changed, since};
 
 const HEADER_BYTES: usize = 11;
 const CHECKSUM_BYTES: usize = 4;
@@ -24,13 +32,13 @@ const COMPRESS_FROM_BYTES: usize = 2048;
 /// The most that one value may take once decompressed. A million partitions need about half of it.
 pub const MAX_VALUE_BYTES: u64 = 512 << 20;
 
-/// What a sealed value is, and the newest format of it that this release reads and writes.
-#[derive(Clone, Copy, Debug)]
+/// What a sealed value is. All of them are in [`kinds`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kind {
     pub magic: [u8; 4],
-    pub format: u16,
     /// For error messages, as in "a replica checkpoint".
     pub name: &'static str,
+    newest: Format,
 }
 
 /// Why a value could not be sealed or unsealed.
@@ -44,6 +52,8 @@ pub enum EncodingError {
     Checksum(&'static str),
     #[error("{name} has format version {found}, but this release reads only up to {supported}; run a newer release")]
     NewerFormat { name: &'static str, found: u16, supported: u16 },
+    #[error("cannot write {name} in format version {format}: {cause}")]
+    Unwritable { name: &'static str, format: Format, cause: String },
     #[error("{name} is malformed: {cause}")]
     Malformed { name: &'static str, cause: String },
 }
@@ -58,9 +68,19 @@ impl Kind {
         EncodingError::Malformed { name: self.name, cause: cause.to_string() }
     }
 
-    /// Encodes `value` in an envelope of this kind.
-    pub fn seal<T: Serialize + ?Sized>(self, value: &T) -> Result<Vec<u8>, EncodingError> {
-        let mut body = rmp_serde::to_vec_named(value).map_err(|error| self.malformed(error))?;
+    /// This kind as a release whose newest format is `newest` has it, to test what passes between releases.
+    pub const fn known_up_to(self, newest: Format) -> Self {
+        Self { newest, ..self }
+    }
+
+    /// Encodes `value` in an envelope of this kind. For what a cluster stores, `format` is the cluster's.
+    pub fn seal<T: Serialize + ?Sized>(self, format: Format, value: &T) -> Result<Vec<u8>, EncodingError> {
+        let unwritable = |cause: String| EncodingError::Unwritable { name: self.name, format, cause };
+        if format > self.newest {
+            return Err(unwritable(format!("this release knows only up to {}; run a newer release", self.newest)));
+        }
+        let encoded = format::within(format, || rmp_serde::to_vec_named(value));
+        let mut body = encoded.map_err(|error| unwritable(error.to_string()))?;
         if body.len() as u64 > MAX_VALUE_BYTES {
             return Err(self.malformed(format_args!("it takes more than {MAX_VALUE_BYTES} bytes")));
         }
@@ -71,12 +91,19 @@ impl Kind {
         let length = u32::try_from(body.len()).map_err(|error| self.malformed(error))?;
         let mut sealed = Vec::with_capacity(HEADER_BYTES + body.len() + CHECKSUM_BYTES);
         sealed.extend_from_slice(&self.magic);
-        sealed.extend_from_slice(&self.format.to_be_bytes());
+        sealed.extend_from_slice(&format.0.to_be_bytes());
         sealed.push(u8::from(compressed));
         sealed.extend_from_slice(&length.to_be_bytes());
         sealed.extend_from_slice(&body);
         sealed.extend_from_slice(&checksum(&sealed).to_be_bytes());
         Ok(sealed)
+    }
+
+    /// Encodes a message in the oldest format that holds it, so that releases which differ can still greet each other.
+    /// Its sender uses what a format added only once the cluster has that format.
+    pub fn seal_message<T: Serialize + ?Sized>(self, value: &T) -> Result<Vec<u8>, EncodingError> {
+        let older = (Format::FIRST.0..self.newest.0).find_map(|format| self.seal(Format(format), value).ok());
+        older.map_or_else(|| self.seal(self.newest, value), Ok)
     }
 
     /// Decodes an envelope that fills `bytes`.
@@ -101,12 +128,12 @@ impl Kind {
             return Err(EncodingError::Checksum(self.name));
         }
         let found = u16::from_be_bytes([f0, f1]);
-        if found > self.format {
-            return Err(EncodingError::NewerFormat { name: self.name, found, supported: self.format });
+        if found > self.newest.0 {
+            return Err(EncodingError::NewerFormat { name: self.name, found, supported: self.newest.0 });
         }
         let body = &covered[HEADER_BYTES..];
-        let value =
-            if compressed == 0 { rmp_serde::from_slice(body) } else { rmp_serde::from_slice(&self.inflate(body)?) };
+        let inflated = (compressed != 0).then(|| self.inflate(body)).transpose()?;
+        let value = format::within(Format(found), || rmp_serde::from_slice(inflated.as_deref().unwrap_or(body)));
         Ok((value.map_err(|error| self.malformed(error))?, rest))
     }
 
@@ -123,12 +150,12 @@ impl Kind {
 mod tests {
     use super::*;
 
-    const NOTE: Kind = Kind { magic: *b"NOTE", format: 1, name: "a note" };
+    const NOTE: Kind = Kind { magic: *b"NOTE", name: "a note", newest: Format(1) };
 
     #[test]
     fn small_and_compressed_values_round_trip_in_a_journal() {
         let long = "x".repeat(100_000);
-        let journal = [NOTE.seal("short").unwrap(), NOTE.seal(&long).unwrap()].concat();
+        let journal = [NOTE.seal(Format(1), "short").unwrap(), NOTE.seal(Format(1), &long).unwrap()].concat();
         assert!(journal.len() < 1000);
         let (first, rest) = NOTE.unseal_next::<String>(&journal).unwrap();
         assert_eq!(first, "short");
@@ -137,7 +164,7 @@ mod tests {
 
     #[test]
     fn every_flipped_bit_and_every_cut_is_noticed() {
-        let sealed = NOTE.seal("precious").unwrap();
+        let sealed = NOTE.seal(Format(1), "precious").unwrap();
         for position in 0..sealed.len() {
             assert!(NOTE.unseal::<String>(&sealed[..position]).is_err());
             for bit in 0..8 {
@@ -150,7 +177,7 @@ mod tests {
 
     #[test]
     fn newer_format_is_refused_by_name() {
-        let sealed = Kind { format: 2, ..NOTE }.seal("from the future").unwrap();
+        let sealed = NOTE.known_up_to(Format(2)).seal(Format(2), "from the future").unwrap();
         let error = NOTE.unseal::<String>(&sealed).unwrap_err();
         assert_eq!(error, EncodingError::NewerFormat { name: "a note", found: 2, supported: 1 });
     }

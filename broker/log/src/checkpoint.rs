@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use paceline_protocol::encoding::Kind;
+use paceline_protocol::encoding::kinds::{CHECKPOINT, SYNCED};
 use paceline_protocol::epochs::EpochTable;
 use paceline_protocol::{Offset, TopicId};
 use serde::{Deserialize, Serialize};
@@ -17,8 +17,6 @@ use crate::producers::Producers;
 use crate::segment::{Damage, Summary};
 use crate::storage::{Storage, StorageExt, Stored};
 
-const CHECKPOINT: Kind = Kind { magic: *b"PLCP", format: 1, name: "a replica's checkpoint" };
-const SYNCED: Kind = Kind { magic: *b"PLSY", format: 1, name: "a replica's synced position" };
 const SYNCED_FILE: &str = "synced";
 
 /// The producers as they were when the log ended at `offset`.
@@ -129,7 +127,8 @@ impl Saved {
     fn write(&mut self, folder: &Folder, durable: bool, sync: bool) -> Result<()> {
         self.sequence += 1;
         let slot = Slot { sequence: self.sequence, durable, checkpoint: &self.checkpoint };
-        folder.storage().write_sealed(&slot_path(&folder.path, self.target(durable)), CHECKPOINT, &slot, sync)
+        let path = slot_path(&folder.path, self.target(durable));
+        folder.storage().write_sealed(&path, CHECKPOINT, folder.disk.format(), &slot, sync)
     }
 
     pub fn save(&mut self, folder: &Folder, sync: bool) -> Result<()> {
@@ -163,6 +162,6 @@ impl Saved {
     /// Lowering the position needs `sync`.
     pub fn save_synced(&mut self, folder: &Folder, synced: Synced, sync: bool) -> Result<()> {
         self.synced = Some(synced);
-        folder.storage().write_sealed(&folder.path.join(SYNCED_FILE), SYNCED, &synced, sync)
+        folder.storage().write_sealed(&folder.path.join(SYNCED_FILE), SYNCED, folder.disk.format(), &synced, sync)
     }
 }

@@ -3,8 +3,10 @@
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU16, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
+
+use paceline_protocol::encoding::Format;
 
 use crate::Files;
 use crate::error::{During, LogError, Result};
@@ -62,6 +64,8 @@ pub(crate) struct Disk {
     pub path: PathBuf,
     pub directory: Arc<dyn File>,
     pub files: Arc<Files>,
+    /// In which its files are written.
+    format: AtomicU16,
     /// A sync has failed. The kernel may have dropped the pages, and would let a second sync succeed.
     failed: AtomicBool,
     /// Some log on it has damage, or has had a read go wrong.
@@ -77,11 +81,12 @@ pub(crate) struct Disk {
 }
 
 impl Disk {
-    pub fn new(path: PathBuf, directory: Arc<dyn File>, files: Arc<Files>) -> Disk {
+    pub fn new(path: PathBuf, directory: Arc<dyn File>, files: Arc<Files>, format: Format) -> Disk {
         Disk {
             path,
             directory,
             files,
+            format: AtomicU16::new(format.0),
             failed: AtomicBool::new(false),
             suspected: AtomicBool::new(false),
             reserved_bytes: AtomicU64::new(Limits::default().reserved_bytes),
@@ -92,6 +97,14 @@ impl Disk {
             allowance: AtomicI64::new(0),
             slots: std::array::from_fn(|_| Slot::default()),
         }
+    }
+
+    pub fn format(&self) -> Format {
+        Format(self.format.load(Relaxed))
+    }
+
+    pub fn set_format(&self, format: Format) {
+        self.format.store(format.0, Relaxed);
     }
 
     pub fn storage(&self) -> &dyn Storage {

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 
-use paceline_protocol::encoding::{EncodingError, Kind};
+use paceline_protocol::encoding::{EncodingError, Format, Kind};
 pub(crate) use paceline_storage::{Access, File, Filesystem, Storage};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -66,8 +66,8 @@ pub(crate) trait StorageExt: Storage {
 
     /// Writes one value with a format version and a checksum. It overwrites the file in place, which needs no new
     /// block on a full disk. A crash can leave it torn.
-    fn write_sealed<T: Serialize>(&self, path: &Path, kind: Kind, value: &T, sync: bool) -> Result<()> {
-        let sealed = kind.seal(value).map_err(|cause| LogError::Format { path: path.to_owned(), cause })?;
+    fn write_sealed<T: Serialize>(&self, path: &Path, kind: Kind, format: Format, value: &T, sync: bool) -> Result<()> {
+        let sealed = kind.seal(format, value).map_err(|cause| LogError::Format { path: path.to_owned(), cause })?;
         let file = self.create(path, Access::Create)?;
         file.write_all_at(&sealed, 0).during("write", path)?;
         if file.size().during("inspect", path)? > sealed.len() as u64 {

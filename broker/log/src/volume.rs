@@ -2,7 +2,7 @@
 //!
 //! | In it | Content |
 //! |---|---|
-//! | `volume` | The cluster, broker and volume IDs |
+//! | `volume` | The cluster, broker and volume IDs, and the format in which its files are written |
 //! | `clean-stop` | The broker epoch, from a clean stop until the next start |
 //! | `spare` | Blocks to give up when metadata finds no room |
 //! | `TOPIC-PARTITION/` | A replica |
@@ -15,7 +15,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use paceline_protocol::encoding::Kind;
+use paceline_protocol::encoding::kinds::{CLEAN_STOP, PROBE, REPLICA_IDENTITY as REPLICA, VOLUME_IDENTITY as IDENTITY};
+use paceline_protocol::encoding::{Format, Kind};
 use paceline_protocol::{BrokerEpoch, BrokerId, ClusterId, PartitionId, VolumeId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -25,11 +26,6 @@ use crate::disk::Disk;
 use crate::error::{During, LogError, Result};
 use crate::storage::{Access, File, Storage, StorageExt, Stored};
 use crate::{Busy, CheckpointJob, Done, Files, Limits, Log, LogConfig, Recovery, Space};
-
-const IDENTITY: Kind = Kind { magic: *b"PLVO", format: 1, name: "a volume's identity" };
-const CLEAN_STOP: Kind = Kind { magic: *b"PLCS", format: 1, name: "a clean-stop marker" };
-const PROBE: Kind = Kind { magic: *b"PLPR", format: 1, name: "a probe" };
-const REPLICA: Kind = Kind { magic: *b"PLRE", format: 1, name: "a replica's identity" };
 
 const IDENTITY_FILE: &str = "volume";
 const CLEAN_STOP_FILE: &str = "clean-stop";
@@ -49,6 +45,8 @@ struct Identity {
     cluster: Option<ClusterId>,
     broker: BrokerId,
     volume: VolumeId,
+    #[serde(default)]
+    format: Format,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -89,7 +87,9 @@ impl Volume {
         let (identity, known) = match storage.read_sealed::<Identity>(&identity_path, IDENTITY)? {
             Stored::Sound(identity) => (identity, true),
             Stored::Damaged(cause) => return Err(LogError::Format { path: identity_path, cause }),
-            Stored::Missing => (Identity { cluster: None, broker, volume: VolumeId(storage.unique()) }, false),
+            Stored::Missing => {
+                (Identity { cluster: None, broker, volume: VolumeId(storage.unique()), format: Format::FIRST }, false)
+            }
         };
         if identity.broker != broker {
             let (found, expected) = (format!("broker {}", identity.broker), format!("broker {broker}"));
@@ -100,11 +100,11 @@ impl Volume {
         // Also for a replica's folder that the last process had just put in place.
         storage.sync(path)?;
         if !known {
-            replace(storage, path, IDENTITY_FILE, IDENTITY, &identity)?;
+            replace(storage, path, IDENTITY_FILE, IDENTITY, identity.format, &identity)?;
             // The folder above may not be ours to read.
             let _ = storage.sync(&path.join(".."));
         }
-        let disk = Arc::new(Disk::new(path.to_owned(), open()?, files));
+        let disk = Arc::new(Disk::new(path.to_owned(), open()?, files, identity.format));
         disk.measure(0)?;
         let clean_epoch = marker.sound().filter(|_| known);
         let volume = Volume { disk, identity: Mutex::new(identity), clean_epoch, _lock: lock };
@@ -147,10 +147,28 @@ impl Volume {
                 self.path(),
                 IDENTITY_FILE,
                 IDENTITY,
+                identity.format,
                 &Identity { cluster: Some(cluster), ..identity },
             )?,
         }
         self.identity.lock().cluster = Some(cluster);
+        Ok(())
+    }
+
+    /// Has all files written in the cluster's `format` from now on. The identity, which is the first file that a broker
+    /// reads, is rewritten at once, so a release that does not know the format refuses the volume before it changes
+    /// anything. A full volume keeps its format until a later call.
+    pub fn raise_format(&self, format: Format) -> Result<()> {
+        let identity = *self.identity.lock();
+        if format <= identity.format {
+            return Ok(());
+        }
+        match replace(self.storage(), self.path(), IDENTITY_FILE, IDENTITY, format, &Identity { format, ..identity }) {
+            Err(LogError::Full(_)) => return Ok(()),
+            written => written?,
+        }
+        self.identity.lock().format = format;
+        self.disk.set_format(format);
         Ok(())
     }
 
@@ -161,21 +179,22 @@ impl Volume {
 
     /// Leaves the marker. Every log that needed a checkpoint must have finished one, and take no more appends.
     pub fn mark_clean_stop(&self, epoch: BrokerEpoch) -> Result<()> {
-        self.disk.durably(|| replace(self.storage(), self.path(), CLEAN_STOP_FILE, CLEAN_STOP, &epoch))
+        self.disk
+            .durably(|| replace(self.storage(), self.path(), CLEAN_STOP_FILE, CLEAN_STOP, self.disk.format(), &epoch))
     }
 
     /// The replicas that are in place.
     pub fn replicas(&self) -> Result<Vec<ReplicaFolder>> {
         let named =
             subfolders(self.storage(), self.path())?.into_iter().filter(|path| partition_in_name(path).is_some());
-        named.map(|path| identify(self.storage(), path)).collect()
+        named.map(|path| identify(&self.disk, path)).collect()
     }
 
     /// The replicas that have been set aside.
     pub fn set_aside_replicas(&self) -> Result<Vec<ReplicaFolder>> {
         subfolders(self.storage(), &self.path().join(SET_ASIDE))?
             .into_iter()
-            .map(|path| identify(self.storage(), path))
+            .map(|path| identify(&self.disk, path))
             .collect()
     }
 
@@ -199,8 +218,9 @@ impl Volume {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => return Err(LogError::Occupied(path)),
             outcome => outcome.during("create", &path)?,
         }
+        let identity = ReplicaIdentity { name: topic.to_owned(), id };
         self.storage()
-            .write_sealed(&path.join(REPLICA_FILE), REPLICA, &ReplicaIdentity { name: topic.to_owned(), id }, false)
+            .write_sealed(&path.join(REPLICA_FILE), REPLICA, self.disk.format(), &identity, false)
             .and_then(|()| Log::create(self.disk.clone(), path.clone(), id, config))
             .inspect_err(|_| drop(self.storage().remove_folder(&path)))
     }
@@ -319,14 +339,22 @@ impl Volume {
         {
             return Err(LogError::Io { action: "find", path, cause: "the volume was removed or replaced".to_owned() });
         }
-        self.disk.durably(|| self.storage().write_sealed(&self.path().join(PROBE_FILE), PROBE, &self.id(), sync))
+        let path = self.path().join(PROBE_FILE);
+        self.disk.durably(|| self.storage().write_sealed(&path, PROBE, self.disk.format(), &self.id(), sync))
     }
 }
 
 /// Writes a file atomically and durably.
-fn replace<T: Serialize>(storage: &dyn Storage, folder: &Path, name: &str, kind: Kind, value: &T) -> Result<()> {
+fn replace<T: Serialize>(
+    storage: &dyn Storage,
+    folder: &Path,
+    name: &str,
+    kind: Kind,
+    format: Format,
+    value: &T,
+) -> Result<()> {
     let draft = folder.join(name).with_extension(crate::folder::DRAFT);
-    storage.write_sealed(&draft, kind, value, true)?;
+    storage.write_sealed(&draft, kind, format, value, true)?;
     storage.rename(&draft, &folder.join(name)).during("move", &draft)?;
     storage.sync(folder)
 }
@@ -347,8 +375,8 @@ fn partition_in_name(path: &Path) -> Option<i32> {
 }
 
 /// If the folder's identity file is damaged, its checkpoint also names the topic, and the file is written anew.
-fn identify(storage: &dyn Storage, path: PathBuf) -> Result<ReplicaFolder> {
-    let file = path.join(REPLICA_FILE);
+fn identify(disk: &Disk, path: PathBuf) -> Result<ReplicaFolder> {
+    let (storage, file) = (disk.storage(), path.join(REPLICA_FILE));
     if let Some(ReplicaIdentity { id, .. }) = storage.read_sealed(&file, REPLICA)?.sound() {
         return Ok(ReplicaFolder { path, id: Some(id) });
     }
@@ -358,7 +386,7 @@ fn identify(storage: &dyn Storage, path: PathBuf) -> Result<ReplicaFolder> {
     if let Some(id) = id {
         let folder_name = path.file_name().unwrap_or_default().to_string_lossy();
         let name = folder_name.rsplit_once('-').map_or("", |(topic, _)| topic).to_owned();
-        storage.write_sealed(&file, REPLICA, &ReplicaIdentity { name, id }, true)?;
+        storage.write_sealed(&file, REPLICA, disk.format(), &ReplicaIdentity { name, id }, true)?;
     }
     Ok(ReplicaFolder { path, id })
 }

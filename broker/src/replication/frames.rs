@@ -5,14 +5,13 @@
 //! a progress frame ends with record batches as they are on disk.
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
-use paceline_protocol::encoding::{EncodingError, Kind};
+use paceline_protocol::encoding::EncodingError;
+use paceline_protocol::encoding::kinds::REPLICATION_HANDSHAKE as HANDSHAKE;
 use paceline_protocol::epochs::EpochOffset;
 use paceline_protocol::{BrokerEpoch, BrokerId, ClusterId, LeaderEpoch, Offset, PartitionId, TopicId};
 use paceline_replica::{Ack, Progress, Report, Response, Stamp, ToFollower, ToLeader};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-
-const HANDSHAKE: Kind = Kind { magic: *b"PLRP", format: 1, name: "a replication handshake" };
 
 /// The limit on a handshake, and on any frame from a follower.
 pub const MAX_SMALL_FRAME_BYTES: usize = 1024;
@@ -84,7 +83,7 @@ fn put_frame(out: &mut Vec<u8>, trailing: usize, fields: impl FnOnce(&mut Vec<u8
 }
 
 pub fn put_handshake(out: &mut Vec<u8>, value: &impl Serialize) -> Result<(), FrameError> {
-    let sealed = HANDSHAKE.seal(value)?;
+    let sealed = HANDSHAKE.seal_message(value)?;
     put_frame(out, 0, |out| out.put_slice(&sealed));
     Ok(())
 }

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use paceline_protocol::encoding::{EncodingError, Kind};
+use paceline_protocol::encoding::kinds::DEV_LAYOUT as LAYOUT;
+use paceline_protocol::encoding::{EncodingError, Format};
 use paceline_protocol::metadata::Endpoint;
 
 use super::layout::Layout;
 
-const LAYOUT: Kind = Kind { magic: *b"PLdv", format: 1, name: "a dev cluster's layout" };
 const LAYOUT_FILE: &str = "dev.layout";
 
 /// A folder that this process has locked.
@@ -111,7 +111,8 @@ fn read_layout(folder: &Path) -> Result<Option<Layout>> {
 fn write_layout(folder: &Path, layout: Layout) -> Result<()> {
     let draft = folder.join(format!("{LAYOUT_FILE}.new"));
     let mut file = File::create(&draft)?;
-    file.write_all(&LAYOUT.seal(&layout)?)?;
+    // It is written before the cluster has a format, and the commands of any release read it.
+    file.write_all(&LAYOUT.seal(Format::FIRST, &layout)?)?;
     file.sync_all()?;
     Ok(fs::rename(draft, folder.join(LAYOUT_FILE))?)
 }

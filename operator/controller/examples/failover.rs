@@ -11,13 +11,12 @@ use std::time::{Duration, Instant};
 use paceline_controller::{Commit, CommitResult, Controller, Effect, Ticket};
 use paceline_protocol::admin::{Command, NewTopic};
 use paceline_protocol::control::{Heartbeat, Registration, ToController, VolumeReport};
-use paceline_protocol::encoding::Kind;
+use paceline_protocol::encoding::{Format, kinds};
 use paceline_protocol::metadata::CLUSTER_FORMAT;
 use paceline_protocol::{BrokerId, Incarnation, Moment, VolumeId};
 
 const FAILOVERS: i32 = 5;
 const IDLE_TICKS: u32 = 1000;
-const SEALED: Kind = Kind { magic: *b"BNCH", format: 1, name: "a measured value" };
 
 struct Cluster {
     controller: Controller,
@@ -88,7 +87,7 @@ impl Cluster {
         if metadata.partitions().any(|(_, partition)| partition.leader.is_none_or(|leader| leader == broker)) {
             return Err("a partition has no new leader".into());
         }
-        let (changes, bytes) = (delta.changes.len(), SEALED.seal(delta)?.len());
+        let (changes, bytes) = (delta.changes.len(), kinds::STORE_DELTA.seal(Format::NEWEST, delta)?.len());
         println!("failover of broker {broker}: {took:.1?}, one commit of {changes} changes in {bytes} bytes");
         Ok(())
     }
@@ -111,7 +110,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     cluster.drain()?;
     println!("{topics} topics of {partitions} partitions on {brokers} brokers: placed in {:.1?}", began.elapsed());
-    println!("whole state: {} bytes", SEALED.seal(&cluster.controller.metadata())?.len());
+    println!(
+        "whole state: {} bytes",
+        kinds::STORE_SNAPSHOT.seal(Format::NEWEST, &cluster.controller.metadata())?.len()
+    );
 
     cluster.idle(20)?;
     let began = Instant::now();

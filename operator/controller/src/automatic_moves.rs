@@ -1,4 +1,4 @@
-//! What the controller starts unasked: scaling, replication factors, rack repair and the cluster format.
+//! What the controller starts unasked: scaling, replication factors and rack repair.
 //!
 //! Each is a reassignment like any other, made from the difference between what is declared and what is. One whose
 //! reason has gone is cancelled, and whatever difference remains then starts the next.
@@ -57,15 +57,6 @@ impl Controller {
                 record.stage == Stage::Cancelled || record.summary.loads.iter().any(|load| load.broker == *broker)
             };
             self.draft.edit_cluster(|cluster| cluster.newcomers.retain(|broker| !served(broker)));
-        }
-    }
-
-    /// While a roll is under way it may yet be reverted, to a release that could not read the new format.
-    fn raise_format(&mut self) {
-        let format = self.draft.brokers.values().map(|broker| broker.format).fold(self.format, u32::min);
-        if format > self.draft.cluster.format && self.draft.cluster.planned_stop.is_none() {
-            self.draft.edit_cluster(|cluster| cluster.format = format);
-            self.note(Event::FormatRaised(format));
         }
     }
 

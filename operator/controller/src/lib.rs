@@ -21,6 +21,7 @@ mod effect;
 mod elections;
 mod event;
 mod fencing;
+mod format;
 mod handoffs;
 mod lineage;
 mod moves;

@@ -3,6 +3,7 @@
 mod automatic_moves;
 mod commits;
 mod elections;
+mod format;
 mod isr;
 mod moves;
 mod reassignments;

@@ -1,13 +1,10 @@
 //! The head's content, apart from how it is stored.
 
 use paceline_protocol::delta::Delta;
-use paceline_protocol::encoding::{EncodingError, Kind};
+use paceline_protocol::encoding::kinds::{STORE_DELTA as DELTA, STORE_HEAD as HEAD, STORE_SNAPSHOT as SNAPSHOT};
+use paceline_protocol::encoding::{EncodingError, Format};
 use paceline_protocol::metadata::{Metadata, Version};
 use serde::{Deserialize, Serialize};
-
-const HEAD: Kind = Kind { magic: *b"PKHD", format: 1, name: "the head of the controller's state" };
-const DELTA: Kind = Kind { magic: *b"PKDL", format: 1, name: "a decision in the controller's state" };
-const SNAPSHOT: Kind = Kind { magic: *b"PKSN", format: 1, name: "a snapshot of the controller's state" };
 
 /// A write's cost grows with the object, so past this the decisions are folded into a new snapshot.
 const MAX_DELTA_BYTES: usize = 64 << 10;
@@ -35,7 +32,7 @@ pub type Chunks = Vec<(String, Vec<u8>)>;
 impl Head {
     /// A head for a new snapshot, whose chunks' names start with `prefix`.
     pub fn of_snapshot(metadata: &Metadata, prefix: &str) -> Result<(Self, Chunks), EncodingError> {
-        let sealed = SNAPSHOT.seal(metadata)?;
+        let sealed = SNAPSHOT.seal(metadata.format(), metadata)?;
         let pieces = sealed.chunks(CHUNK_BYTES).enumerate();
         let chunks: Chunks = pieces.map(|(index, piece)| (format!("{prefix}-{index}"), piece.to_vec())).collect();
         let names = chunks.iter().map(|(name, _)| name.clone()).collect();
@@ -43,14 +40,14 @@ impl Head {
     }
 
     /// This head with one more decision. None if that calls for a new snapshot.
-    pub fn with(&self, delta: &Delta) -> Result<Option<Self>, EncodingError> {
-        let deltas = [&self.deltas[..], &DELTA.seal(delta)?].concat();
+    pub fn with(&self, delta: &Delta, format: Format) -> Result<Option<Self>, EncodingError> {
+        let deltas = [&self.deltas[..], &DELTA.seal(format, delta)?].concat();
         let fits = deltas.len() <= MAX_DELTA_BYTES && delta.from == self.pointer.version;
         Ok(fits.then(|| Self { pointer: Pointer { version: delta.to, chunks: self.pointer.chunks.clone() }, deltas }))
     }
 
-    pub fn encode(&self) -> Result<Vec<u8>, EncodingError> {
-        Ok([&HEAD.seal(&self.pointer)?[..], &self.deltas].concat())
+    pub fn encode(&self, format: Format) -> Result<Vec<u8>, EncodingError> {
+        Ok([&HEAD.seal(format, &self.pointer)?[..], &self.deltas].concat())
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, EncodingError> {
@@ -91,10 +88,10 @@ mod tests {
         let mut metadata = Metadata::default();
         let (mut head, chunks) = Head::of_snapshot(&metadata, "x").unwrap();
         let mut committed = metadata.clone();
-        while let Some(longer) = head.with(&next(&mut metadata)).unwrap() {
+        while let Some(longer) = head.with(&next(&mut metadata), Format::FIRST).unwrap() {
             (head, committed) = (longer, metadata.clone());
         }
-        let bytes = head.encode().unwrap();
+        let bytes = head.encode(Format::FIRST).unwrap();
         assert!(committed.tombstones.len() > 100 && bytes.len() < MAX_DELTA_BYTES + 1000);
         assert_eq!(Head::decode(&bytes).unwrap().replay(&chunks[0].1).unwrap(), committed);
     }
@@ -103,9 +100,25 @@ mod tests {
     fn head_that_lost_its_last_decision_is_refused() {
         let mut metadata = Metadata::default();
         let (head, chunks) = Head::of_snapshot(&metadata, "x").unwrap();
-        let mut head = head.with(&next(&mut metadata)).unwrap().unwrap();
+        let mut head = head.with(&next(&mut metadata), Format::FIRST).unwrap().unwrap();
         head.deltas.clear();
         assert!(matches!(head.replay(&chunks[0].1), Err(EncodingError::Truncated(_))));
+    }
+
+    #[test]
+    fn state_that_release_0_1_0_stored_is_replayed() {
+        let head = Head::decode(include_bytes!("../../../e2e/formats/0.1.0/store/head")).unwrap();
+        assert_eq!(head.pointer.chunks, ["main-state-0"]);
+        let metadata = head.replay(include_bytes!("../../../e2e/formats/0.1.0/store/main-state-0")).unwrap();
+        assert_eq!((metadata.version.sequence, metadata.cluster.next_producer_id), (41, 4000));
+        assert_eq!(metadata.topic_named("orders").unwrap().id, TopicId(7));
+    }
+
+    #[test]
+    fn snapshot_is_in_the_format_of_its_cluster() {
+        let mut metadata = Metadata::default();
+        metadata.cluster.format = 99;
+        assert!(matches!(Head::of_snapshot(&metadata, "x"), Err(EncodingError::Unwritable { format: Format(99), .. })));
     }
 
     #[test]

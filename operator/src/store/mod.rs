@@ -134,7 +134,7 @@ impl KubernetesStore {
 
     async fn prepare(&self, commit: &Commit, after: &Arc<Metadata>) -> Result<(Head, Chunks), String> {
         if let (Commit::Delta(delta), Some((head, _))) = (commit, &self.stored)
-            && let Some(longer) = head.with(delta).map_err(|error| error.to_string())?
+            && let Some(longer) = head.with(delta, after.format()).map_err(|error| error.to_string())?
         {
             return Ok((longer, Chunks::new()));
         }
@@ -159,7 +159,11 @@ impl KubernetesStore {
         writes.buffer_unordered(CHUNKS_AT_ONCE).try_collect::<()>().await.map_err(|error| error.to_string())?;
         chunks.clear();
 
-        let mut secret = secrets.secret(secrets.head_name(), "head", head.encode().map_err(|error| error.to_string())?);
+        let mut secret = secrets.secret(
+            secrets.head_name(),
+            "head",
+            head.encode(after.format()).map_err(|error| error.to_string())?,
+        );
         secret.metadata.resource_version.clone_from(&replaces);
         let parameters = PostParams::default();
         let written = match replaces {

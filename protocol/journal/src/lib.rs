@@ -9,15 +9,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use paceline_protocol::delta::Delta;
-use paceline_protocol::encoding::{EncodingError, Kind};
+use paceline_protocol::encoding::EncodingError;
+use paceline_protocol::encoding::kinds::{JOURNAL_DELTA as DELTA, JOURNAL_SNAPSHOT as SNAPSHOT};
 use paceline_protocol::metadata::{Metadata, Version};
 use paceline_storage::{Access, File, Filesystem, Storage};
 
 /// The journal's name within its folder. A file with `.new` added may lie beside it.
 pub const FILE_NAME: &str = "metadata.journal";
-
-const SNAPSHOT: Kind = Kind { magic: *b"PLMS", format: 1, name: "a metadata snapshot" };
-const DELTA: Kind = Kind { magic: *b"PLMD", format: 1, name: "a metadata delta" };
 
 /// Deltas may take this much, or twice the snapshot's size if that is more, before they are folded into it.
 const DELTA_ALLOWANCE_BYTES: u64 = 256 << 10;
@@ -104,7 +102,7 @@ impl Journal {
                 Err(cause) => return Err(self.failed(cause)),
             }
         }
-        let sealed = DELTA.seal(delta).map_err(|cause| self.failed(io::Error::other(cause)))?;
+        let sealed = DELTA.seal(after.format(), delta).map_err(|cause| self.failed(io::Error::other(cause)))?;
         let written = tail.file.write_all_at(&sealed, tail.length).and_then(|()| tail.file.sync_data());
         written.map_err(|cause| self.failed(cause))?;
         tail.length += sealed.len() as u64;
@@ -121,7 +119,7 @@ impl Journal {
     }
 
     fn write_beside(&self, metadata: &Metadata) -> io::Result<Tail> {
-        let sealed = SNAPSHOT.seal(metadata).map_err(io::Error::other)?;
+        let sealed = SNAPSHOT.seal(metadata.format(), metadata).map_err(io::Error::other)?;
         // Metadata holds the users' password hashes.
         let file = self.storage.open(&self.new_path(), Access::Private)?;
         if let Err(error) = file.write_all_at(&sealed, 0).and_then(|()| file.sync_all()) {

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use paceline_journal::{FILE_NAME, Journal, JournalError};
 use paceline_protocol::delta::{Change, Delta};
-use paceline_protocol::encoding::Kind;
+use paceline_protocol::encoding::{Format, kinds};
 use paceline_protocol::metadata::{Metadata, Version};
 
 fn decide(metadata: &mut Metadata, note_bytes: usize) -> Delta {
@@ -68,11 +68,25 @@ fn newer_last_delta_is_not_taken_for_a_torn_one() {
     let folder = tempfile::tempdir().unwrap();
     write_history(folder.path());
     let path = folder.path().join(FILE_NAME);
-    let newer = Kind { magic: *b"PLMD", format: 99, name: "" }.seal("unknown").unwrap();
+    let newer = kinds::JOURNAL_DELTA.known_up_to(Format(99)).seal(Format(99), "unknown").unwrap();
     let bytes = [fs::read(&path).unwrap(), newer].concat();
     fs::write(&path, &bytes).unwrap();
     assert!(matches!(Journal::open(folder.path()), Err(JournalError::NewerFormat { .. })));
     assert_eq!(fs::read(&path).unwrap(), bytes);
+}
+
+#[test]
+fn metadata_of_a_cluster_with_a_newer_format_is_not_written() {
+    let folder = tempfile::tempdir().unwrap();
+    write_history(folder.path());
+    let (mut journal, stored) = Journal::open(folder.path()).unwrap();
+    let mut metadata = stored.clone().unwrap();
+    metadata.cluster.format = 99;
+    let delta = decide(&mut metadata, 1);
+    for error in [journal.append(&delta, &metadata).unwrap_err(), journal.replace(&metadata).unwrap_err()] {
+        assert!(error.to_string().contains("in format version 99"), "{error}");
+    }
+    assert_eq!(Journal::open(folder.path()).unwrap().1, stored);
 }
 
 #[test]

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use hyper_util::rt::TokioIo;
-use paceline_protocol::encoding::{EncodingError, Kind};
+use paceline_protocol::encoding::EncodingError;
+use paceline_protocol::encoding::kinds::CONTROL_MESSAGE as MESSAGE;
 use paceline_protocol::metadata::Endpoint;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -29,7 +30,6 @@ use proto::Sealed;
 pub(crate) const MAX_MESSAGE_BYTES: usize = 128 << 20;
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
-const MESSAGE: Kind = Kind { magic: *b"PLRP", format: 1, name: "a control message" };
 /// Decoding more than this would keep a thread from the heartbeats that it also serves.
 const INLINE_BYTES: usize = 4096;
 const WINDOW_BYTES: u32 = 4 << 20;
@@ -89,7 +89,8 @@ impl From<RpcError> for tonic::Status {
 
 /// A value that may be `large` is sealed on another thread.
 pub(crate) async fn seal<T: Serialize + Send + 'static>(value: T, large: bool) -> Result<Sealed, RpcError> {
-    let sealed = if large { spawn_blocking(move || MESSAGE.seal(&value)).await? } else { MESSAGE.seal(&value) };
+    let sealed =
+        if large { spawn_blocking(move || MESSAGE.seal_message(&value)).await? } else { MESSAGE.seal_message(&value) };
     Ok(Sealed { value: sealed?.into() })
 }
 

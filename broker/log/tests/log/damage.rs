@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use paceline_log::*;
 use paceline_protocol::Offset;
-use paceline_protocol::encoding::Kind;
+use paceline_protocol::encoding::{Format, kinds};
 use paceline_records::Builder;
 use proptest::prelude::*;
 
@@ -225,7 +225,7 @@ fn newer_checkpoint_is_refused_untouched() {
     let Fixture { log, volume, config, directory: _directory, .. } = filled();
     let path = log.path().join("checkpoint.0");
     drop(log);
-    let newer = Kind { magic: *b"PLCP", format: 99, name: "" }.seal("unknown").unwrap();
+    let newer = kinds::CHECKPOINT.known_up_to(Format(99)).seal(Format(99), "unknown").unwrap();
     fs::write(&path, &newer).unwrap();
     let error = volume.replicas().and_then(|found| volume.open_log(&found[0], config, &mut |_| {})).unwrap_err();
     assert!(error.to_string().contains("format version 99"), "{error}");

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use paceline_log::*;
+use paceline_protocol::encoding::{Format, kinds};
 use paceline_protocol::{BrokerEpoch, BrokerId, ClusterId, LeaderEpoch, Offset, PartitionId};
 use paceline_records::Builder;
 
@@ -132,4 +133,26 @@ fn replica_moves_to_another_volume_while_it_is_written_and_truncated() {
     assert_eq!(fixture.log.path(), directory.path().join("orders-0"));
     assert_eq!(fixture.volume.replicas().unwrap(), []);
     assert!(state(&mut fixture) == before);
+}
+
+#[test]
+fn volume_is_not_raised_to_a_format_that_this_release_does_not_know() {
+    let directory = scratch();
+    let volume = open(directory.path(), 1).unwrap();
+    let error = volume.raise_format(Format(99)).unwrap_err().to_string();
+    assert!(error.contains("in format version 99") && error.contains("run a newer release"), "{error}");
+    volume.mark_clean_stop(BrokerEpoch(3)).unwrap();
+    drop(volume);
+    assert_eq!(open(directory.path(), 1).unwrap().clean_epoch(), Some(BrokerEpoch(3)));
+}
+
+#[test]
+fn volume_that_a_newer_release_has_raised_is_refused_and_keeps_its_clean_stop() {
+    let directory = scratch();
+    open(directory.path(), 1).unwrap().mark_clean_stop(BrokerEpoch(3)).unwrap();
+    let raised = kinds::VOLUME_IDENTITY.known_up_to(Format(99)).seal(Format(99), "unknown").unwrap();
+    std::fs::write(directory.path().join("volume"), raised).unwrap();
+    let error = open(directory.path(), 1).unwrap_err().to_string();
+    assert!(error.contains("has format version 99") && error.contains("run a newer release"), "{error}");
+    assert!(directory.path().join("clean-stop").exists());
 }

@@ -46,7 +46,8 @@ async fn write(disk: &Disk, metadata: &Metadata, delta: Option<&Delta>) -> bool 
     let Ok(mut journal) = disk.journal.try_lock() else { return false };
     disk.delay().await;
     let _busy = disk.volume.busy();
-    if let Err(error) = disk.volume.bind(metadata.cluster.id) {
+    if let Err(error) = disk.volume.bind(metadata.cluster.id).and_then(|()| disk.volume.raise_format(metadata.format()))
+    {
         if !matches!(error, paceline_log::LogError::Full(_)) {
             disk.fail(&error);
         }

@@ -10,7 +10,8 @@ use futures::executor::block_on;
 use paceline_e2e::{Client, Run, binary, http_get, is_whole, paceline, run, wait_for};
 use paceline_protocol::BrokerId;
 use paceline_protocol::admin::{self, Outcome, Refusal};
-use paceline_protocol::encoding::Kind;
+use paceline_protocol::encoding::Format;
+use paceline_protocol::encoding::kinds::DEV_LAYOUT;
 use paceline_protocol::metadata::{Endpoint, Metadata};
 use paceline_protocol::report::{Report, TopicDetail};
 use paceline_rpc::AdminClient;
@@ -24,8 +25,7 @@ const VOLUME_SIZE: &str = "size=4g";
 const ADMIN_PORT: u16 = 9089;
 pub const CONTROL_PORT: u16 = 9090;
 
-/// The record by which `--dev` finds a cluster's ports, and the distance of the admin port from the first.
-const DEV_LAYOUT: Kind = Kind { magic: *b"PLdv", format: 1, name: "a dev cluster's layout" };
+/// The distance of the admin port from the first, in the record by which `--dev` finds a cluster's ports.
 const DEV_ADMIN_PORT: u16 = 199;
 
 /// What a cluster starts with.
@@ -72,7 +72,7 @@ impl<'a> Hosts<'a> {
             }
         }
         let layout = serde_json::json!({"brokers": brokers, "port": ADMIN_PORT - DEV_ADMIN_PORT, "volumes": 1});
-        fs::write(network.folder.join("dev.layout"), DEV_LAYOUT.seal(&layout).unwrap()).unwrap();
+        fs::write(network.folder.join("dev.layout"), DEV_LAYOUT.seal(Format::FIRST, &layout).unwrap()).unwrap();
         hosts.revive_all();
         hosts.wait_healthy();
         hosts

@@ -1,10 +1,13 @@
 //! A cluster under load goes from an earlier release to this one, back, and forward again, one process at a time.
+//!
+//! The cluster's format must stay as it was while any process runs the earlier release, and rise once none does.
 
 use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
 use paceline_e2e::{binary, wait_for};
 use paceline_protocol::admin::{Command, ConfigEdit, ConfigTarget};
+use paceline_protocol::metadata::CLUSTER_FORMAT;
 use rustix::process::Signal;
 
 use crate::hosts::{Hosts, Setup};
@@ -37,8 +40,10 @@ pub fn run(args: &Args, network: &Network) {
     // Between them, the two orders put each controller over every mix of brokers.
     let controller_first: Vec<_> = [hosts.controller()].into_iter().chain(0..BROKERS).collect();
     let controller_last: Vec<_> = (0..=hosts.controller()).collect();
-    for (name, binary, order) in
-        [("new", &new, &controller_first), ("old", &old, &controller_first), ("new", &new, &controller_last)]
+    // There is no way back once the format has risen, so then the first roll stops before the last broker.
+    let old_format = hosts.metadata().cluster.format;
+    let revertible = &controller_first[..controller_first.len() - usize::from(old_format < CLUSTER_FORMAT)];
+    for (name, binary, order) in [("new", &new, revertible), ("old", &old, revertible), ("new", &new, &controller_last)]
     {
         for &host in order {
             hosts.note(&format!("host {host} goes to the {name} release"));
@@ -51,9 +56,12 @@ pub fn run(args: &Args, network: &Network) {
             load.progress();
             // An old broker can show aborted records to a fetch that meets a compaction, but only to that one.
             wait_for("the tables to match their models", || load.try_check());
-            verify(&hosts, !lists_keys && hosts.binaries.contains(&old));
+            let has_old = hosts.binaries.contains(&old);
+            verify(&hosts, !lists_keys && has_old);
+            let format = if has_old { old_format } else { CLUSTER_FORMAT };
+            hosts.wait_for_report(&format!("format {format}"), |report| report.format == format);
         }
-        if *binary == new {
+        if !hosts.binaries.contains(&old) {
             purge(&hosts, &load);
             (0..BROKERS).for_each(|broker| load.check_as_leader(&hosts, broker));
         }

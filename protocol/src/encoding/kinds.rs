@@ -1,0 +1,36 @@
+//! Every kind of sealed value. A kind can be made only here, so that [`ALL`] is complete.
+
+use super::{Format, Kind};
+
+macro_rules! kinds {
+    ($($constant:ident = $magic:literal, $name:literal;)*) => {
+        $(
+            #[doc = concat!("The envelope of ", $name, ".")]
+            pub const $constant: Kind = Kind { magic: *$magic, name: $name, newest: Format::NEWEST };
+        )*
+
+        /// Every kind in this module.
+        pub const ALL: &[Kind] = &[$($constant),*];
+    };
+}
+
+kinds! {
+    VOLUME_IDENTITY = b"PLVO", "a volume's identity";
+    CLEAN_STOP = b"PLCS", "a clean-stop marker";
+    PROBE = b"PLPR", "a probe";
+    REPLICA_IDENTITY = b"PLRE", "a replica's identity";
+    CHECKPOINT = b"PLCP", "a replica's checkpoint";
+    SYNCED = b"PLSY", "a replica's synced position";
+
+    JOURNAL_SNAPSHOT = b"PLMS", "a metadata snapshot";
+    JOURNAL_DELTA = b"PLMD", "a metadata delta";
+
+    STORE_HEAD = b"PKHD", "the head of the controller's state";
+    STORE_DELTA = b"PKDL", "a decision in the controller's state";
+    STORE_SNAPSHOT = b"PKSN", "a snapshot of the controller's state";
+
+    DEV_LAYOUT = b"PLdv", "a dev cluster's layout";
+
+    CONTROL_MESSAGE = b"PLRP", "a control message";
+    REPLICATION_HANDSHAKE = b"PLRP", "a replication handshake";
+}

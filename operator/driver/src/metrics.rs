@@ -66,7 +66,7 @@ impl Counters {
             page.histogram("paceline_controller_election_duration_seconds", help, labels, took);
         }
         for (count, (_, result)) in totals.commits.iter().zip(COMMITS) {
-            page.counter("paceline_controller_commits", "Writes to the store.", &[("result", &result)], count);
+            page.counter("paceline_controller_commits", "Writes to the store.", &[("result", &result)], *count);
         }
         let help = "How long writes to the store take.";
         page.histogram("paceline_controller_commit_duration_seconds", help, &[], &totals.commit_duration);

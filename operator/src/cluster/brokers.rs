@@ -1,73 +1,44 @@
 //! What Kubernetes knows of each broker: its pod, node, rack and addresses.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Node, Pod, PodCondition};
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use paceline_driver::Target;
 use paceline_protocol::BrokerId;
 use paceline_protocol::metadata::{BrokerState, Endpoint};
-use paceline_resources::names::CLUSTER_LABEL;
 use paceline_resources::{BrokerCluster, Listener};
 
-use crate::context::Context;
+use super::snapshot::Snapshot;
 use crate::kubernetes::age;
+use crate::objects::CONTROL_PORT;
 use crate::objects::stateful_set::CONTAINER;
-use crate::objects::{self, CONTROL_PORT, network};
-use crate::reconciler::{Pass, Reconciler, Triggers};
 
 /// A new pod often waits a little for its volume or for a node to be added.
 const SCHEDULING_GRACE: Duration = Duration::from_secs(30);
-
-pub fn pods(context: &Context) -> BTreeMap<BrokerId, Arc<Pod>> {
-    let pods = context.caches().pods.in_namespace(&context.namespace).into_iter();
-    pods.filter(|pod| pod.labels().get(CLUSTER_LABEL) == Some(&context.name))
-        .filter_map(|pod| Some((objects::broker_of(&context.name, &pod.name_any())?, pod)))
-        .collect()
-}
-
-pub fn node(context: &Context, pod: &Pod) -> Option<Arc<Node>> {
-    context.caches().nodes.get("", pod.spec.as_ref()?.node_name.as_ref()?)
-}
 
 pub fn rack(cluster: &BrokerCluster, node: &Node) -> Option<String> {
     node.labels().get(&cluster.spec.rack_label).filter(|rack| !rack.is_empty()).cloned()
 }
 
 /// Brokers that should lead nothing: their node is cordoned, or clients may not reach their new pod yet.
-pub fn cordoned(context: &Context) -> BTreeSet<BrokerId> {
-    let is_cordoned = |pod: &Pod| node(context, pod).and_then(|node| node.spec.as_ref()?.unschedulable) == Some(true);
-    pods(context)
-        .into_iter()
-        .filter(|(_, pod)| is_cordoned(pod) || !is_reachable(pod))
-        .map(|(broker, _)| broker)
-        .collect()
+pub fn cordoned(snapshot: &Snapshot) -> BTreeSet<BrokerId> {
+    let is_cordoned = |broker| snapshot.node(broker).and_then(|node| node.spec.as_ref()?.unschedulable) == Some(true);
+    let pods = snapshot.pods.iter();
+    pods.filter(|(broker, pod)| is_cordoned(**broker) || !is_reachable(pod)).map(|(broker, _)| *broker).collect()
 }
 
 /// `spec.replicas`, or more while the controller needs a broker beyond them or cannot tell yet.
-pub fn pods_wanted(context: &Context, cluster: &BrokerCluster) -> i32 {
-    let needed = context.controller.view().borrow().brokers_needed.last().map_or(0, |broker| broker.0 + 1);
-    let told = context.metadata().and_then(|metadata| metadata.cluster.policy.brokers).map(i64::from);
-    let set = context.caches().stateful_sets.get(&context.namespace, &context.name);
-    let running = set.and_then(|set| set.spec.as_ref()?.replicas).unwrap_or_default();
+pub fn pods_wanted(snapshot: &Snapshot, cluster: &BrokerCluster) -> i32 {
+    let needed = snapshot.view.brokers_needed.last().map_or(0, |broker| broker.0 + 1);
+    let told = snapshot.metadata().and_then(|metadata| metadata.cluster.policy.brokers).map(i64::from);
+    let running = snapshot.stateful_set.as_ref().and_then(|set| set.spec.as_ref()?.replicas).unwrap_or_default();
     // A cluster that has never formed has no data to keep, and may be waiting for the very pods that are to go.
     let formed = cluster.status.as_ref().is_some_and(|status| status.cluster_id.is_some());
     let may_shrink = told == Some(cluster.spec.replicas.into()) || !formed;
     cluster.spec.replicas.max(needed).max(if may_shrink { 0 } else { running })
-}
-
-/// Where clients of `listener` reach a broker, or with None the bootstrap Service.
-pub fn address(
-    context: &Context,
-    listener: &Listener,
-    broker: Option<BrokerId>,
-    node: Option<&Node>,
-) -> Option<Endpoint> {
-    let service =
-        context.caches().services.get(&context.namespace, &network::service_name(&context.name, listener, broker))?;
-    network::address(listener, broker, &service, node)
 }
 
 fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
@@ -94,13 +65,13 @@ fn is_reachable(pod: &Pod) -> bool {
 }
 
 /// A pod as the planner sees it. Whether it is outdated is left for the caller.
-pub fn describe(pod: &Pod) -> paceline_planner::Pod {
+pub fn describe(pod: &Pod, now: Timestamp) -> paceline_planner::Pod {
     paceline_planner::Pod {
         outdated: false,
         terminating: pod.metadata.deletion_timestamp.is_some(),
         ready: is_ready(pod),
         running: broker_container(pod).and_then(|container| container.state.as_ref()?.running.as_ref()).is_some(),
-        failure: failure(pod),
+        failure: failure(pod, now),
     }
 }
 
@@ -115,11 +86,11 @@ pub struct Readiness {
 }
 
 impl Readiness {
-    pub fn of(context: &Context) -> Self {
-        let (mut readiness, metadata) = (Self::default(), context.metadata());
-        for (broker, pod) in pods(context) {
-            let pod = describe(&pod);
-            let is_down = metadata.as_ref().map_or(!pod.running, |metadata| {
+    pub fn of(snapshot: &Snapshot) -> Self {
+        let (mut readiness, metadata) = (Self::default(), snapshot.metadata());
+        for (&broker, pod) in &snapshot.pods {
+            let pod = describe(pod, snapshot.now);
+            let is_down = metadata.map_or(!pod.running, |metadata| {
                 metadata.brokers.get(&broker).is_none_or(|known| known.state == BrokerState::Fenced)
             });
             match (pod.ready, is_down) {
@@ -145,10 +116,10 @@ impl Readiness {
 }
 
 /// Why some part of a pod does not start. The words stay the same from one attempt to the next.
-fn failure(pod: &Pod) -> Option<String> {
+fn failure(pod: &Pod, now: Timestamp) -> Option<String> {
     if let Some(scheduled) = condition(pod, "PodScheduled").filter(|scheduled| scheduled.status == "False") {
         let cause = scheduled.message.as_deref().unwrap_or_default();
-        return (age(pod) > SCHEDULING_GRACE).then(|| format!("its pod cannot be scheduled: {cause}"));
+        return (age(pod, now) > SCHEDULING_GRACE).then(|| format!("its pod cannot be scheduled: {cause}"));
     }
     let status = pod.status.as_ref().filter(|_| pod.metadata.deletion_timestamp.is_none())?;
     status.init_container_statuses.iter().chain(&status.container_statuses).flatten().find_map(container_failure)
@@ -175,67 +146,106 @@ fn container_failure(container: &ContainerStatus) -> Option<String> {
     }
 }
 
-/// Tells the controller whom to dial. It writes nothing, so a slow API server never delays it.
-pub struct AddressReconciler;
-
-impl AddressReconciler {
-    pub fn tell(context: &Context, cluster: &BrokerCluster) {
-        let (pods, listeners) = (pods(context), cluster.spec.effective_listeners());
-        let view = context.controller.view();
-        let metadata = view.borrow().metadata.clone();
-        let target = |broker: BrokerId| {
-            let pod = pods.get(&broker);
-            let node = pod.and_then(|pod| node(context, pod));
-            // The pod's own address: a Service with no endpoint refuses connections, which would pass for a death.
-            let status = pod.and_then(|pod| pod.status.as_ref());
-            let running = status.filter(|status| !matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")));
-            let control =
-                running.and_then(|status| status.pod_ip.clone()).map(|host| Endpoint { host, port: CONTROL_PORT });
-            let rack = match &node {
-                Some(node) => rack(cluster, node),
-                None => metadata.as_ref().and_then(|metadata| metadata.brokers.get(&broker)?.rack.clone()),
-            };
-            let told = |listener: &Listener| {
-                Some((listener.name.clone(), address(context, listener, Some(broker), node.as_deref())?))
-            };
-            (broker, Target { control, rack, clients: listeners.iter().filter_map(told).collect() })
+/// The brokers that the controller should expect, and where it and clients reach them.
+pub fn targets(snapshot: &Snapshot, cluster: &BrokerCluster) -> BTreeMap<BrokerId, Target> {
+    let listeners = cluster.spec.effective_listeners();
+    let target = |broker: BrokerId| {
+        let node = snapshot.node(broker);
+        // The pod's own address: a Service with no endpoint refuses connections, which would pass for a death.
+        let status = snapshot.pods.get(&broker).and_then(|pod| pod.status.as_ref());
+        let running = status.filter(|status| !matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")));
+        let control =
+            running.and_then(|status| status.pod_ip.clone()).map(|host| Endpoint { host, port: CONTROL_PORT });
+        let rack = match node {
+            Some(node) => rack(cluster, node),
+            None => snapshot.view.metadata.as_ref().and_then(|metadata| metadata.brokers.get(&broker)?.rack.clone()),
         };
-        context.controller.set_brokers((0..pods_wanted(context, cluster)).map(BrokerId).map(target).collect());
-    }
-}
-
-impl Reconciler for AddressReconciler {
-    const KIND: &'static str = "Pod";
-    const PAUSE: Duration = Duration::from_millis(20);
-
-    fn triggers(context: &Context) -> Triggers {
-        let caches = context.caches();
-        Triggers::default()
-            .on(context.controller.view())
-            .on(caches.pods.changes())
-            .on(caches.nodes.changes())
-            .on(caches.services.changes())
-            .on(caches.stateful_sets.changes())
-    }
-
-    async fn pass(&mut self, context: &Context, cluster: &Arc<BrokerCluster>) -> Pass {
-        Self::tell(context, cluster);
-        Pass::Settled
-    }
+        let told = |listener: &Listener| {
+            Some((listener.name.clone(), snapshot.address(cluster, listener, Some(broker), node)?))
+        };
+        (broker, Target { control, rack, clients: listeners.iter().filter_map(told).collect() })
+    };
+    (0..pods_wanted(snapshot, cluster)).map(BrokerId).map(target).collect()
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use serde_json::json;
 
     use super::*;
+    use crate::fixtures::{at, cluster, object};
+
+    #[test]
+    fn pods_go_only_once_the_controller_has_been_told_and_can_spare_them() {
+        let (mut snapshot, mut smaller) = (Snapshot::healthy(), cluster(json!({"replicas": 1})));
+        assert_eq!(pods_wanted(&snapshot, &smaller), 3);
+        snapshot.metadata_mut().cluster.policy.brokers = Some(1);
+        snapshot.view.brokers_needed.insert(BrokerId(1));
+        assert_eq!(pods_wanted(&snapshot, &smaller), 2);
+        snapshot.view.brokers_needed.clear();
+        assert_eq!(pods_wanted(&snapshot, &smaller), 1);
+        snapshot.take_over();
+        assert_eq!(pods_wanted(&snapshot, &smaller), 3);
+        smaller.status = None;
+        assert_eq!(pods_wanted(&snapshot, &smaller), 1, "a cluster that never formed has no data to keep");
+    }
+
+    #[test]
+    fn cordon_and_readiness_gate_keep_a_broker_from_leading_but_a_sidecar_does_not() {
+        let mut snapshot = Snapshot::healthy();
+        snapshot.nodes.insert("node-0".into(), Arc::new(object("node-0", json!({"spec": {"unschedulable": true}}))));
+        snapshot.make_unready(1);
+        let gates = serde_json::from_value(json!([{"conditionType": "balancer"}])).unwrap();
+        snapshot.pod_mut(2).spec.as_mut().unwrap().readiness_gates = gates;
+        assert_eq!(cordoned(&snapshot), [BrokerId(0), BrokerId(2)].into());
+    }
+
+    #[test]
+    fn unready_pods_may_be_evicted_only_while_none_of_them_serves() {
+        let mut snapshot = Snapshot::healthy();
+        let decided = |snapshot: &Snapshot| {
+            let readiness = Readiness::of(snapshot);
+            (readiness.may_evict_unready(), readiness.hides_every_broker())
+        };
+        assert_eq!(decided(&snapshot), (false, false));
+        snapshot.make_unready(0);
+        snapshot.fence(0);
+        assert_eq!(decided(&snapshot), (true, false));
+        snapshot.make_unready(1);
+        assert_eq!(decided(&snapshot), (false, false));
+        snapshot.make_unready(2);
+        assert_eq!(decided(&snapshot), (false, true));
+    }
+
+    #[test]
+    fn ended_pod_is_not_dialed_and_a_missing_one_keeps_its_rack() {
+        let mut snapshot = Snapshot::healthy();
+        snapshot.pod_mut(1).status.as_mut().unwrap().phase = Some("Failed".into());
+        snapshot.pods.remove(&BrokerId(2));
+        snapshot.metadata_mut().brokers.get_mut(&BrokerId(2)).unwrap().rack = Some("last".into());
+        let targets = Vec::from_iter(targets(&snapshot, &cluster(json!({}))).into_values());
+        let control = Vec::from_iter(targets.iter().map(|target| target.control.as_ref().map(Endpoint::to_string)));
+        assert_eq!(control, [Some("10.0.0.0:9090".into()), None, None]);
+        assert_eq!(Vec::from_iter(targets.iter().flat_map(|target| &target.rack)), ["zone-0", "zone-1", "last"]);
+        assert_eq!(targets[2].clients["plain"].to_string(), "main-2.logs.svc:9092");
+    }
+
+    #[test]
+    fn pod_that_cannot_be_scheduled_fails_only_after_a_while() {
+        let unscheduled = json!({"type": "PodScheduled", "status": "False", "message": "no room"});
+        let pod = object("main-0", json!({"status": {"conditions": [unscheduled]}}));
+        assert_eq!(failure(&pod, at(30)), None);
+        assert_eq!(failure(&pod, at(31)).unwrap(), "its pod cannot be scheduled: no room");
+    }
 
     #[test]
     fn crash_loop_is_a_failure_but_a_power_cut_is_not() {
         let after = |reason: &str| {
             let ended = json!({"exitCode": 2, "reason": reason, "message": "starting\nerror: no such flag\n\nUsage"});
             let container = json!({"name": "broker", "restartCount": 1, "state": {"terminated": ended}});
-            failure(&serde_json::from_value(json!({"status": {"containerStatuses": [container]}})).unwrap())
+            failure(&serde_json::from_value(json!({"status": {"containerStatuses": [container]}})).unwrap(), at(0))
         };
         assert_eq!(after("Error").unwrap(), "container broker keeps ending with code 2: error: no such flag");
         assert_eq!(after("Unknown"), None);

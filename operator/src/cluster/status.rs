@@ -12,8 +12,9 @@ use paceline_protocol::report::{ProblemKind, Report, RollPhase, Verdict, WaitKin
 use paceline_resources::names::CLUSTER_LABEL;
 use paceline_resources::{BrokerCluster, BrokerClusterStatus, BrokerStatus, Condition, ListenerStatus};
 
-use super::{Findings, brokers};
-use crate::context::{Context, Operator};
+use super::brokers;
+use super::findings::Findings;
+use super::snapshot::Snapshot;
 use crate::kubernetes::{Progress, stamp};
 use crate::topics::health_conditions;
 
@@ -22,25 +23,20 @@ const LISTED_WARNINGS: usize = 20;
 
 type Pods = BTreeMap<BrokerId, Arc<Pod>>;
 
-fn current(operator: &Operator, cluster: &BrokerCluster) -> Option<Arc<BrokerCluster>> {
-    operator.caches.clusters.get(&cluster.namespace()?, &cluster.name_any())
-}
-
-/// The kept topics that an earlier leader reported, each with the reason.
-pub fn retained_in_status(operator: &Operator, cluster: &BrokerCluster) -> BTreeMap<String, String> {
-    let warnings = current(operator, cluster).and_then(|cluster| cluster.status.clone()).unwrap_or_default().warnings;
-    let retained = warnings.iter().filter_map(|warning| warning.strip_prefix("topic ")?.split_once(RETAINED_MARK));
+/// The kept topics that `status` reports, each with the reason.
+pub(super) fn retained(status: &BrokerClusterStatus) -> BTreeMap<String, String> {
+    let retained =
+        status.warnings.iter().filter_map(|warning| warning.strip_prefix("topic ")?.split_once(RETAINED_MARK));
     retained.map(|(topic, reason)| (topic.to_owned(), reason.to_owned())).collect()
 }
 
-/// Says why no controller runs.
-pub async fn report_failure(operator: &Operator, cluster: &BrokerCluster, failure: &Progress) {
-    let Some(cluster) = current(operator, cluster) else { return };
+/// The status of a cluster for which no controller runs.
+pub(super) fn failed(cluster: &BrokerCluster, failure: &Progress) -> BrokerClusterStatus {
     let mut status = cluster.status.clone().unwrap_or_default();
     status.observed_generation = cluster.metadata.generation.unwrap_or_default();
     status.conditions = stamp(failure.conditions(), &status.conditions, status.observed_generation);
     status.summary = Some(failure.words().0.to_owned());
-    operator.statuses.write(&operator.caches.clusters, &cluster, status).await;
+    status
 }
 
 pub(super) fn list(brokers: &[BrokerId]) -> String {
@@ -49,11 +45,12 @@ pub(super) fn list(brokers: &[BrokerId]) -> String {
 }
 
 /// What keeps the cluster from being as its spec says, apart from the pass's own obstacles.
-fn progress(context: &Context, cluster: &BrokerCluster, pods: &Pods, report: &Report, findings: &Findings) -> Progress {
-    let failing = pods.iter().find_map(|(broker, pod)| brokers::describe(pod).describe_failure(*broker));
+fn progress(snapshot: &Snapshot, cluster: &BrokerCluster, findings: &Findings) -> Progress {
+    let Snapshot { pods, report, .. } = snapshot;
+    let failing = pods.iter().find_map(|(broker, pod)| brokers::describe(pod, snapshot.now).describe_failure(*broker));
     let wait = |kind| report.waits.iter().find(|wait| wait.kind == kind);
-    let Some(metadata) = context.metadata() else {
-        let waiting_for = match &context.controller.view().borrow().phase {
+    let Some(metadata) = snapshot.metadata() else {
+        let waiting_for = match &snapshot.view.phase {
             Phase::Verifying { waiting_for } | Phase::Rebuilding { waiting_for } => waiting_for.clone(),
             Phase::Active | Phase::Deposed => Vec::new(),
         };
@@ -93,7 +90,7 @@ fn progress(context: &Context, cluster: &BrokerCluster, pods: &Pods, report: &Re
     if !missing.is_empty() {
         return Progress::working("BrokersMissing", format!("waiting for {}", list(&missing)));
     }
-    scaling(cluster, &metadata, pods, report)
+    scaling(cluster, metadata, pods, report)
         .unwrap_or_else(|| Progress::ready("Serving", format!("{} brokers are serving", cluster.spec.replicas)))
 }
 
@@ -139,30 +136,31 @@ fn rack_conditions(cluster: &BrokerCluster, brokers: &[BrokerStatus], report: &R
     [known, survives]
 }
 
-pub(super) fn describe(context: &Context, cluster: &BrokerCluster, findings: &Findings) -> BrokerClusterStatus {
+pub(super) fn describe(
+    snapshot: &Snapshot,
+    cluster: &BrokerCluster,
+    findings: &Findings,
+    retained: &BTreeMap<String, String>,
+) -> BrokerClusterStatus {
     let before = cluster.status.clone().unwrap_or_default();
-    let (pods, metadata) = (brokers::pods(context), context.metadata());
-    let report = context.controller.reports().borrow().clone();
+    let (pods, metadata, report) = (&snapshot.pods, snapshot.metadata(), &snapshot.report);
     let broker_status = |(id, pod): (&BrokerId, &Arc<Pod>)| BrokerStatus {
         id: id.0,
         state: metadata
-            .as_ref()
             .and_then(|metadata| metadata.brokers.get(id))
             .map_or_else(|| "Starting".to_owned(), |broker| format!("{:?}", broker.state)),
         node: pod.spec.as_ref().and_then(|spec| spec.node_name.clone()),
-        rack: brokers::node(context, pod).and_then(|node| brokers::rack(cluster, &node)),
+        rack: snapshot.node(*id).and_then(|node| brokers::rack(cluster, node)),
     };
     let brokers: Vec<_> = pods.iter().map(broker_status).collect();
 
     let mut obstacles = findings.obstacles.clone();
-    obstacles.push(progress(context, cluster, &pods, &report, findings));
-    let any_node = pods.values().find_map(|pod| brokers::node(context, pod));
+    obstacles.push(progress(snapshot, cluster, findings));
+    let any_node = pods.keys().find_map(|id| snapshot.node(*id));
     let mut listeners = Vec::new();
     for listener in cluster.spec.effective_listeners() {
-        let addressed = |(id, pod): (&BrokerId, &Arc<Pod>)| {
-            brokers::address(context, &listener, Some(*id), brokers::node(context, pod).as_deref()).is_some()
-        };
-        match brokers::address(context, &listener, None, any_node.as_deref()).filter(|_| pods.iter().all(addressed)) {
+        let addressed = |id: &BrokerId| snapshot.address(cluster, &listener, Some(*id), snapshot.node(*id)).is_some();
+        match snapshot.address(cluster, &listener, None, any_node).filter(|_| pods.keys().all(addressed)) {
             Some(address) => listeners.push(ListenerStatus { name: listener.name, bootstrap: address.to_string() }),
             None => {
                 let message = format!("a Service of listener {} has no address yet", listener.name);
@@ -179,13 +177,12 @@ pub(super) fn describe(context: &Context, cluster: &BrokerCluster, findings: &Fi
     let mut conditions = progress.map(Progress::conditions).unwrap_or_default();
     if metadata.is_some() && !report.brokers.is_empty() {
         conditions.extend(health_conditions(&report.health));
-        conditions.extend(rack_conditions(cluster, &brokers, &report));
+        conditions.extend(rack_conditions(cluster, &brokers, report));
     }
 
     let mut warnings = findings.warnings.clone();
     warnings.extend(findings.roll.iter().flat_map(|roll| roll.warnings.clone()));
-    warnings
-        .extend(context.retained.lock().iter().map(|(topic, reason)| format!("topic {topic}{RETAINED_MARK}{reason}")));
+    warnings.extend(retained.iter().map(|(topic, reason)| format!("topic {topic}{RETAINED_MARK}{reason}")));
     warnings.truncate(LISTED_WARNINGS);
 
     let (generation, counts) = (cluster.metadata.generation.unwrap_or_default(), report.health.counts);
@@ -202,7 +199,7 @@ pub(super) fn describe(context: &Context, cluster: &BrokerCluster, findings: &Fi
         replicas: pods.len().try_into().unwrap_or(i32::MAX),
         active_brokers: brokers.iter().map(|broker| i32::from(broker.state == "Active")).sum(),
         updated_brokers: findings.updated_brokers,
-        selector: Some(format!("{CLUSTER_LABEL}={},app.kubernetes.io/component=broker", context.name)),
+        selector: Some(format!("{CLUSTER_LABEL}={},app.kubernetes.io/component=broker", cluster.name_any())),
         brokers,
         roll: findings.roll.as_ref().map(|roll| roll.message.clone()),
         evictions_blocked: findings.evictions_blocked.clone(),
@@ -210,5 +207,91 @@ pub(super) fn describe(context: &Context, cluster: &BrokerCluster, findings: &Fi
         under_min_isr_partitions: counts.under_min_isr.into(),
         under_replicated_partitions: counts.under_replicated.into(),
         warnings,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use paceline_protocol::report::{BrokerReport, RollReport};
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{cluster, object, progress};
+
+    fn status(snapshot: &Snapshot, findings: &Findings) -> BrokerClusterStatus {
+        describe(snapshot, &cluster(json!({})), findings, &BTreeMap::new())
+    }
+
+    #[track_caller]
+    fn assert_progress(snapshot: &Snapshot, findings: &Findings, expected: (&str, &str)) {
+        assert_eq!(progress(&status(snapshot, findings).conditions), expected);
+    }
+
+    #[test]
+    fn healthy_cluster_is_ready_and_its_status_then_stays_the_same() {
+        let (mut snapshot, mut cluster, findings) = (Snapshot::healthy(), cluster(json!({})), Findings::default());
+        let mut first = status(&snapshot, &findings);
+        assert_eq!(progress(&first.conditions), ("Ready", "Serving"));
+        assert_eq!((first.active_brokers, first.bootstrap.as_deref()), (3, Some("main-bootstrap.logs.svc:9092")));
+        first.conditions.iter_mut().for_each(|condition| condition.last_transition_time = "earlier".into());
+        cluster.status = Some(first.clone());
+        snapshot.now = crate::fixtures::at(7200);
+        assert_eq!(describe(&snapshot, &cluster, &findings, &BTreeMap::new()), first);
+    }
+
+    #[test]
+    fn gravest_obstacle_is_the_one_shown() {
+        let (mut snapshot, mut findings) = (Snapshot::healthy(), Findings::default());
+        snapshot.services.remove("main-1");
+        assert_progress(&snapshot, &findings, ("Reconciling", "AddressPending"));
+        snapshot.fence(1);
+        assert_progress(&snapshot, &findings, ("Reconciling", "BrokersMissing"));
+        let container = json!({"name": "broker", "image": "typo", "state": {"waiting": {"reason": "ErrImagePull"}}});
+        *snapshot.pod_mut(1) = object("main-1", json!({"status": {"containerStatuses": [container]}}));
+        findings.obstacles.push(Progress::working("Retrying", ""));
+        assert_progress(&snapshot, &findings, ("Stalled", "PodFailing"));
+        findings.roll = Some(RollReport { phase: RollPhase::Stalled, ..Default::default() });
+        assert_progress(&snapshot, &findings, ("Stalled", "RollStalled"));
+    }
+
+    #[test]
+    fn scaling_is_not_ready_until_it_has_ended() {
+        let (mut snapshot, findings) = (Snapshot::healthy(), Findings::default());
+        snapshot.metadata_mut().reassignments.insert("auto:rack-repair".into(), Arc::default());
+        assert_progress(&snapshot, &findings, ("Reconciling", "MovingReplicas"));
+        snapshot.metadata_mut().cluster.newcomers.insert(BrokerId(2));
+        assert_progress(&snapshot, &findings, ("Reconciling", "ScalingUp"));
+        snapshot.metadata_mut().brokers.insert(BrokerId(3), Default::default());
+        assert_progress(&snapshot, &findings, ("Reconciling", "ScalingDown"));
+    }
+
+    #[test]
+    fn takeover_names_whom_it_waits_for_and_keeps_the_cluster_id() {
+        let mut snapshot = Snapshot::healthy();
+        snapshot.take_over();
+        let status = status(&snapshot, &Findings::default());
+        assert_eq!(
+            (&*status.conditions[0].message, status.cluster_id.as_deref()),
+            ("waiting for broker 1", Some("id"))
+        );
+    }
+
+    #[test]
+    fn node_without_the_rack_label_is_named() {
+        let mut snapshot = Snapshot::healthy();
+        Arc::make_mut(&mut snapshot.report).brokers.push(BrokerReport::default());
+        snapshot.nodes.insert("node-1".into(), Arc::new(object("node-1", json!({}))));
+        let status = status(&snapshot, &Findings::default());
+        let known = Condition::find(&status.conditions, "RacksKnown").unwrap();
+        assert!(!known.holds() && known.message.starts_with("node node-1 has no label"), "{known:?}");
+    }
+
+    #[test]
+    fn kept_topics_outlast_a_failure_and_are_read_back() {
+        let (mut cluster, kept) = (cluster(json!({})), BTreeMap::from([("orders".to_owned(), "a doubt".to_owned())]));
+        let findings = Findings { warnings: vec!["topic notes is odd".into()], ..Findings::default() };
+        cluster.status = Some(describe(&Snapshot::healthy(), &cluster, &findings, &kept));
+        let status = failed(&cluster, &Progress::stalled("StateUnreadable", ""));
+        assert_eq!((progress(&status.conditions), retained(&status)), (("Stalled", "StateUnreadable"), kept));
     }
 }

@@ -14,6 +14,7 @@ mod watches;
 use std::fmt::Debug;
 use std::time::Duration;
 
+use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -92,9 +93,8 @@ pub fn uid(object: &impl kube::Resource) -> &str {
     object.meta().uid.as_deref().unwrap_or_default()
 }
 
-/// How long ago a resource was created, by this machine's clock.
-pub fn age(object: &impl kube::Resource) -> Duration {
-    let now = k8s_openapi::jiff::Timestamp::now();
+/// How long before `now` a resource was created.
+pub fn age(object: &impl kube::Resource, now: Timestamp) -> Duration {
     let created = object.meta().creation_timestamp.as_ref().map_or(now, |time| time.0);
     now.duration_since(created).try_into().unwrap_or_default()
 }

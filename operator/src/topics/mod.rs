@@ -3,7 +3,6 @@
 mod release;
 mod status;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,13 +14,10 @@ pub use self::status::health_conditions;
 use crate::binding;
 use crate::context::Context;
 use crate::declarations::Declarations;
-use crate::kubernetes::uid;
 use crate::reconciler::{Pass, Reconciler, Triggers};
 
 /// Statuses are written this many at a time, which leaves the API server room for the Lease and the store.
 const WRITES_AT_ONCE: usize = 4;
-/// A pass writes no more than this, so that a new Topic does not wait behind a thousand changes of health.
-const WRITES_PER_PASS: usize = 200;
 
 #[derive(Default)]
 pub struct TopicReconciler {
@@ -45,38 +41,19 @@ impl Reconciler for TopicReconciler {
         let mut pass = Pass::Settled;
         if let Some(metadata) = context.metadata() {
             pass = release::release_orphans(context, cluster, &metadata).await;
-            let in_force = |topic: &Topic| {
-                let owner = metadata.topic_named(topic.topic_name()).and_then(|live| live.settings.owner.as_ref());
-                owner.is_some_and(|owner| owner.resource.uid == uid(topic))
-            };
+            let in_force =
+                |topic: &Topic| metadata.topic_named(topic.topic_name()).is_some_and(|live| status::owns(topic, live));
             self.declarations
                 .send(context, &topics, in_force, |topic| topic.declaration().map(Command::DeclareTopic))
                 .await;
         }
 
-        let active = context.metadata().is_some();
-        let report = context.controller.reports().borrow().clone();
-        let live: HashMap<_, _> = report.topics.iter().map(|topic| (topic.name.as_str(), topic)).collect();
-        let metadata = context.metadata();
-        let mut changed = Vec::new();
-        for topic in topics {
-            let answer = self.declarations.answer(&*topic).filter(|_| active);
-            if answer.is_some_and(Result::is_err) {
-                pass = pass.max(Pass::Waiting);
-            }
-            let committed = metadata.as_ref().and_then(|metadata| metadata.topic_named(topic.topic_name()));
-            let facts = status::Facts { answer, live: live.get(topic.topic_name()).copied(), committed };
-            if let Some(status) =
-                status::describe(&topic, cluster, &facts).filter(|new| topic.status.as_ref() != Some(new))
-            {
-                changed.push((topic, status));
-            }
-        }
-        changed.sort_by_key(|(topic, new)| {
-            topic.status.as_ref().is_some_and(|old| old.observed_generation == new.observed_generation)
-        });
+        let (metadata, report) = (context.metadata(), context.controller.reports().borrow().clone());
+        let answer = |topic: &Topic| self.declarations.answer(topic);
+        let (changed, described) = status::changes(topics, cluster, metadata.as_deref(), &report, answer);
+        pass = pass.max(described);
         let mut writes = Vec::new();
-        for (topic, status) in changed.into_iter().take(WRITES_PER_PASS) {
+        for (topic, status) in changed {
             writes.push(async move { context.operator.statuses.write(cache, &topic, status).await });
         }
         let written: Vec<_> = stream::iter(writes).buffer_unordered(WRITES_AT_ONCE).collect().await;

@@ -1,5 +1,7 @@
 //! The StatefulSet, the Services, the NetworkPolicy and the size of the claims.
 
+mod decisions;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,18 +10,15 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Service};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
-use paceline_protocol::config::restart_only;
 use paceline_protocol::metadata::Configs;
-use paceline_resources::names::CLUSTER_LABEL;
-use paceline_resources::{BrokerCluster, parse_bytes};
+use paceline_resources::BrokerCluster;
 use serde_json::json;
 
-use super::Findings;
-use super::brokers::Readiness;
+use super::findings::Findings;
+use super::snapshot::Snapshot;
 use crate::context::Context;
-use crate::kubernetes::{Children, Progress, call, digest};
+use crate::kubernetes::{Children, Progress, call};
 use crate::objects::network;
-use crate::objects::stateful_set::{CONFIG_ANNOTATION, CONTAINER, Inputs, stateful_set};
 
 /// How long a claim that could not grow is left alone.
 const GROWTH_PAUSE: Duration = Duration::from_secs(30);
@@ -32,11 +31,9 @@ pub(super) async fn keep_services(
     findings: &mut Findings,
 ) {
     let caches = context.caches();
-    let mut unwanted = caches.services.in_namespace(&context.namespace);
-    unwanted.retain(|service| service.owner_references().iter().any(|owner| owner.uid == context.uid));
-    for wanted in network::services(cluster, pods, Readiness::of(context).hides_every_broker()) {
-        unwanted.retain(|service| wanted["metadata"]["name"] != service.name_any());
-        findings.note_call("apply a Service", children.apply(&caches.services, wanted).await);
+    let (wanted, unwanted) = decisions::services(&Snapshot::take(context), cluster, pods);
+    for service in wanted {
+        findings.note_call("apply a Service", children.apply(&caches.services, service).await);
     }
     for service in unwanted {
         findings.note_call("delete a Service", children.delete::<Service>(&service).await);
@@ -45,17 +42,12 @@ pub(super) async fn keep_services(
     if let Some(wanted) = network::policy(cluster, &context.operator.namespace) {
         findings.note_call("apply the NetworkPolicy", children.apply(policies, wanted).await);
     } else if let Some(policy) = policies.get(&context.namespace, &context.name)
-        && policy.owner_references().iter().any(|owner| owner.uid == context.uid)
+        && decisions::is_owned_by(&*policy, cluster)
     {
         findings.note_call("delete the NetworkPolicy", children.delete(&*policy).await);
     }
 }
 
-fn requested(claim: &PersistentVolumeClaim) -> Option<&str> {
-    Some(&claim.spec.as_ref()?.resources.as_ref()?.requests.as_ref()?.get("storage")?.0)
-}
-
-/// `config` is None while the spec's is invalid, which must restart nothing.
 pub(super) async fn keep_stateful_set(
     context: &Context,
     cluster: &BrokerCluster,
@@ -65,23 +57,9 @@ pub(super) async fn keep_stateful_set(
 ) -> Result<Arc<StatefulSet>, Progress> {
     let cache = &context.caches().stateful_sets;
     let set = cache.get(&context.namespace, &context.name);
-    let live = set.as_ref().and_then(|set| set.spec.as_ref());
-    let live_image = || {
-        let containers = &live?.template.spec.as_ref()?.containers;
-        containers.iter().find(|container| container.name == CONTAINER)?.image.as_ref()
-    };
-    let live_digest = || live?.template.metadata.as_ref()?.annotations.as_ref()?.get(CONFIG_ANNOTATION).cloned();
-    let Some(config_digest) = config.map(|config| digest(&json!(restart_only(config)))).or_else(live_digest) else {
-        return Err(Progress::working("Waiting", "no broker starts until the config is valid"));
-    };
-    let live_size = live.and_then(|live| requested(live.volume_claim_templates.as_ref()?.first()?));
-    let inputs = Inputs {
-        pods,
-        image: cluster.spec.image.as_ref().or_else(live_image).unwrap_or(&context.operator.default_image),
-        config_digest: &config_digest,
-        claim_size: live_size.unwrap_or(&cluster.spec.storage.size),
-    };
-    let applied = children.apply(cache, stateful_set(cluster, &inputs)).await;
+    let wanted =
+        decisions::wanted_stateful_set(cluster, set.as_deref(), pods, config, &context.operator.default_image)?;
+    let applied = children.apply(cache, wanted).await;
     applied.map_err(|error| Progress::failed("apply the StatefulSet", &error))
 }
 
@@ -96,13 +74,10 @@ impl Claims {
         let (cache, size) = (&context.caches().claims, &cluster.spec.storage.size);
         let api = Api::<PersistentVolumeClaim>::namespaced(context.operator.client.clone(), &context.namespace);
         self.refused.retain(|_, (at, _)| at.elapsed() < GROWTH_PAUSE);
-        for claim in cache.in_namespace(&context.namespace) {
+        for claim in
+            cache.in_namespace(&context.namespace).into_iter().filter(|claim| decisions::must_grow(claim, cluster))
+        {
             let name = claim.name_any();
-            let bound = claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Bound"));
-            let small = requested(&claim).and_then(parse_bytes).is_some_and(|bytes| Some(bytes) < parse_bytes(size));
-            if claim.labels().get(CLUSTER_LABEL) != Some(&context.name) || !bound || !small {
-                continue;
-            }
             if !self.refused.contains_key(&name) {
                 let patch = Patch::Merge(json!({"spec": {"resources": {"requests": {"storage": size}}}}));
                 match call(api.patch(&name, &PatchParams::default(), &patch)).await {

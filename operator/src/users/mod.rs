@@ -1,5 +1,7 @@
 //! Reconciles `BrokerUser`s: a Secret for the application, and keys and rights for the brokers.
 
+mod decisions;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,11 +9,12 @@ use std::time::Duration;
 use kube::{Api, ResourceExt};
 use paceline_protocol::admin::Command;
 use paceline_protocol::metadata::Metadata;
-use paceline_protocol::users::{Password, User};
+use paceline_protocol::users::Password;
 use paceline_resources::{BrokerCluster, BrokerUser, UserAuthentication};
 use ring::rand::{SecureRandom, SystemRandom};
 
-use crate::binding::{self, Bound};
+use self::decisions::secret_name;
+use crate::binding;
 use crate::certificates::Subject;
 use crate::cluster::Authorities;
 use crate::context::Context;
@@ -23,10 +26,6 @@ pub struct UserReconciler {
     secrets: Secrets,
     /// By UID, a password and its keys, which are slow to derive.
     derived: HashMap<String, (String, Password)>,
-}
-
-fn secret_name(user: &BrokerUser) -> String {
-    format!("{}-credentials", user.name_any())
 }
 
 fn draw_password() -> Result<String, Progress> {
@@ -50,10 +49,10 @@ impl Reconciler for UserReconciler {
         let (cache, statuses) = (&context.caches().users, &context.operator.statuses);
         let users = binding::members(context, cache);
         let Some(metadata) = context.metadata() else {
-            let waiting =
-                Progress::working("WaitingForCluster", format!("BrokerCluster {} is not ready", context.name));
-            for user in users.iter().filter(|user| user.status.as_ref().is_none_or(|status| status.cluster.is_none())) {
-                statuses.write(cache, user, user.status_with(waiting.conditions())).await;
+            for user in &users {
+                if let Some(status) = decisions::status_without_controller(user, &context.name) {
+                    statuses.write(cache, user, status).await;
+                }
             }
             return Pass::Waiting;
         };
@@ -62,10 +61,7 @@ impl Reconciler for UserReconciler {
         self.derived.retain(|known, _| current.contains(known.as_str()));
         for user in &users {
             let outcome = self.reconcile(context, &metadata, user).await;
-            let ready = || Progress::ready("Serving", format!("the credentials are in Secret {}", secret_name(user)));
-            let mut status = user.status_with(outcome.clone().err().unwrap_or_else(ready).conditions());
-            status.cluster = Some(context.name.clone());
-            status.secret = outcome.is_ok().then(|| secret_name(user)).or(status.secret);
+            let status = decisions::status(user, &context.name, &outcome);
             if !statuses.write(cache, user, status).await || outcome.is_err() {
                 pass = pass.max(Pass::Waiting);
             }
@@ -76,15 +72,13 @@ impl Reconciler for UserReconciler {
 
 async fn remove_deleted(context: &Context, metadata: &Metadata, users: &[Arc<BrokerUser>]) -> Pass {
     let api = Api::<BrokerUser>::namespaced(context.operator.client.clone(), &context.namespace);
-    let declared: HashSet<_> = users.iter().map(|user| user.name_any()).collect();
     let mut pass = Pass::Settled;
-    for name in metadata.users.keys().filter(|name| !declared.contains(*name)) {
+    for name in decisions::undeclared(metadata, users) {
         if context.caches().users.get_unreadable(&context.namespace, name).is_some() {
             continue;
         }
         // The cache may be behind.
-        let elsewhere = |user: BrokerUser| user.named_cluster() != Some(&context.name);
-        let gone = call(api.get_opt(name)).await.is_ok_and(|live| live.is_none_or(elsewhere));
+        let gone = call(api.get_opt(name)).await.is_ok_and(|live| decisions::has_left(live.as_ref(), &context.name));
         if !gone || context.command(Command::RemoveUser(name.clone())).await.is_err() {
             pass = Pass::Waiting;
         }
@@ -103,25 +97,19 @@ impl UserReconciler {
         metadata: &Metadata,
         resource: &BrokerUser,
     ) -> Result<(), Progress> {
-        let name = resource.name_any();
-        let live = metadata.users.get(&name);
-        // Trouble with a quota or a Secret leaves the last one in force, and never holds up a change of rights.
-        let quotas = resource.quotas().map_err(|invalid| Progress::stalled("Invalid", invalid));
-        let in_force = quotas.clone().ok().or(live.map(|live| live.quotas));
-        let Some(in_force) = in_force else { return quotas.map(drop) };
-        let mut user = User { quotas: in_force, ..resource.rights() };
+        let live = metadata.users.get(&resource.name_any()).map(Arc::as_ref);
+        let (quotas, validity) = decisions::quotas(resource, live);
+        let Some(quotas) = quotas else { return validity };
         let written = self.write_secret(context, resource).await;
-        if resource.spec.authentication == UserAuthentication::Password {
-            user.password = match &written {
-                Ok(data) => Some(self.keys(resource, data.text("password")).await),
-                Err(_) => live.and_then(|live| live.password.clone()),
-            };
-        }
-        if live.is_none_or(|live| **live != user) {
-            let answer = context.command(Command::DeclareUser { name, user }).await;
+        let keys = match (&written, resource.spec.authentication) {
+            (Ok(data), UserAuthentication::Password) => Some(self.keys(resource, data.text("password")).await),
+            _ => None,
+        };
+        if let Some(command) = decisions::declaration(resource, live, quotas, keys) {
+            let answer = context.command(command).await;
             answer.map_err(|refusal| Progress::working(format!("{:?}", refusal.reason), refusal))?;
         }
-        quotas.and(written).map(drop)
+        validity.and(written).map(drop)
     }
 
     /// The salt is the UID, so every operator derives the same keys and a takeover changes nothing.
@@ -152,22 +140,12 @@ impl UserReconciler {
                 )?)
             }
             (_, Some(source)) => {
-                let given = self.secrets.get(&source.name).await.map_err(failed)?.unwrap_or_default().text(&source.key);
-                // A file that an editor saved ends in a line break that nobody means as part of the password.
-                match given.trim_end_matches(['\r', '\n']) {
-                    "" => {
-                        let message = format!("waiting for a password under {} in Secret {}", source.key, source.name);
-                        return Err(Progress::working("SecretMissing", message));
-                    }
-                    password => data.with("password", password),
-                }
+                let given = self.secrets.get(&source.name).await.map_err(failed)?.unwrap_or_default();
+                data.with("password", &decisions::given_password(source, &given)?)
             }
-            (_, None) if old.text("password").is_empty() => data.with("password", &draw_password()?),
-            (_, None) => data.with("password", &old.text("password")),
+            (_, None) => data.with("password", &decisions::own_password(&old, draw_password)?),
         };
-        let mut stored = data.clone();
-        // A copy would let whoever can create a BrokerUser read any Secret in the namespace.
-        stored.0.retain(|key, _| key != "password" || user.spec.password_secret.is_none());
+        let stored = decisions::stored(user, data.clone());
         self.secrets.put(objects::metadata(&context.name, user, &secret), stored).await.map_err(failed)?;
         Ok(data)
     }

@@ -2,22 +2,20 @@
 //!
 //! There are two authorities, so that no client's certificate can pass for a member's.
 
-use std::collections::BTreeSet;
+mod decisions;
+
 use std::time::{Duration, SystemTime};
 
 use kube::ResourceExt;
-use paceline_protocol::BrokerId;
-use paceline_resources::{BrokerCluster, Exposure};
+use paceline_resources::BrokerCluster;
 use paceline_rpc::{Credentials, Role, Security};
 
-use super::brokers;
+use self::decisions::{Content, role};
+use super::snapshot::Snapshot;
 use crate::certificates::{Authority, Subject};
 use crate::context::Context;
 use crate::kubernetes::{Progress, SecretData, Secrets};
-use crate::objects::{self, network};
-
-/// A NodePort's certificate names this many nodes besides the brokers' own, so a pod that moves is covered at once.
-const SPARE_NODES: usize = 200;
+use crate::objects;
 
 pub struct Authorities {
     members: Authority,
@@ -26,11 +24,6 @@ pub struct Authorities {
 
 fn unusable(error: impl std::fmt::Display) -> Progress {
     Progress::stalled("CertificateFailed", format!("cannot issue a certificate: {error}"))
-}
-
-fn role(role: Role) -> Subject {
-    let name = role.certificate_name().to_owned();
-    Subject { common_name: name.clone(), hosts: [name].into() }
 }
 
 impl Authority {
@@ -110,29 +103,6 @@ impl ControllerIdentity {
     }
 }
 
-/// Every name by which a client may reach a listener that uses the operator's certificate.
-fn listener_hosts(context: &Context, cluster: &BrokerCluster, pod_count: i32) -> BTreeSet<String> {
-    let (pods, namespace) = (brokers::pods(context), &context.namespace);
-    let mut hosts = BTreeSet::new();
-    for listener in
-        cluster.spec.listeners.iter().filter(|listener| listener.tls && listener.certificate_secret.is_none())
-    {
-        for broker in std::iter::once(None).chain((0..pod_count).map(|id| Some(BrokerId(id)))) {
-            let service = network::service_name(&context.name, listener, broker);
-            let suffixes = ["", ".svc", ".svc.cluster.local"];
-            hosts.extend(suffixes.map(|suffix| format!("{service}.{namespace}{suffix}")));
-            hosts.insert(service);
-            let node = broker.and_then(|broker| brokers::node(context, pods.get(&broker)?));
-            hosts.extend(brokers::address(context, listener, broker, node.as_deref()).map(|address| address.host));
-        }
-        if listener.exposure == Exposure::NodePort {
-            let nodes = context.caches().nodes.all();
-            hosts.extend(nodes.iter().take(SPARE_NODES).filter_map(|node| network::node_address(node)));
-        }
-    }
-    hosts
-}
-
 /// Issues what is missing and renews what is old. Brokers notice when their mounted files change.
 pub(super) async fn keep(
     context: &Context,
@@ -144,20 +114,17 @@ pub(super) async fn keep(
     let (name, life) = (&context.name, context.operator.settings.certificate_life);
     let authorities = Authorities::load(secrets, cluster).await?;
     identity.renew(&authorities, life)?;
-    let mut wanted = vec![(objects::members_secret(name), &authorities.members, Some(role(Role::Broker)))];
-    if cluster.spec.listeners.iter().any(|listener| listener.tls) {
-        let subject = Subject { common_name: format!("{name} brokers"), hosts: listener_hosts(context, cluster, pods) };
-        wanted.push((objects::listeners_secret(name), &authorities.clients, Some(subject)));
-        wanted.push((format!("{name}-ca"), &authorities.clients, None));
-    }
-    for (secret, authority, subject) in wanted {
+    let wanted = decisions::secrets(&Snapshot::take(context), cluster, pods, &context.caches().nodes.all());
+    for (secret, content) in wanted {
         let failed = |error| Progress::failed(&format!("keep Secret {secret}"), &error);
         let old = secrets.get(&secret).await.map_err(failed)?.unwrap_or_default();
-        let data = match subject {
-            Some(subject) => {
-                SecretData::default().with_credentials(&authority.renewed(old.credentials(), &subject, life)?)
-            }
-            None => SecretData::default().with("ca.crt", &authority.certificate),
+        let issued = |authority: &Authority, subject| {
+            authority.renewed(old.credentials(), subject, life).map(|new| SecretData::default().with_credentials(&new))
+        };
+        let data = match &content {
+            Content::Member(subject) => issued(&authorities.members, subject)?,
+            Content::Listener(subject) => issued(&authorities.clients, subject)?,
+            Content::ClientAuthority => SecretData::default().with("ca.crt", &authorities.clients.certificate),
         };
         let changed = data != old;
         secrets.put(objects::metadata(name, cluster, &secret), data).await.map_err(failed)?;
@@ -165,9 +132,7 @@ pub(super) async fn keep(
             context.operator.events.record(cluster, false, "CertificateIssued", &format!("wrote Secret {secret}"));
         }
     }
-    let own = cluster.spec.listeners.iter().filter_map(|listener| listener.certificate_secret.as_ref());
-    match own.into_iter().find(|secret| context.caches().secrets.get(&context.namespace, secret).is_none()) {
-        Some(secret) => Err(Progress::working("SecretMissing", format!("a listener needs Secret {secret}"))),
-        None => Ok(()),
-    }
+    decisions::check_own_certificates(cluster, |secret| {
+        context.caches().secrets.get(&context.namespace, secret).is_some()
+    })
 }

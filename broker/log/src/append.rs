@@ -4,7 +4,7 @@ use std::io::{self, IoSlice};
 use std::ops::Range;
 
 use bytes::Bytes;
-use paceline_protocol::{LeaderEpoch, Offset};
+use paceline_protocol::{LeaderEpoch, Offset, invariant};
 use paceline_records::{Batch, HEADER_BYTES, Header, Marker, PREFIX_BYTES, batches};
 
 use crate::error::{During, LogError, Result};
@@ -134,9 +134,8 @@ impl Log {
 
     /// Writes the staged batches to the page cache. If it fails, the log is as if they had never been staged.
     pub fn write_staged(&mut self) -> Result<()> {
-        if self.staging.entries.is_empty() {
-            return Ok(());
-        }
+        let Some(first) = self.staging.entries.first().map(|entry| entry.header.base_offset) else { return Ok(()) };
+        invariant!(first == self.end(), "staged batches continue the log", self.path(), first, self.end());
         let mut staging = std::mem::take(&mut self.staging);
         let outcome = self.write(&staging.entries, |file, run, position| {
             let mut slices = Vec::with_capacity(run.len() * 2);
@@ -218,6 +217,7 @@ impl Log {
         entries: &[Entry],
         mut put: impl FnMut(&dyn File, Range<usize>, u64) -> io::Result<()>,
     ) -> Result<()> {
+        self.check_offsets();
         let now_ms = self.folder.storage().now_ms();
         let rolls = self.rolls(entries, now_ms);
         {

@@ -69,7 +69,7 @@ struct Slot<C> {
     checkpoint: C,
 }
 
-/// How far a sync went. It is written after the sync and never synced itself, so it may only be too low.
+/// How far a sync went. It is written after the sync and seldom synced itself, so it may only be too low.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Synced {
     pub segment: Offset,
@@ -82,6 +82,8 @@ pub(crate) struct Synced {
 pub(crate) struct Saved {
     pub checkpoint: Checkpoint,
     pub synced: Option<Synced>,
+    /// There was no room to write `synced`.
+    is_position_unwritten: bool,
     /// The log's change counter when `checkpoint` was taken, and when its epochs were. Jobs can overtake each other.
     pub changes: u64,
     pub epoch_changes: u64,
@@ -159,9 +161,22 @@ impl Saved {
         self.anchor = Some(slot);
     }
 
+    /// Makes the position of the last sync durable. Without it, recovery would take a gap between the checkpoint and
+    /// that position for the log's end, and report no loss.
+    pub fn sync_position(&mut self, folder: &Folder) -> Result<()> {
+        match self.synced {
+            None => Ok(()),
+            Some(synced) if self.is_position_unwritten => self.save_synced(folder, synced, true),
+            // On some filesystems even a write in place needs room.
+            Some(_) => folder.disk.sync(&folder.path.join(SYNCED_FILE)),
+        }
+    }
+
     /// Lowering the position needs `sync`.
     pub fn save_synced(&mut self, folder: &Folder, synced: Synced, sync: bool) -> Result<()> {
-        self.synced = Some(synced);
-        folder.storage().write_sealed(&folder.path.join(SYNCED_FILE), SYNCED, folder.disk.format(), &synced, sync)
+        (self.synced, self.is_position_unwritten) = (Some(synced), true);
+        folder.storage().write_sealed(&folder.path.join(SYNCED_FILE), SYNCED, folder.disk.format(), &synced, sync)?;
+        self.is_position_unwritten = false;
+        Ok(())
     }
 }

@@ -25,6 +25,7 @@ mod files;
 mod folder;
 mod forgotten;
 mod inspect;
+mod invariants;
 mod job;
 mod listing;
 mod log;

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
-use paceline_protocol::Offset;
+use paceline_protocol::{Offset, invariant};
 
 use crate::error::{During, LogError, Result};
 use crate::scan::Step;
@@ -91,6 +91,14 @@ impl Log {
     /// The outer None means that `from` is too far back to be answered from memory.
     pub(crate) fn read_tail(&self, from: Offset, upto: Offset, max_bytes: usize) -> Result<Option<Option<Slice>>> {
         let Some((start, end)) = self.tail.span(from, upto, max_bytes as u64) else { return Ok(None) };
+        invariant!(
+            end.offset <= upto && end.position <= self.active().summary.bytes,
+            "a read ends within its limit and its segment",
+            self.path(),
+            end,
+            upto,
+            self.active().summary.bytes
+        );
         Ok(Some(Slice::between(self.active().file()?, start, end)))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use paceline_protocol::Offset;
+use paceline_protocol::{Offset, invariant};
 
 use crate::error::Result;
 use crate::segment::Summary;
@@ -31,11 +31,18 @@ impl Log {
         let offset = offset.min(self.high_watermark);
         if offset > self.start {
             self.start = offset;
-
             self.changes += 1;
         }
         let expired = self.segments.len() - self.segments_from(self.start).len().max(1);
         if expired > 0 {
+            let dropped_to = self.segments[expired - 1].summary.end;
+            invariant!(
+                dropped_to <= self.start,
+                "only segments below the log start are dropped",
+                self.path(),
+                dropped_to,
+                self.start
+            );
             self.to_delete.extend(self.segments.drain(..expired).map(|segment| segment.summary.base));
             self.folder.rewrites.fetch_add(1, SeqCst);
             self.changes += 1;

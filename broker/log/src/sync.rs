@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use paceline_protocol::Offset;
+use paceline_protocol::{Offset, invariant};
 
 use crate::checkpoint::{Checkpoint, Saved, Snapshot, Synced};
 use crate::disk::Disk;
 use crate::error::{LogError, Result};
 use crate::folder::Folder;
+use crate::invariants::check_deletion;
 use crate::job::{Finish, Origin};
 use crate::log::Progress;
 use crate::segment::Segment;
@@ -103,6 +104,7 @@ impl Plan {
     fn delete_dropped(&self, origin: &Origin) -> Result<()> {
         for &base in &self.to_delete {
             let saved = origin.folder.enter(origin.cuts)?;
+            check_deletion(&origin.folder.path, base, &self.checkpoint.segments);
             let unlinked = origin.folder.remove_segment(base)?;
             drop(saved);
             drop(unlinked);
@@ -123,6 +125,7 @@ impl Plan {
             match self.save(origin) {
                 // Deleting is what makes room. A crash just here makes recovery report those segments as lost.
                 Err(LogError::Full(_)) if !self.to_delete.is_empty() => {
+                    origin.folder.enter(origin.cuts)?.sync_position(&origin.folder)?;
                     origin.folder.sync()?;
                     self.delete_dropped(origin)?;
                     self.save(origin)
@@ -197,6 +200,7 @@ pub(crate) fn checkpoint_all(disk: &Disk, jobs: Vec<CheckpointJob>) -> Vec<Done<
 
 impl Log {
     fn note_synced(&mut self, end: Synced) {
+        invariant!(end.offset <= self.end(), "no sync outlives a truncation", self.path(), end, self.end());
         self.synced_end = self.synced_end.max(end.offset);
         self.progress.listed = self.progress.listed.max(Some(end.segment));
     }
@@ -205,10 +209,16 @@ impl Log {
     /// and append on the volume fails.
     pub fn sync(&self) -> Job<Offset> {
         let unsynced = Unsynced::of(self);
+        // Recovery reads on from the last checkpoint, and would stop in a segment that was dropped unsynced.
+        let skips_dropped = self.synced_end < self.segments[0].summary.base;
+        let checkpoint = skips_dropped.then(|| self.checkpoint().plan);
         Job::new(Origin::of(self).surviving_rewrites(), move |origin| {
             let (folder, end) = (&origin.folder, unsynced.end);
             let _busy = folder.disk.busy();
-            folder.disk.durably(|| unsynced.sync(folder))?;
+            folder.disk.durably(|| {
+                unsynced.sync(folder)?;
+                checkpoint.map_or(Ok(()), |plan| plan.save(origin))
+            })?;
             let mut saved = folder.enter(origin.cuts)?;
             if saved.synced.is_none_or(|earlier| earlier.offset < end.offset) {
                 match saved.save_synced(folder, end, false) {
@@ -241,6 +251,7 @@ impl Log {
     }
 
     pub(crate) fn describe(&self) -> Checkpoint {
+        self.check_offsets();
         Checkpoint {
             topic: self.id.topic,
             start: self.start,

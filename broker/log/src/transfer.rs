@@ -150,6 +150,11 @@ impl Transfer {
             }
         }
         let log = &mut self.log;
+        if log.end() != source.end() {
+            // No checksum covers a batch's offset, and one that has fallen into a gap still looks in order.
+            source.suspect(log.end());
+            return Err(LogError::Damaged { offset: log.end(), cause: "its segment has no batch for it".to_owned() });
+        }
         log.raise_start(source.start);
         log.high_watermark = source.high_watermark;
         log.epochs.clone_from(&source.epochs);

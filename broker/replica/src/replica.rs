@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use paceline_protocol::control::{Handoff, LogEnd};
 use paceline_protocol::epochs::EpochOffset;
-use paceline_protocol::{BrokerId, LeaderEpoch, Moment, Offset, PartitionEpoch, PartitionId};
+use paceline_protocol::{BrokerId, LeaderEpoch, Moment, Offset, PartitionEpoch, PartitionId, invariant};
 
 use crate::follower::Follower;
 use crate::leader::Leader;
-use crate::{Admission, Assignment, CommitStatus, Context, Effect, Origin, Response, Settings, ToFollower, ToLeader};
+use crate::{
+    Admission, Assignment, CommitStatus, Context, Effect, Origin, Report, Response, Settings, ToFollower, ToLeader,
+};
 
 /// The state machine. See the crate's documentation for what its host must do.
 #[derive(Debug)]
@@ -112,12 +114,21 @@ impl Replica {
 
     /// The log has grown, been cut, been synced or has a new start.
     pub fn handle_log_change(&mut self, context: Context<'_>, effects: &mut Vec<Effect>) {
-        self.high_watermark = self.high_watermark.max(context.start).min(context.end);
+        let before = self.high_watermark;
+        self.high_watermark = before.max(context.start).min(context.end);
         match &mut self.role {
             Role::Idle => {}
             Role::Leader(leader) => leader.advance(context, &self.settings, &mut self.high_watermark, effects),
             Role::Follower(follower) => follower.catch_up(context, &self.settings, &mut self.high_watermark, effects),
         }
+        invariant!(
+            (before.min(context.end)..=context.end).contains(&self.high_watermark),
+            "the high watermark is in the log, and falls only with its end",
+            self.partition,
+            before,
+            self.high_watermark,
+            context.end
+        );
     }
 
     /// An effect could not be carried out, but the log is still usable.
@@ -217,7 +228,18 @@ impl Replica {
     /// The next message for the broker that this replica is [`Replica::following`].
     pub fn poll_report(&mut self, context: Context<'_>) -> Option<ToLeader> {
         let Role::Follower(follower) = &mut self.role else { return None };
-        follower.poll_report(context, &self.settings)
+        let message = follower.poll_report(context, &self.settings)?;
+        if let Report::Ack(ack) = message.report {
+            invariant!(
+                ack.end <= context.end && (ack.end <= context.synced_end || !self.settings.sync_before_ack),
+                "a follower holds what it acknowledges",
+                self.partition,
+                ack,
+                context.end,
+                context.synced_end
+            );
+        }
+        Some(message)
     }
 
     /// The next message for `follower`. With [`Response::Progress`] the host sends as many whole batches from `from` as it

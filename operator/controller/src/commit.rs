@@ -9,7 +9,7 @@ use paceline_protocol::admin::{Answer, Reason};
 use paceline_protocol::control::ToBroker;
 use paceline_protocol::delta::Delta;
 use paceline_protocol::metadata::Version;
-use paceline_protocol::{BrokerId, Moment};
+use paceline_protocol::{BrokerId, Moment, invariant};
 
 use crate::admin::Asker;
 use crate::controller::Stage;
@@ -103,6 +103,10 @@ impl Controller {
             let held = mem::take(&mut self.outbox.gathered);
             if self.draft.is_dirty() {
                 let commit = self.draft.take_commit();
+                if let Commit::Delta(delta) = &commit {
+                    let stored = self.committed.as_ref().map(|committed| committed.version);
+                    invariant!(stored == Some(delta.from), "each commit follows the one before", stored, delta.from);
+                }
                 self.outbox.push(Effect::Commit(commit.clone()));
                 self.outbox.in_flight = Some(InFlight { commit, held, retry_at: None, pause: FIRST_RETRY });
             } else {
@@ -180,7 +184,7 @@ impl Controller {
             }
         };
         let applied = self.committed.as_mut().map(|committed| Arc::make_mut(committed).apply(&delta));
-        debug_assert_eq!(applied, Some(Ok(())), "each commit follows the one before");
+        invariant!(applied == Some(Ok(())), "brokers hear only of what is committed", applied);
         for (broker, peer) in &self.peers {
             if peer.session.as_ref().is_some_and(|session| session.synced) {
                 self.outbox.push(Effect::Send(*broker, ToBroker::Delta(delta.clone())));

@@ -9,9 +9,9 @@ use paceline_protocol::delta::{Change, Delta};
 use paceline_protocol::metadata::{Broker, Cluster, Metadata, Partition, Topic, TopicSettings, Version};
 use paceline_protocol::reassignment::Reassignment;
 use paceline_protocol::users::User;
-use paceline_protocol::{BrokerId, ControllerEpoch, PartitionId, TopicId};
+use paceline_protocol::{BrokerId, ControllerEpoch, PartitionId, TopicId, invariant};
 
-use crate::Commit;
+use crate::{Commit, invariants};
 
 /// Reads as [`Metadata`], whose version is that of the last commit taken from it. A write that changes nothing is
 /// not recorded, and a thing that is written many times is committed once.
@@ -98,6 +98,7 @@ impl Draft {
     pub fn edit_cluster(&mut self, edit: impl FnOnce(&mut Cluster)) {
         let before = self.state.cluster.clone();
         edit(&mut self.state.cluster);
+        invariants::check_cluster(&before, &self.cluster);
         self.dirty.cluster |= self.state.cluster != before;
     }
 
@@ -107,6 +108,9 @@ impl Draft {
     }
 
     pub fn put_broker(&mut self, id: BrokerId, broker: Broker) {
+        if let Some(old) = self.brokers.get(&id) {
+            invariants::check_broker(id, old, &broker);
+        }
         if self.brokers.get(&id) != Some(&broker) {
             self.state.brokers.insert(id, broker);
             self.dirty.brokers.insert(id);
@@ -121,6 +125,8 @@ impl Draft {
     }
 
     pub fn create_topic(&mut self, topic: Topic) {
+        invariant!(self.topic_named(&topic.name).is_none(), "no two topics have one name", topic.name);
+        topic.indexed().for_each(|(id, partition)| invariants::check_partition(id, None, partition));
         self.dirty.created.insert(topic.id);
         self.partition_count += topic.partitions.len();
         self.state.change(&Change::CreateTopic(Arc::new(topic)));
@@ -146,6 +152,7 @@ impl Draft {
 
     /// Replaces a partition, or adds the one after its topic's last.
     pub fn put_partition(&mut self, id: PartitionId, partition: Partition) {
+        invariants::check_partition(id, self.partition(id), &partition);
         self.partition_count += usize::from(self.partition(id).is_none());
         for (set, member) in
             [(&mut self.leaderless, partition.leader.is_none()), (&mut self.moving, is_moving(&partition))]

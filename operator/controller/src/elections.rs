@@ -9,7 +9,7 @@ use paceline_protocol::{BrokerId, Moment, PartitionId};
 
 use crate::commit::Held;
 use crate::partition::Roles;
-use crate::{Cause, Controller, ElectionKind, Event, PartitionName};
+use crate::{Cause, Controller, ElectionKind, Event, PartitionName, invariants};
 
 /// A change to one partition that is being made.
 pub(crate) struct Decision {
@@ -74,6 +74,9 @@ impl Controller {
         }
         if matches!(elected, Some(ElectionKind::Recovery | ElectionKind::Unclean)) {
             next.recovered_in = Some(next.leader_epoch);
+        }
+        if let Some(kind) = elected {
+            invariants::check_election(&self.draft, id, old, &next, kind);
         }
 
         let (partition, previous, isr) = (self.name(id), old.leader, old.isr.clone());

@@ -23,6 +23,7 @@ mod event;
 mod fencing;
 mod format;
 mod handoffs;
+mod invariants;
 mod lineage;
 mod moves;
 mod partition;

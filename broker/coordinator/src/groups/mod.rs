@@ -5,6 +5,7 @@
 
 mod footprint;
 mod group;
+mod invariants;
 mod join;
 mod membership;
 mod offsets;
@@ -186,6 +187,7 @@ impl Groups {
     fn settle(&mut self, id: &str, now: Now) {
         let Some(group) = self.groups.get_mut(id) else { return };
         group.complete_join_if_due(&mut self.outbox, now);
+        group.check_phase();
         if let Some(alarm) = std::mem::take(&mut group.alarm) {
             self.alarms.remove(&(alarm, id.into()));
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use paceline_protocol::TopicId;
+use paceline_protocol::{TopicId, invariant};
 use paceline_wire::ErrorCode;
 
 use super::footprint::offset_bytes;
@@ -163,7 +163,7 @@ impl Groups {
         }
         for id in unused {
             let deleted = self.delete(&id);
-            debug_assert_eq!(deleted, Ok(()));
+            invariant!(deleted.is_ok(), "only an empty group expires", id, deleted);
         }
     }
 }

@@ -32,6 +32,7 @@ pub(super) fn group_tombstone(id: &str) -> Write {
 
 impl Group {
     pub(super) fn store(&mut self, outbox: &mut Outbox, now: Now) {
+        self.check_generation();
         self.changed_unix_ms = now.unix_ms;
         let members = self.members.iter().map(|(id, member)| GroupValueMember {
             member_id: id.into(),

@@ -350,3 +350,11 @@ fn state_stops_growing_at_its_limit_until_some_is_freed() {
     scene.wait(1000);
     assert_eq!(commit(&mut scene, "c"), Ok(()));
 }
+
+#[test]
+#[should_panic(expected = "broken invariant: a request waits only in the phase that answers it; self.id = \"g\"")]
+fn join_that_nobody_would_answer_names_the_invariant() {
+    let (mut scene, [leader, follower]) = Scene::stable([None, None]);
+    scene.groups.groups.get_mut("g").unwrap().members.get_mut(leader.member_id.as_str()).unwrap().joining = Some(99);
+    scene.sync(&follower);
+}

@@ -6,6 +6,7 @@ use paceline_protocol::LeaderEpoch;
 use paceline_protocol::transactions::{OpenTransaction, Scope, Start};
 use paceline_wire::ErrorCode;
 
+use super::invariants::Recorded;
 use super::take_spare;
 use crate::{Now, Producer, TopicPartition};
 
@@ -91,6 +92,7 @@ pub(super) struct Entry {
     pub updated_unix_ms: i64,
     /// Its place among the IDs that can be evicted.
     pub evictable_unix_ms: Option<i64>,
+    pub recorded: Recorded,
 }
 
 impl Entry {
@@ -108,6 +110,7 @@ impl Entry {
             started_unix_ms: -1,
             updated_unix_ms: -1,
             evictable_unix_ms: None,
+            recorded: Recorded { state: State::Empty, producer_epoch: producer.epoch, partitions: 0 },
         }
     }
 

@@ -1,8 +1,22 @@
-//! A partition leader's side of transactions: which writes and markers may enter its log.
+//! The transaction fence: the one check on which transactional writes and markers may enter a partition's log.
 //!
 //! A marker ends whatever its producer has open, and a write joins it. Both are right only if what is open is the
 //! transaction that the coordinator means. It may be a later one, if a marker is sent again, or an earlier one, if
 //! the partition's log or the coordinator's has lost its tail.
+//!
+//! So each comes with a name for its transaction, and the leader compares that with its own log, under the lock that
+//! it then appends under. The name is a producer epoch and a position in that log (KIP-890):
+//!
+//! - A write comes with a [`Check`]: the high watermark from before the coordinator was asked. If the producer has
+//!   a marker from there on, the transaction may have ended meanwhile, and [`Fence::admit_write`] has it retried.
+//! - A marker comes with a [`Scope`]: that same position, as the coordinator has stored it. If what is open began
+//!   before it, or after a later marker, that is another transaction, and [`Fence::admits_marker`] drops the marker.
+//!
+//! Both answers come from the log, so they hold after a restart or an election. Only a transaction that wrote nothing
+//! here, or was verified by release 0.1, has no position. Its marker is told from a repeat by its serial, which is an
+//! offset of the coordinator's log.
+//!
+//! The log itself refuses an older producer epoch or coordinator epoch, as Kafka's does.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;

@@ -11,6 +11,7 @@
 
 mod entry;
 mod fence;
+mod invariants;
 mod partitions;
 mod record;
 #[cfg(test)]
@@ -21,7 +22,7 @@ use std::sync::Arc;
 
 use paceline_protocol::config::BrokerConfig;
 use paceline_protocol::transactions::{Position, Scope, Start, TransactionMarker, TransactionStatus};
-use paceline_protocol::{LeaderEpoch, Moment, Offset};
+use paceline_protocol::{LeaderEpoch, Moment, Offset, invariant};
 use paceline_wire::internal::{Stored, TransactionKey, TransactionValue};
 use paceline_wire::{DecodeError, DescribedTransaction, ErrorCode, TransactionTopic};
 
@@ -317,7 +318,10 @@ impl Transactions {
     }
 
     fn forget(&mut self, id: String, now: Now) {
-        let evictable = self.entries.remove(&id).and_then(|entry| entry.evictable_unix_ms);
+        let entry = self.entries.remove(&id);
+        let is_open = entry.as_ref().is_some_and(|entry| matches!(entry.state, State::Ongoing | State::Ending { .. }));
+        invariant!(!is_open, "an ID with an open transaction is not forgotten", id, entry);
+        let evictable = entry.and_then(|entry| entry.evictable_unix_ms);
         self.store(&id, now);
         if let Some(from) = evictable {
             self.evictable.remove(&(from, id));
@@ -345,6 +349,7 @@ impl Transactions {
         if let Some(entry) = self.entries.get(id)
             && let State::Ending { commit } = entry.state
         {
+            invariant!(entry.recorded.state == entry.state, "markers follow a written decision", id, entry.recorded);
             let partitions = entry.partitions.keys().map(|name| (name.clone(), entry.marker_scope(name))).collect();
             self.endings.push_back(Ending {
                 transactional_id: id.into(),
@@ -358,6 +363,7 @@ impl Transactions {
     /// Writes the entry as it is now, or a tombstone if it is gone.
     fn store(&mut self, id: &str, now: Now) {
         let value = self.entries.get_mut(id).map(|entry| {
+            entry.check_and_record(id);
             entry.updated_unix_ms = now.unix_ms;
             entry.to_value().to_bytes()
         });

@@ -8,6 +8,7 @@ use paceline_wire::DecodeError;
 use paceline_wire::internal::{TopicPartitions, TransactionStart, TransactionValue};
 
 use super::entry::{Commit, Entry, STATES, State};
+use super::invariants::Recorded;
 use crate::{Producer, TopicPartition};
 
 const UNWRITTEN: i8 = 0;
@@ -46,7 +47,9 @@ impl Entry {
         let committer = Producer { id: value.committed_producer_id, epoch: value.committed_producer_epoch };
         let unwritten = if state == State::Ongoing { Start::Unknown } else { Start::Unwritten };
         let committed = partitions(&value.committed_partitions, &value.committed_starts, Start::Unwritten);
+        let open = partitions(&value.partitions.unwrap_or_default(), &value.starts, unwritten);
         Ok(Self {
+            recorded: Recorded { state, producer_epoch: value.producer_epoch, partitions: open.len() },
             producer: Producer { id: value.producer_id, epoch: value.producer_epoch },
             issued_in: LeaderEpoch(value.producer_id_coordinator_epoch),
             successor: Some(value.next_producer_id).filter(|id| *id >= 0),
@@ -57,7 +60,7 @@ impl Entry {
                 State::Ongoing => Some(value.producer_epoch),
                 _ => Some(value.transaction_epoch).filter(|epoch| *epoch >= 0),
             },
-            partitions: partitions(&value.partitions.unwrap_or_default(), &value.starts, unwritten),
+            partitions: open,
             last_commit: (committer.id >= 0).then_some(Commit { producer: committer, partitions: committed }),
             started_unix_ms: value.start_timestamp,
             updated_unix_ms: value.update_timestamp,

@@ -315,3 +315,11 @@ fn abort_of_a_transaction_with_an_unknown_start_spares_the_last_commit() {
     assert!(!write_markers(&mut coordinator).partitions[&orders()].unwrap().includes(&committed));
     assert_eq!(outcome(&mut coordinator, committed), Outcome::Commit);
 }
+
+#[test]
+#[should_panic(expected = "broken invariant: a transaction is decided once, and completed as decided; id = \"job\"")]
+fn decision_that_is_changed_names_the_invariant() {
+    let (mut coordinator, producer) = ongoing();
+    coordinator.handle_end("job", producer, true, OLD, at(0)).unwrap();
+    fail_over(coordinator).decide("job", false, at(0));
+}

@@ -15,8 +15,8 @@ mod rewrite;
 
 use std::sync::Arc;
 
-use paceline_protocol::Offset;
 use paceline_protocol::epochs::Purged;
+use paceline_protocol::{Offset, invariant};
 
 pub(crate) use self::aborts::AbortedRanges;
 use self::filter::Filter;
@@ -129,6 +129,13 @@ impl Log {
             return None;
         }
         let unmapped = from..dirty.last().or(clean.last())?.summary.end;
+        invariant!(
+            unmapped.end <= self.last_stable_offset(self.high_watermark),
+            "compaction covers only what is committed and decided",
+            self.path(),
+            unmapped,
+            self.last_stable_offset(self.high_watermark)
+        );
         let dirty: Vec<Segment> = dirty.into_iter().cloned().collect();
         let (with_aborts, producers, start) = (self.segments_with_aborts(from), self.producers.clone(), self.start);
         let origin = Origin::of(self).surviving_rewrites();
@@ -156,7 +163,7 @@ impl Log {
         Some(Job::new(Origin::of(self), move |origin| {
             let rewritten = pass.rewrite(&left, &with_aborts, config, expiry, origin)?;
             Ok(Box::new(move |log: &mut Log| {
-                let replaced = rewritten.map(|rewritten| rewritten.install(log)).transpose()?;
+                let replaced = rewritten.map(|rewritten| rewritten.install(log, expiry)).transpose()?;
                 Ok((pass, replaced))
             }) as Finish<_>)
         }))

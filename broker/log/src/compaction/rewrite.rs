@@ -23,7 +23,10 @@ pub(super) struct Rewritten {
 }
 
 impl Rewritten {
-    pub fn install(self, log: &mut Log) -> Result<Replaced> {
+    pub fn install(self, log: &mut Log, expiry: Expiry) -> Result<Replaced> {
+        if let Some(to) = self.purged_to {
+            log.check_purge(to, expiry.needed_from);
+        }
         let replaced = self.draft.install(log)?;
         log.rewritten_to = log.rewritten_to.max(self.changed_to.unwrap_or_default());
         self.purged_to.inspect(|&offset| log.note_purged(offset));

@@ -229,3 +229,18 @@ fn marker_that_expired_as_its_producers_last_batch_goes_soon_after_the_next() {
     assert_eq!([200, 300].map(|now_ms| fixture.compact(CONFIG, now_ms, 99)), [true, true]);
     assert_eq!(offsets(&mut fixture), [1]);
 }
+
+#[test]
+fn copy_that_damage_has_left_short_does_not_take_the_logs_place() {
+    let mut fixture = Fixture::new(1 << 20);
+    ["a", "a"].into_iter().for_each(|key| put(&mut fixture, key, Some("value")));
+    fixture.settle();
+    fixture.compact(CONFIG, 0, 99);
+    // The one batch that is left now claims offset 0 for 1.
+    flip(&files(fixture.log.path(), "log")[0], 7, 1);
+    let directory = scratch();
+    let target = Volume::open(directory.path(), paceline_protocol::BrokerId(0), Files::new(3)).unwrap();
+    let swapped = target.begin_transfer("orders", ID).unwrap().swap(&mut fixture.log, &fixture.volume, &target);
+    assert!(matches!(swapped, Err(LogError::Damaged { .. })), "{swapped:?}");
+    assert_eq!((fixture.log.end(), fixture.log.take_suspect()), (Offset(2), Some(Offset(1))));
+}

@@ -66,6 +66,28 @@ fn recovery_reads_only_what_follows_the_checkpoint() {
 }
 
 #[test]
+fn sync_holds_though_the_segments_before_it_were_dropped_unsynced() {
+    let mut fixture = filled();
+    fixture.log.raise_start(Offset(100));
+    assert_eq!(fixture.log.run(fixture.log.sync()).unwrap(), Offset(132));
+    let fixture = fixture.crash(|folder| cut(&files(folder, "log")[0], 5000));
+    assert_eq!((fixture.recovery.lost, ranges(&fixture)), (false, vec![]));
+    assert_eq!((fixture.log.start(), fixture.log.end()), (Offset(100), Offset(132)));
+}
+
+#[test]
+fn full_disk_deletes_segments_without_a_checkpoint_only_if_recovery_would_know_what_was_synced() {
+    for (full, segments_left) in [(&["checkpoint.1"][..], 1), (&["checkpoint.1", "synced"], 3)] {
+        let mut fixture = filled();
+        full.iter().for_each(|name| std::os::unix::fs::symlink("/dev/full", fixture.log.path().join(name)).unwrap());
+        fixture.log.run(fixture.log.sync()).unwrap();
+        let job = fixture.log.raise_start_durably(Offset(100));
+        assert!(matches!(fixture.log.run(job), Err(LogError::Full(_))));
+        assert_eq!(files(fixture.log.path(), "log").len(), segments_left);
+    }
+}
+
+#[test]
 fn losing_what_was_synced_is_reported_until_the_replica_has_a_role() {
     for checkpointed in [false, true] {
         let mut fixture = filled();

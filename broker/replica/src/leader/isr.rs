@@ -90,6 +90,7 @@ impl Leader {
             isr,
             successor,
         };
+        self.check_request(context, high_watermark, &request);
         effects.push(Effect::ChangeIsr(request.clone()));
         self.pending = Some(Pending { request: Box::new(request), sent_at: context.now });
     }

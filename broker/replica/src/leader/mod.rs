@@ -1,5 +1,6 @@
 //! The leader's side: what is committed. Streams to followers and ISR changes are in the submodules.
 
+mod invariants;
 mod isr;
 mod streams;
 
@@ -116,8 +117,11 @@ impl Leader {
         self.review_joiners(context.now, settings);
         // Below the epoch's start a power cut would cost the replicas the rank that the commit relies on.
         let held_by_all = self.least(settings.countable_end(context), Peer::position);
-        if let Some(held_by_all) = held_by_all.filter(|held| *held >= self.epoch_start) {
-            *high_watermark = held_by_all.max(*high_watermark);
+        if let Some(held_by_all) = held_by_all.filter(|held| *held >= self.epoch_start)
+            && held_by_all > *high_watermark
+        {
+            self.check_commit(context, settings, held_by_all);
+            *high_watermark = held_by_all;
         }
         self.propose(context, settings, *high_watermark, effects);
         self.last_tick = self.is_restless(*high_watermark).then(|| self.last_tick.unwrap_or(context.now));

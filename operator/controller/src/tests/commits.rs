@@ -116,3 +116,13 @@ fn topic_deleted_and_made_again_within_one_write_is_a_new_topic() {
     assert!(world.metadata().tombstones.contains(&old));
     assert_eq!(world.controller.metadata().map(|it| &**it), world.store.as_ref());
 }
+
+#[test]
+#[should_panic(
+    expected = "broken invariant: the leader is in the ISR, and the ISR and ELR are distinct replicas; id = "
+)]
+fn decision_that_breaks_an_invariant_names_it() {
+    let mut world = World::with_topic(&[]);
+    let id = world.id();
+    world.controller.revise(id, Cause::Config, |partition| partition.isr.clear());
+}

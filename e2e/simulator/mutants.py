@@ -3,6 +3,7 @@
 
 The simulated crates are copied to a scratch folder, and every break is patched in behind a switch that is read at run
 time, so one build serves them all. A break is tried against the simulator, and then against the scenario tests.
+Where an invariant stops a simulation, that runs again without invariants, to show whether a checker notices too.
 The output is a Markdown table, and the exit status is 1 if any break goes unnoticed.
 """
 
@@ -35,6 +36,11 @@ SWITCH = """
 pub fn mutant(number: usize) -> bool {
     static CHOSEN: std::sync::OnceLock<Option<usize>> = std::sync::OnceLock::new();
     *CHOSEN.get_or_init(|| std::env::var("MUTANT").ok()?.parse().ok()) == Some(number)
+}
+
+pub fn checks_invariants() -> bool {
+    static CHECKS: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+    *CHECKS.get_or_init(|| std::env::var_os("NO_INVARIANTS").is_none())
 }
 """
 
@@ -90,6 +96,10 @@ def prepare(scratch: Path, mutants: list[Mutant]) -> None:
         if mutant.file not in files:
             sys.exit(f"{mutant.name}: there is no {mutant.file}; update mutants.toml")
     files["protocol/src/lib.rs"] += SWITCH
+    macro = files["protocol/src/invariant.rs"]
+    if macro.count("if !$condition") != 1:
+        sys.exit("the `invariant!` macro has changed; update mutants.py")
+    files["protocol/src/invariant.rs"] = macro.replace("!$condition", "!$condition && $crate::checks_invariants()")
     for stale in [path for crate in CRATES for path in (scratch / crate).rglob("*.rs")]:
         if str(stale.relative_to(scratch)) not in files:
             stale.unlink()
@@ -108,16 +118,28 @@ def build(scratch: Path, arguments: list[str]) -> list[str]:
     return [program for line in output.splitlines() if (program := json.loads(line).get("executable"))]
 
 
-def run(command: list[str], mutant: Mutant | None) -> str:
+def run(command: list[str], mutant: Mutant | None, invariants: bool = True) -> str:
     """Runs a program with one mutant switched on, or none, and returns its output."""
     environment = os.environ | {"MUTANT": str(mutant.number) if mutant else ""}
-    return subprocess.run(command, env=environment, check=False, capture_output=True, text=True).stdout
+    environment |= {} if invariants else {"NO_INVARIANTS": "1"}
+    finished = subprocess.run(command, env=environment, check=False, capture_output=True, text=True)
+    return finished.stdout + finished.stderr
 
 
-def by_simulator(simulator: str, simulation: str, seeds: str, mutant: Mutant | None) -> str | None:
+def by_simulator(
+    simulator: str, simulation: str, seeds: str, mutant: Mutant | None, invariants: bool = True
+) -> str | None:
     """The first seed that fails, if any does."""
-    found = re.search(r"seed (\d+) (?:fails (`\w+`)|panics)", run([simulator, simulation, seeds], mutant))
-    return found and f"{found[2] or 'an assertion'}, seed {found[1]}"
+    output = run([simulator, simulation, seeds], mutant, invariants)
+    found = re.search(r"seed (\d+) (?:fails (`\w+`)|panics)", output)
+    if not found:
+        if not re.search(r"(?m)^\d+ seeds, 0 failed", output):
+            sys.exit(f"the {simulation} simulation did not finish:\n{output}")
+        return None
+    if broken := re.search(r"broken invariant: ([^;\n]+)", output):
+        checker = by_simulator(simulator, simulation, seeds, mutant, invariants=False)
+        return "; ".join(filter(None, [checker, f'the invariant "{broken[1]}", seed {found[1]}']))
+    return f"{found[2] or 'a panic'}, seed {found[1]}"
 
 
 def by_scenario(programs: list[str], mutant: Mutant | None) -> str | None:

@@ -56,6 +56,7 @@ fn no_seed_breaks_a_log() {
         "moves between volumes",
         "power cuts",
         "purges",
+        "retentions checked",
         "retries recognized",
         "segments repaired",
     ] {

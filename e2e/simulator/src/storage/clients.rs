@@ -109,7 +109,7 @@ impl Producer {
         for _ in 0..env.rng.u8(1..6) {
             let value = format!("{}:{}", self.id, self.next_sequence);
             builder.push(
-                env.now.0 as i64,
+                env.timestamp(env.now),
                 Some(&[env.rng.u8(..env.keys)]),
                 Some(value.as_bytes()).filter(|_| !env.one_in(3)),
             );

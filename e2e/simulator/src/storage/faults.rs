@@ -11,9 +11,6 @@ use super::{BROKERS, Env, Result, Violation, World};
 
 pub fn strike(env: &mut Env, world: &mut World) -> Result {
     let (cluster, broker) = (&mut world.cluster, env.rng.usize(..BROKERS));
-    // One disk at a time, so that an error shows whose it is.
-    let is_faulty =
-        |machine: &Machine| Some(machine.disk.state()).is_some_and(|disk| disk.is_full || disk.fails_in.is_some());
     let (faulty, disk) = (cluster.machines.iter().position(is_faulty), cluster.machines[broker].disk.clone());
     let may_fail = faulty.is_none_or(|faulty| faulty == broker);
     if faulty == Some(broker) && env.rng.bool() {
@@ -35,7 +32,7 @@ pub fn strike(env: &mut Env, world: &mut World) -> Result {
     }
     // A producer whose batches are deleted, or that is forgotten, may have its retry stored again.
     let retried_from = world.producers.iter().filter_map(|producer| producer.unanswered_from()).min();
-    match env.rng.u8(..22) {
+    match env.rng.u8(..25) {
         0 if may_fail => disk.state().fails_in = Some(0),
         1..6 if may_fail => disk.state().fails_in = Some(env.rng.u32(1..60)),
         6 if may_fail => {
@@ -52,10 +49,12 @@ pub fn strike(env: &mut Env, world: &mut World) -> Result {
             }
             cluster.processes[broker].as_mut().map_or(Ok(()), Process::begin_move)?;
         }
-        16 if cluster.partition.isr.len() == BROKERS && faulty.is_none() => {
+        16 | 22.. if cluster.partition.isr.len() == BROKERS && faulty.is_none() => {
             (world.history.may_be_forgotten, cluster.machines[broker].is_excused) = (true, true);
             let everywhere = cluster.processes.iter().flatten().map(|process| process.log.high_watermark()).min();
             if let Some((process, below)) = cluster.processes[broker].as_mut().zip(everywhere) {
+                // Until the position of a sync is written back, damage below it would pass for a torn tail.
+                disk.state().sync_all();
                 damage(env, process, below)?;
             }
         }
@@ -65,7 +64,7 @@ pub fn strike(env: &mut Env, world: &mut World) -> Result {
             let to = (start + env.rng.i64(0..=end - start) / 2).min(retried_from.unwrap_or(end));
             leader.input(env, &[], |replica, context, effects| replica.handle_deletion(context, to, effects))?;
         }
-        19.. if env.forgets_producers => {
+        19..22 if env.forgets_producers => {
             let waiting = world.producers.iter().filter_map(|producer| producer.retries_since()).min();
             let silence_ms = env.now.since(waiting.unwrap_or(env.now)).as_millis() as i64 + 1;
             world.history.may_be_forgotten = true;
@@ -76,6 +75,30 @@ pub fn strike(env: &mut Env, world: &mut World) -> Result {
         _ => {}
     }
     Ok(())
+}
+
+/// Now and then, kills a broker that has just put a rewritten segment in place.
+pub fn strike_after_rewrite(env: &mut Env, cluster: &mut Cluster, broker: usize) -> Result {
+    if !env.one_in(60) || cluster.has_damage() || cluster.machines.iter().any(is_faulty) {
+        return Ok(());
+    }
+    cluster.stop(env, broker)?;
+    start_and_die(env, cluster, broker)
+}
+
+/// Starts a broker that was killed. It dies again during recovery, with what the last process wrote still unsynced.
+fn start_and_die(env: &mut Env, cluster: &mut Cluster, broker: usize) -> Result {
+    env.note(broker, "kills");
+    let mut disk = cluster.machines[broker].disk.state();
+    (disk.is_full, disk.fails_in) = (false, Some(env.rng.u32(1..20)));
+    drop(disk);
+    cluster.start(env, broker)
+}
+
+/// Only one disk at a time may be, so that an error shows whose it is.
+fn is_faulty(machine: &Machine) -> bool {
+    let disk = machine.disk.state();
+    disk.is_full || disk.fails_in.is_some()
 }
 
 /// Ends the process whose disk has failed, which explains the error of a log in `outcome`.
@@ -104,6 +127,10 @@ pub fn follow_up(env: &mut Env, cluster: &mut Cluster, outcome: Result) -> Resul
         1..9 if !holds_the_last_copy => {
             env.note(broker, "power cuts");
             machine.disk.state().cut_power(&mut env.rng);
+        }
+        _ if env.rng.bool() => {
+            let started = start_and_die(env, cluster, broker);
+            return follow_up(env, cluster, started);
         }
         _ => env.note(broker, "kills"),
     }

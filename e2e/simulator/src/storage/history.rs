@@ -32,6 +32,8 @@ pub struct History {
     next_sequences: HashMap<i64, i32>,
     /// Where each producer's batch of each sequence ends.
     batches: HashMap<(i64, i32), Offset>,
+    /// By base offset, the largest timestamp of any batch up to that one.
+    pub newest: BTreeMap<Offset, i64>,
     /// Some log has met damage, or has expired its producers.
     pub may_be_forgotten: bool,
 }
@@ -65,6 +67,8 @@ impl History {
             let Written { header, records, commits } =
                 written.ok_or_else(|| Violation("complete", format!("nobody wrote offset {}", self.end)))?;
             let (producer, sequence) = (header.producer_id, header.base_sequence);
+            let newest = self.newest.last_key_value().map_or(0, |(_, newest)| *newest);
+            self.newest.insert(self.end, newest.max(header.max_timestamp));
             self.end = header.next_offset();
             if let Some(commits) = commits {
                 self.visible.extend(self.undecided.remove(&producer).into_iter().flatten().filter(|_| commits));

@@ -6,6 +6,7 @@ use paceline_log::{Compaction, CompactionConfig, Done, Expiry, Job, LogError, Re
 use paceline_protocol::Offset;
 
 use super::cluster::Cluster;
+use super::faults::strike_after_rewrite;
 use super::host::{PARTITION, Process, TOPIC, id};
 use super::{Env, Result};
 
@@ -21,6 +22,8 @@ enum Pass {
 #[derive(Default)]
 pub struct Jobs {
     pass: Option<Pass>,
+    /// The last step has replaced a segment.
+    has_rewritten: bool,
     checkpoint: Option<Job<()>>,
     transfer: Option<Transfer>,
     /// With the peer, and its purge version at the beginning.
@@ -34,10 +37,12 @@ pub fn step(env: &mut Env, cluster: &mut Cluster, broker: usize, healing: bool) 
         0 => process.checkpoint(env),
         1 if env.one_in(8) => process.log.roll(),
         1 if env.one_in(2) => process.log.run(process.log.sync()).map(drop),
-        2..5 if process.jobs.transfer.is_some() => process.go_on_moving(env),
+        2..5 if process.jobs.transfer.is_some() && env.one_in(env.move_pause) => process.go_on_moving(env),
         5..8 if is_damaged => repair(env, cluster, broker),
         // Purges may keep a follower or a repair from finishing, as long as they go on.
-        _ if env.compacted && !healing => process.compact(env),
+        _ if env.compacted && !healing && (env.slow_compactor != Some(broker) || env.one_in(10)) => {
+            process.compact(env)
+        }
         _ => Ok(()),
     };
     match outcome {
@@ -46,7 +51,9 @@ pub fn step(env: &mut Env, cluster: &mut Cluster, broker: usize, healing: bool) 
         Err(LogError::Damaged { .. }) if is_damaged => {}
         outcome => outcome?,
     }
-    cluster.processes[broker].as_mut().map_or(Ok(()), |process| process.log_changed(env))
+    let Some(process) = &mut cluster.processes[broker] else { return Ok(()) };
+    process.log_changed(env)?;
+    if std::mem::take(&mut process.jobs.has_rewritten) { strike_after_rewrite(env, cluster, broker) } else { Ok(()) }
 }
 
 impl Process {
@@ -66,6 +73,10 @@ impl Process {
         // As when a follower has made no progress for minutes.
         let expiry = if env.one_in(10) { Expiry::at(expiry.now_ms) } else { expiry };
         let (purged, log) = (self.log.purged(), &mut self.log);
+        let mut go_on = |(pass, replaced): Rewrite| {
+            self.jobs.has_rewritten = replaced.is_some();
+            pass
+        };
         self.jobs.pass = match self.jobs.pass.take() {
             None => {
                 let Env { max_keys, delete_retention_ms, .. } = *env;
@@ -76,8 +87,8 @@ impl Process {
             Some(Pass::Planned(job)) => Some(Pass::Between(log.run(job)?.into())),
             Some(Pass::Between(pass)) => log.compact(*pass, expiry).map(Pass::Prepared),
             Some(Pass::Prepared(job)) if env.one_in(4) => Some(Pass::Written(job.run())),
-            Some(Pass::Prepared(job)) => log.run(job).map(|(pass, _)| log.compact(pass, expiry))?.map(Pass::Prepared),
-            Some(Pass::Written(done)) => Some(Pass::Between(log.finish(done)?.0.into())),
+            Some(Pass::Prepared(job)) => log.run(job).map(|done| log.compact(go_on(done), expiry))?.map(Pass::Prepared),
+            Some(Pass::Written(done)) => Some(Pass::Between(go_on(log.finish(done)?).into())),
         };
         if log.purged() != purged {
             env.note(self.broker, "purges");

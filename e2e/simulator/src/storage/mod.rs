@@ -11,7 +11,9 @@ mod history;
 mod host;
 mod maintenance;
 mod reader;
+mod retention;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use paceline_log::{LogConfig, LogError};
@@ -28,6 +30,7 @@ const BROKERS: usize = 3;
 const STEPS: usize = 2000;
 const STEP: Duration = Duration::from_millis(2);
 const HEALING_STEPS: usize = 20_000;
+const BACKFILL_SPEED: i64 = 20;
 
 /// A checker's name, and what it saw.
 struct Violation(&'static str, String);
@@ -64,7 +67,13 @@ struct Env {
     trace: bool,
     compacted: bool,
     deletes_records: bool,
+    /// Records are deleted by their timestamps, which then advance much faster than the clock.
+    backfills: bool,
     forgets_producers: bool,
+    /// The broker whose compaction falls behind the others'.
+    slow_compactor: Option<usize>,
+    /// A move between volumes takes one in this many of its turns.
+    move_pause: u32,
     keys: u8,
     max_keys: usize,
     log_config: LogConfig,
@@ -74,19 +83,29 @@ struct Env {
 impl Env {
     fn new(seed: u64, trace: bool) -> Env {
         let mut rng = fastrand::Rng::with_seed(seed);
+        let compacted = rng.u8(..6) > 0;
+        let backfills = !compacted && rng.bool();
         Env {
             now: Moment(1),
             tally: Tally::default(),
             trace,
-            compacted: rng.u8(..6) > 0,
-            deletes_records: rng.u8(..4) == 0,
+            compacted,
+            deletes_records: backfills || rng.u8(..4) == 0,
+            backfills,
             forgets_producers: rng.bool(),
+            slow_compactor: rng.bool().then(|| rng.usize(..BROKERS)),
+            move_pause: rng.u32(1..8),
             keys: rng.u8(4..40),
             max_keys: if rng.bool() { rng.usize(2..8) } else { 100 },
             log_config: LogConfig { segment_bytes: rng.u64(150..1500), segment_ms: rng.i64(20..500) },
             delete_retention_ms: rng.i64(0..100),
             rng,
         }
+    }
+
+    /// That of a record made at `moment`.
+    fn timestamp(&self, moment: Moment) -> i64 {
+        moment.0 as i64 * if self.backfills { BACKFILL_SPEED } else { 1 }
     }
 
     fn one_in(&mut self, times: u32) -> bool {
@@ -140,6 +159,9 @@ impl World {
         self.producers[producer].step(env, self.cluster.leader(), &mut self.history, healing)?;
         maintenance::step(env, &mut self.cluster, broker, healing)?;
         self.history.commit(self.cluster.leader())?;
+        if env.backfills && !healing && env.one_in(10) {
+            retention::step(env, self, broker)?;
+        }
         reader::step(env, self)?;
         if env.one_in(40) { reader::check(env, self, broker) } else { Ok(()) }
     }
@@ -148,7 +170,8 @@ impl World {
 /// Runs one seed. With `trace`, it prints each write, fault and change to a log.
 pub fn run(seed: u64, trace: bool) -> std::result::Result<Tally, Failure> {
     let mut env = Env::new(seed, trace);
-    match World::run(&mut env) {
+    let panicked = |_| Err(Violation("panic", "see the message above".into()));
+    match catch_unwind(AssertUnwindSafe(|| World::run(&mut env))).unwrap_or_else(panicked) {
         Ok(()) => Ok(env.tally),
         Err(Violation(checker, message)) => Err(Failure { simulation: "storage", seed, at: env.now, checker, message }),
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use paceline_coordinator::Now;
+use paceline_coordinator::transactions::Transactions;
 
 use super::Write;
 use super::coordinator::Coordinators;
@@ -137,6 +138,15 @@ pub fn commits(history: &History, partitions: &[Partition], tally: &mut Tally) -
         tally.add("commits checked that lost a marker", (each.is_acknowledged && each.lost_marker).into());
     }
     Ok(())
+}
+
+/// A new transactional ID, which `machine` has just refused, finds room as long as another's transaction is complete.
+pub fn eviction(machine: &Transactions) -> Result<(), Violation> {
+    let mut known = machine.ids().filter_map(|id| machine.describe(id));
+    match known.find(|each| each.transaction_state.starts_with("Complete")) {
+        Some(idle) => Err(("eviction", format!("a new ID is refused, though {} is idle", idle.transactional_id))),
+        None => Ok(()),
+    }
 }
 
 /// After healing, nothing stays open.

@@ -5,7 +5,7 @@ use paceline_coordinator::transactions::Transactions;
 use paceline_protocol::Moment;
 use paceline_wire::ErrorCode;
 
-use super::checkers::{History, Transaction};
+use super::checkers::{self, History, Transaction, Violation};
 use super::coordinator::{Coordinators, name};
 use super::partition::Partition;
 use super::{Env, Message, PARTITIONS, Write};
@@ -79,9 +79,9 @@ impl Client {
         coordinators: &mut Coordinators,
         partitions: &[Partition],
         history: &mut History,
-    ) {
+    ) -> Result<(), Violation> {
         if env.now < self.next_attempt {
-            return;
+            return Ok(());
         }
         if self.step == Step::Begin {
             (self.transaction, self.added) = (history.transactions.len(), [false; PARTITIONS]);
@@ -99,9 +99,10 @@ impl Client {
                 self.needs_epoch = !is_newer;
                 self.go(env, Step::End { commit: false });
             }
-            return;
+            return Ok(());
         }
-        let (id, now, mut is_accepted) = (transactional_id(client, id_number), env.now(), false);
+        let (id, now) = (transactional_id(client, id_number), env.now());
+        let (mut is_accepted, mut checked) = (false, Ok(()));
         let handle = |machine: &mut Transactions| {
             let result = match step {
                 Step::Add(partition) => machine.handle_add(&id, producer, &[name(partition)], now).map(|()| producer),
@@ -109,6 +110,9 @@ impl Client {
                 _ => machine.handle_init(&id, TIMEOUT_MS, None, now),
             };
             is_accepted = result.is_ok();
+            if result == Err(ErrorCode::POLICY_VIOLATION) {
+                checked = checkers::eviction(machine);
+            }
             Message::Answer { client, request, result }
         };
         let end = coordinators.request(env, handle);
@@ -117,6 +121,7 @@ impl Client {
             let commit = if let Step::End { commit } = step { Some(commit) } else { None };
             history.transactions[transaction].handle_accepted(end, commit);
         }
+        checked
     }
 
     fn write_more(&mut self, env: &mut Env) {

@@ -11,6 +11,7 @@ mod log;
 mod partition;
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
 use paceline_coordinator::transactions::Check;
@@ -140,7 +141,7 @@ impl World {
             partitions.iter_mut().for_each(|partition| partition.step(env, coordinators.epoch()));
             history.review_reopened(coordinators, partitions);
             if env.now.0 < CLIENTS_UNTIL_MS {
-                clients.iter_mut().for_each(|client| client.step(env, coordinators, partitions, history));
+                clients.iter_mut().try_for_each(|client| client.step(env, coordinators, partitions, history))?;
             }
         }
         self.history.excuse_adoptions(&self.partitions);
@@ -217,7 +218,8 @@ impl World {
 /// Runs one seed. With `trace`, it prints each message and fault.
 pub fn run(seed: u64, trace: bool) -> Result<Tally, Failure> {
     let mut world = World::new(seed, trace);
-    match world.run() {
+    let panicked = |_| Err(("panic", "see the message above".into()));
+    match catch_unwind(AssertUnwindSafe(|| world.run())).unwrap_or_else(panicked) {
         Ok(()) => Ok(world.env.tally),
         Err((checker, message)) => {
             Err(Failure { simulation: "transactions", seed, at: world.env.now, checker, message })

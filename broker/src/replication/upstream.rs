@@ -121,6 +121,7 @@ async fn follow(
     let (inbox, outbox) = timeout(HANDSHAKE_TIMEOUT, greet(socket, hello)).await??;
     *backoff = FIRST_BACKOFF;
     link.silent_ms.store(0, Relaxed);
+    let connection = link.connections.fetch_add(1, Relaxed) + 1;
     for partition in replication.cache.view().partitions() {
         if let Ok(mut state) = partition.lock()
             && is_member(link, &state)
@@ -130,7 +131,7 @@ async fn follow(
     }
     // Tasks of their own, so that one that is stuck on a disk can be left behind.
     let receiving = replication.platform.start(Pool::Network, receive(replication.clone(), link.clone(), inbox));
-    let reporting = replication.platform.start(Pool::Network, report(link.clone(), outbox));
+    let reporting = replication.platform.start(Pool::Network, report(link.clone(), connection, outbox));
     let silence = async {
         while u128::from(link.silent_ms.load(Relaxed))
             < replication.cache.view().config.session_timeout.max(HANDSHAKE_TIMEOUT).as_millis()
@@ -156,7 +157,7 @@ async fn greet(socket: Socket, hello: &Hello) -> io::Result<(Inbox, Outbox)> {
     Ok((inbox, outbox))
 }
 
-async fn report(link: Arc<Upstream>, mut outbox: Outbox) -> io::Result<()> {
+async fn report(link: Arc<Upstream>, connection: u64, mut outbox: Outbox) -> io::Result<()> {
     let mut ping = pin!(sleep_until(Instant::now()));
     loop {
         tokio::select! {
@@ -175,10 +176,16 @@ async fn report(link: Arc<Upstream>, mut outbox: Outbox) -> io::Result<()> {
                 && is_member(&link, &state)
             {
                 state.links.leader.iter_mut().for_each(|end| end.queued = false);
-                if let Some(message) = state.with_replica(|replica, context| replica.poll_report(context)) {
+                // A task that waited for this lock can outlive its connection. If it took the report that opens the
+                // stream on the next one, the follower would wait for ever for the answer.
+                let is_current = link.connections.load(Relaxed) == connection;
+                if is_current && let Some(message) = state.with_replica(|replica, context| replica.poll_report(context)) {
                     frames::put_report(&mut outbox.bytes, partition.id, message);
                 }
                 state.settle();
+                if !is_current {
+                    return Err(io::Error::other("the connection has been replaced"));
+                }
             }
         }
         outbox.flush().await?;

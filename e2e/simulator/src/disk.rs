@@ -1,201 +1,387 @@
-//! Logs and volumes that know what a crash would leave of them. Each batch has one record.
+//! A disk in memory that knows what a power cut may leave of it.
+//!
+//! It promises no more than POSIX does. Any of the writes since a file's last sync may be lost or torn. Any of the
+//! changes to a folder since its last sync may be undone, unless a later change to the same name is kept.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::io::{self, ErrorKind, IoSlice};
+use std::os::fd::BorrowedFd;
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use paceline_protocol::epochs::{EpochTable, Purged};
-use paceline_protocol::metadata::Metadata;
-use paceline_protocol::{BrokerEpoch, LeaderEpoch, Moment, Offset, PartitionId, VolumeId};
-use paceline_replica::Context;
+use paceline_storage::{Access, File, Storage};
+use parking_lot::{Mutex, MutexGuard};
 
-use crate::env::Env;
+const ROOT: usize = 0;
+const BLOCK_BYTES: usize = 256;
+const SIZE_BYTES: u64 = 1 << 30;
+const EIO: i32 = 5;
+const ENOSPC: i32 = 28;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Record {
-    /// Its position in [`Env::fates`].
-    pub id: usize,
-    pub epoch: LeaderEpoch,
-    /// The record before it in the log that it was first written to.
-    pub follows: Option<usize>,
-}
+/// A folder's inode, and a name in it.
+type Name = (usize, OsString);
+/// One atomic change: the names that it gives to an inode, or takes away.
+type Change = Vec<(Name, Option<usize>)>;
 
-/// What has happened to one record, as one bit for each broker.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Fate {
-    pub written_on: u8,
-    pub synced_on: u8,
-    /// Where a fault has destroyed it.
-    pub destroyed_on: u8,
+#[derive(Clone, Debug)]
+enum Write {
+    Bytes(usize, Vec<u8>),
+    Size(usize),
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Log {
-    /// The offset of the first of `records`. Those below the start are kept, for a crash may bring them back.
-    base: Offset,
-    records: Vec<Record>,
-    pub start: Offset,
-    pub saved_start: Offset,
-    pub synced_end: Offset,
-    pub epochs: EpochTable,
-    /// The table as the page cache has it, and as the disk has it.
-    written_epochs: EpochTable,
-    synced_epochs: EpochTable,
-    pub saved_high_watermark: Offset,
+struct Inode {
+    is_folder: bool,
+    cached: Vec<u8>,
+    durable: Vec<u8>,
+    unsynced: Vec<Write>,
+    /// Blocks that were set aside and never written, which take no memory here.
+    allocated: u64,
 }
 
-impl Log {
-    pub fn end(&self) -> Offset {
-        self.base + self.records.len() as i64
+impl Inode {
+    fn size(&self) -> u64 {
+        self.allocated.max(self.cached.len() as u64)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct State {
+    inodes: Vec<Inode>,
+    names: BTreeMap<Name, usize>,
+    durable_names: BTreeMap<Name, usize>,
+    unsynced: Vec<Change>,
+    drawn: u128,
+    locked: BTreeSet<usize>,
+    /// Files that were opened before this last changed give errors.
+    mounts: u32,
+    pub now_ms: i64,
+    /// No file can be made, or grow by a block.
+    pub is_full: bool,
+    /// It takes this many more changes and syncs. At zero, everything fails.
+    pub fails_in: Option<u32>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Disk(Arc<Mutex<State>>);
+
+#[derive(Debug)]
+struct Open {
+    disk: Disk,
+    inode: usize,
+    mount: u32,
+    has_lock: AtomicBool,
+}
+
+impl Open {
+    fn still_mounted<'a>(&self, state: MutexGuard<'a, State>) -> io::Result<MutexGuard<'a, State>> {
+        Some(state).filter(|state| state.mounts == self.mount).ok_or_else(|| io::Error::from_raw_os_error(EIO))
     }
 
-    pub fn context(&self, now: Moment) -> Context<'_> {
-        let (start, saved_start, synced_end) = (self.start, self.saved_start, self.synced_end);
-        Context {
-            now,
-            start,
-            saved_start,
-            end: self.end(),
-            synced_end,
-            epochs: &self.epochs,
-            purged: Purged::default(),
-            has_open_transactions: false,
-            is_damaged: false,
+    fn reading(&self) -> io::Result<MutexGuard<'_, State>> {
+        self.still_mounted(self.disk.reading()?)
+    }
+
+    fn changing(&self) -> io::Result<MutexGuard<'_, State>> {
+        self.still_mounted(self.disk.changing()?)
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        if *self.has_lock.get_mut() {
+            self.disk.state().locked.remove(&self.inode);
         }
     }
+}
 
-    pub fn get(&self, offset: Offset) -> Option<Record> {
-        self.records.get(usize::try_from(offset - self.base).ok()?).copied()
-    }
-
-    pub fn last(&self) -> Option<Record> {
-        self.records.last().copied()
-    }
-
-    fn position(&self, offset: Offset) -> usize {
-        usize::try_from(offset - self.base).unwrap_or(0).min(self.records.len())
-    }
-
-    pub fn tail(&self, from: Offset) -> &[Record] {
-        &self.records[self.position(from)..]
-    }
-
-    pub fn append(&mut self, env: &mut Env, broker: usize, record: Record) {
-        self.epochs.assign(record.epoch, self.end());
-        self.records.push(record);
-        env.fates[record.id].written_on |= 1 << broker;
-    }
-
-    pub fn sync(&mut self, env: &mut Env, broker: usize) {
-        self.tail(self.synced_end).iter().for_each(|record| env.fates[record.id].synced_on |= 1 << broker);
-        self.synced_end = self.end();
-    }
-
-    pub fn save_epochs(&mut self, sync: bool) {
-        self.written_epochs.clone_from(&self.epochs);
-        if sync {
-            self.synced_epochs.clone_from(&self.epochs);
-        }
-    }
-
-    pub fn checkpoint(&mut self, env: &mut Env, broker: usize, high_watermark: Offset) {
-        self.sync(env, broker);
-        self.save_epochs(true);
-        (self.saved_start, self.saved_high_watermark) = (self.start, high_watermark);
-    }
-
-    /// Durable at once, as on a real volume.
-    pub fn truncate(&mut self, to: Offset) {
-        let old_end = self.end();
-        self.records.truncate(self.position(to));
-        self.epochs.truncate(old_end, self.end());
-        if to < old_end {
-            self.synced_end = self.synced_end.min(to);
-            self.saved_high_watermark = self.saved_high_watermark.min(to);
-            self.save_epochs(true);
-        }
-    }
-
-    pub fn restart(&mut self, at: Offset) {
-        let (base, start, saved_start, synced_end, saved_high_watermark) = (at, at, at, at, at);
-        let epochs = std::mem::take(&mut self.epochs);
-        *self = Log { base, start, saved_start, synced_end, saved_high_watermark, epochs, ..Log::default() };
-        self.epochs.restart();
-        self.save_epochs(true);
-    }
-
-    /// Loses some or all of what was not synced.
-    pub fn lose_cache(&mut self, env: &mut Env, broker: usize) {
-        let unsynced = self.end() - self.synced_end;
-        let kept = self.synced_end + if env.rng.bool() { 0 } else { env.rng.i64(0..=unsynced) };
-        self.destroy_from(env, broker, kept);
-        if env.rng.bool() {
-            self.written_epochs.clone_from(&self.synced_epochs);
-        }
-    }
-
-    pub fn destroy_from(&mut self, env: &mut Env, broker: usize, offset: Offset) {
-        let lost = self.records.drain(self.position(offset)..);
-        lost.for_each(|record| env.fates[record.id].destroyed_on |= 1 << broker);
-    }
-
-    /// Makes the state that a new process would find.
-    pub fn recover(&mut self, env: &mut Env, broker: usize) {
-        let end = self.end();
-        self.start = self.saved_start;
-        self.epochs.clone_from(&self.written_epochs);
-        (self.base.0..).zip(&self.records).for_each(|(offset, record)| {
-            if self.epochs.epoch_at(Offset(offset)) != Some(record.epoch) {
-                self.epochs.assign(record.epoch, Offset(offset));
+impl Write {
+    fn apply(&self, content: &mut Vec<u8>) {
+        match self {
+            Write::Size(size) => content.resize(*size, 0),
+            Write::Bytes(position, bytes) => {
+                content.resize(content.len().max(position + bytes.len()), 0);
+                content[*position..][..bytes.len()].copy_from_slice(bytes);
             }
-        });
-        self.epochs.recover(end);
-        self.checkpoint(env, broker, self.saved_high_watermark.min(end));
+        }
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct Volume {
-    pub id: VolumeId,
-    /// It gives I/O errors, whether or not a process is running.
-    pub broken: bool,
-    /// Since when syncs have not returned.
-    pub hung_since: Option<Moment>,
+fn rename(names: &mut BTreeMap<Name, usize>, change: &Change) {
+    for (name, inode) in change.iter().cloned() {
+        match inode {
+            Some(inode) => names.insert(name, inode),
+            None => names.remove(&name),
+        };
+    }
 }
 
-/// All that outlives a broker's process.
-#[derive(Clone, Debug)]
-pub struct Disk {
-    pub volumes: Vec<Volume>,
-    /// Each with the slot of its volume.
-    pub logs: BTreeMap<PartitionId, (usize, Log)>,
-    pub metadata: Option<Arc<Metadata>>,
-    pub clean_marker: Option<BrokerEpoch>,
-}
+impl State {
+    fn find(&self, path: &Path) -> io::Result<usize> {
+        let mut trail = vec![ROOT];
+        for component in path.components() {
+            match (component, trail.last()) {
+                (Component::ParentDir, _) => drop(trail.pop()),
+                (Component::Normal(name), Some(&folder)) => {
+                    trail.push(*self.names.get(&(folder, name.to_owned())).ok_or(ErrorKind::NotFound)?);
+                }
+                _ => {}
+            }
+        }
+        Ok(trail.last().copied().unwrap_or(ROOT))
+    }
 
-impl Volume {
-    fn new(env: &mut Env) -> Self {
-        Volume { id: VolumeId(env.unique().into()), broken: false, hung_since: None }
+    fn name(&self, path: &Path) -> io::Result<Name> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
+        Ok((self.find(parent)?, name.to_owned()))
+    }
+
+    fn change(&mut self, change: Change) {
+        rename(&mut self.names, &change);
+        self.unsynced.push(change);
+    }
+
+    fn create(&mut self, path: &Path, is_folder: bool) -> io::Result<usize> {
+        let name = self.name(path)?;
+        if self.is_full {
+            return Err(io::Error::from_raw_os_error(ENOSPC));
+        }
+        self.inodes.push(Inode { is_folder, ..Inode::default() });
+        self.change(vec![(name, Some(self.inodes.len() - 1))]);
+        Ok(self.inodes.len() - 1)
+    }
+
+    fn write(&mut self, inode: usize, write: Write) {
+        write.apply(&mut self.inodes[inode].cached);
+        self.inodes[inode].unsynced.push(write);
+    }
+
+    fn sync_content(&mut self, inode: usize) {
+        let inode = &mut self.inodes[inode];
+        inode.unsynced.drain(..).for_each(|write| write.apply(&mut inode.durable));
+    }
+
+    /// Makes the chosen changes durable, with the earlier ones that they build on.
+    fn sync_names(&mut self, mut chosen: impl FnMut(&Change) -> bool) {
+        let (mut needed, mut kept, mut left) = (BTreeSet::new(), Vec::new(), Vec::new());
+        for change in self.unsynced.drain(..).rev() {
+            if chosen(&change) || change.iter().any(|(name, _)| needed.contains(name)) {
+                needed.extend(change.iter().map(|(name, _)| name.clone()));
+                kept.push(change);
+            } else {
+                left.push(change);
+            }
+        }
+        kept.iter().rev().for_each(|change| rename(&mut self.durable_names, change));
+        self.unsynced.extend(left.into_iter().rev());
+    }
+
+    pub fn sync_all(&mut self) {
+        (0..self.inodes.len()).for_each(|inode| self.sync_content(inode));
+        self.sync_names(|_| true);
+    }
+
+    pub fn cut_power(&mut self, rng: &mut fastrand::Rng) {
+        let (names_kept, writes_kept) = (rng.u8(..=4), rng.u8(..=4));
+        self.sync_names(|_| rng.u8(..4) < names_kept);
+        self.unsynced.clear();
+        self.names.clone_from(&self.durable_names);
+        for inode in &mut self.inodes {
+            for mut write in inode.unsynced.drain(..) {
+                if let Write::Bytes(_, bytes) = &mut write
+                    && rng.u8(..8) == 0
+                {
+                    bytes.truncate(rng.usize(..=bytes.len()));
+                }
+                if rng.u8(..4) < writes_kept {
+                    write.apply(&mut inode.durable);
+                }
+            }
+            inode.cached.clone_from(&inode.durable);
+        }
+    }
+
+    /// Ends the use of every open file.
+    pub fn unmount(&mut self) {
+        self.mounts += 1;
+    }
+
+    /// Destroys everything in a folder.
+    pub fn empty(&mut self, path: &Path) {
+        let Ok(folder) = self.find(path) else { return };
+        self.sync_all();
+        self.names.retain(|(parent, _), _| *parent != folder);
+        self.durable_names.clone_from(&self.names);
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.fails_in == Some(0)
     }
 }
 
 impl Disk {
-    pub fn new(env: &mut Env) -> Self {
-        let volumes = (0..env.scenario.volumes).map(|_| Volume::new(env)).collect();
-        Disk { volumes, logs: BTreeMap::new(), metadata: None, clean_marker: None }
+    /// `first_unique` keeps the numbers that it draws apart from another disk's.
+    pub fn new(first_unique: u128) -> Disk {
+        let inodes = vec![Inode { is_folder: true, ..Inode::default() }];
+        Disk(Arc::new(Mutex::new(State { inodes, drawn: first_unique, ..State::default() })))
     }
 
-    pub fn log(&self, partition: PartitionId) -> Option<&Log> {
-        self.logs.get(&partition).map(|(_, log)| log)
+    /// A sound disk with the same content, cached and durable.
+    pub fn copy(&self) -> Disk {
+        let state = State { is_full: false, fails_in: None, locked: BTreeSet::new(), ..self.state().clone() };
+        Disk(Arc::new(Mutex::new(state)))
     }
 
-    pub fn logs_on(&mut self, slot: usize) -> impl Iterator<Item = &mut Log> {
-        self.logs.values_mut().filter(move |(on, _)| *on == slot).map(|(_, log)| log)
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock()
     }
 
-    /// Puts an empty volume in `slot`.
-    pub fn wipe(&mut self, env: &mut Env, broker: usize, slot: usize) {
-        self.logs_on(slot).for_each(|log| log.destroy_from(env, broker, Offset(0)));
-        self.logs.retain(|_, (on, _)| *on != slot);
-        self.volumes[slot] = Volume::new(env);
+    fn reading(&self) -> io::Result<MutexGuard<'_, State>> {
+        Some(self.state()).filter(|state| !state.has_failed()).ok_or_else(|| io::Error::from_raw_os_error(EIO))
+    }
+
+    fn changing(&self) -> io::Result<MutexGuard<'_, State>> {
+        self.state().fails_in.iter_mut().for_each(|left| *left = left.saturating_sub(1));
+        self.reading()
+    }
+}
+
+impl Storage for Disk {
+    fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn File>> {
+        let found = self.reading()?.find(path);
+        let inode = match (found, access) {
+            (Ok(inode), Access::Truncate | Access::Private) => {
+                self.changing()?.write(inode, Write::Size(0));
+                inode
+            }
+            (Err(_), Access::Create | Access::Truncate | Access::Private) => self.changing()?.create(path, false)?,
+            (found, _) => found?,
+        };
+        Ok(Arc::new(Open { disk: self.clone(), inode, mount: self.state().mounts, has_lock: AtomicBool::new(false) }))
+    }
+
+    fn list(&self, path: &Path) -> io::Result<Vec<(PathBuf, bool)>> {
+        let state = self.reading()?;
+        let folder = state.find(path)?;
+        let entries = state.names.range((folder, OsString::new())..(folder + 1, OsString::new()));
+        Ok(entries.map(|((_, name), &inode)| (path.join(name), state.inodes[inode].is_folder)).collect())
+    }
+
+    fn size(&self, path: &Path) -> io::Result<u64> {
+        self.open(path, Access::Read)?.size()
+    }
+
+    fn create_folder(&self, path: &Path) -> io::Result<()> {
+        let mut state = self.changing()?;
+        if state.find(path).is_ok() { Err(ErrorKind::AlreadyExists.into()) } else { state.create(path, true).map(drop) }
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let mut state = self.changing()?;
+        let change = vec![(state.name(from)?, None), (state.name(to)?, Some(state.find(from)?))];
+        state.change(change);
+        Ok(())
+    }
+
+    fn exchange(&self, one: &Path, other: &Path) -> io::Result<()> {
+        let mut state = self.changing()?;
+        let change = vec![(state.name(one)?, Some(state.find(other)?)), (state.name(other)?, Some(state.find(one)?))];
+        state.change(change);
+        Ok(())
+    }
+
+    fn remove_file(&self, path: &Path) -> io::Result<()> {
+        self.reading()?.find(path)?;
+        let mut state = self.changing()?;
+        let change = vec![(state.name(path)?, None)];
+        state.change(change);
+        Ok(())
+    }
+
+    fn remove_folder(&self, path: &Path) -> io::Result<()> {
+        self.list(path)?.into_iter().try_for_each(|(inner, _)| self.remove_folder(&inner))?;
+        self.remove_file(path)
+    }
+
+    fn is_mount_point(&self, _: &Path) -> bool {
+        true
+    }
+
+    fn monotonic_ms(&self) -> u64 {
+        self.now_ms() as u64
+    }
+
+    fn now_ms(&self) -> i64 {
+        self.state().now_ms
+    }
+
+    fn unique(&self) -> u128 {
+        let mut state = self.state();
+        // Purge versions count on from here.
+        state.drawn += 1 << 20;
+        state.drawn
+    }
+}
+
+impl File for Open {
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+        let state = self.reading()?;
+        io::Read::read(&mut state.inodes[self.inode].cached.get(position as usize..).unwrap_or_default(), buffer)
+    }
+
+    fn write_at(&self, slices: &[IoSlice<'_>], position: u64) -> io::Result<usize> {
+        let (mut state, position) = (self.changing()?, position as usize);
+        let mut bytes = slices.iter().map(|slice| &slice[..]).collect::<Vec<_>>().concat();
+        if state.is_full {
+            bytes.truncate(state.inodes[self.inode].cached.len().next_multiple_of(BLOCK_BYTES).saturating_sub(position));
+        }
+        let written = Some(bytes.len()).filter(|&length| length > 0).ok_or(io::Error::from_raw_os_error(ENOSPC))?;
+        state.write(self.inode, Write::Bytes(position, bytes));
+        Ok(written)
+    }
+
+    fn send_to(&self, _: BorrowedFd<'_>, _: &mut u64, _: usize) -> io::Result<usize> {
+        Err(ErrorKind::Unsupported.into())
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.reading()?.inodes[self.inode].size())
+    }
+
+    fn set_size(&self, bytes: u64) -> io::Result<()> {
+        self.changing().map(|mut state| state.write(self.inode, Write::Size(bytes as usize)))
+    }
+
+    fn allocate(&self, bytes: u64) -> io::Result<()> {
+        self.changing().map(|mut state| state.inodes[self.inode].allocated = bytes)
+    }
+
+    fn sync_data(&self) -> io::Result<()> {
+        self.changing().map(|mut state| state.sync_content(self.inode))
+    }
+
+    fn sync_all(&self) -> io::Result<()> {
+        let mut state = self.changing()?;
+        state.sync_content(self.inode);
+        state.sync_names(|change| change.iter().any(|((folder, _), _)| *folder == self.inode));
+        Ok(())
+    }
+
+    fn sync_filesystem(&self) -> io::Result<()> {
+        self.changing().map(|mut state| state.sync_all())
+    }
+
+    fn drop_cached(&self, _: u64, _: u64) {}
+
+    fn space(&self) -> io::Result<(u64, u64)> {
+        Ok((SIZE_BYTES, if self.reading()?.is_full { 0 } else { SIZE_BYTES }))
+    }
+
+    fn try_lock(&self) -> io::Result<bool> {
+        let is_free = self.reading()?.locked.insert(self.inode);
+        self.has_lock.fetch_or(is_free, Ordering::Relaxed);
+        Ok(is_free)
     }
 }

@@ -1,25 +1,12 @@
-//! A deterministic simulator of a cluster, on the production state machines.
+//! Deterministic simulations of the production code. The same seed always gives the same run.
 //!
-//! A seed draws a cluster and a mix of faults. The real [`paceline_replica::Replica`],
-//! [`paceline_controller::Controller`] and [`paceline_planner::next_roll_step`] then run over a fake clock, network,
-//! disk and store, and the checkers look after every step. At last everything is healed, and the cluster must get
-//! back to full ISRs and take writes. The same seed always gives the same run.
-//!
-//! Its logs are models. [`storage`] runs the production log, and [`transactions`] the transaction coordinator.
+//! [`cluster`] runs whole brokers and the controller. [`storage`] and [`transactions`] each run one part, under more
+//! faults of that part than a whole cluster would meet in the same time.
 
-mod broker;
-mod checkers;
+pub mod cluster;
 mod disk;
-mod env;
-mod faults;
-mod network;
-mod operator;
-mod scenario;
 pub mod storage;
-mod store;
 pub mod transactions;
-mod workload;
-mod world;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -55,16 +42,5 @@ impl fmt::Display for Failure {
         let Failure { simulation, seed, at, checker, message } = self;
         writeln!(formatter, "seed {seed} fails `{checker}` at {} ms: {message}", at.0)?;
         write!(formatter, "  replay: cargo run -p paceline-simulator -- --trace {simulation} {seed}")
-    }
-}
-
-/// Runs one seed. With `trace`, it prints each fault, decision and change to a log.
-pub fn run(seed: u64, trace: bool) -> Result<Tally, Failure> {
-    let failure = |at, checker, message| Failure { simulation: "cluster", seed, at, checker, message };
-    let mut world = world::World::new(seed, trace);
-    match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| world.run())) {
-        Ok(Ok(())) => Ok(world.env.tally),
-        Ok(Err((checker, message))) => Err(failure(world.env.now, checker, message)),
-        Err(_) => Err(failure(world.env.now, "panic", "see the message above".into())),
     }
 }

@@ -11,7 +11,7 @@ type Run = fn(u64, bool) -> Result<Tally, Failure>;
 
 /// The first is the default.
 const SIMULATIONS: &[(&str, Run)] = &[
-    ("cluster", paceline_simulator::run),
+    ("cluster", paceline_simulator::cluster::run),
     ("storage", paceline_simulator::storage::run),
     ("transactions", paceline_simulator::transactions::run),
 ];

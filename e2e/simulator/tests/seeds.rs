@@ -3,7 +3,7 @@
 
 use std::thread;
 
-use paceline_simulator::{Failure, Tally, run, storage, transactions};
+use paceline_simulator::{Failure, Tally, cluster::run, storage, transactions};
 
 const SEEDS: u64 = 2000;
 const TRANSACTION_SEEDS: u64 = 400;

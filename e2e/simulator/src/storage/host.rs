@@ -8,7 +8,7 @@ use paceline_protocol::control::IsrRequest;
 use paceline_protocol::{BrokerId, Moment, Offset, PartitionId, TopicId};
 use paceline_replica::{Context, Effect, Replica};
 
-use super::disk::Disk;
+use crate::disk::Disk;
 use super::maintenance::Jobs;
 use super::{Env, Result, require};
 

@@ -5,7 +5,6 @@
 
 mod clients;
 mod cluster;
-mod disk;
 mod faults;
 mod history;
 mod host;

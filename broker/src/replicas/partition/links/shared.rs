@@ -28,6 +28,8 @@ pub struct Upstream {
     pub leader: BrokerId,
     pub queue: Queue,
     pub members: AtomicUsize,
+    /// Counts its connections. Only the last may take reports.
+    pub connections: AtomicU64,
     /// Counted in steps while this process runs, so that its own pauses are not held against the leader.
     pub silent_ms: AtomicU64,
     pub damaged: Mutex<Vec<(PartitionId, Offset)>>,

@@ -1,0 +1,79 @@
+//! The controller's decisions are well formed, each follows from the one before, and none is told before it is stored.
+
+use std::collections::BTreeSet;
+
+use paceline_protocol::BrokerId;
+use paceline_protocol::metadata::{BrokerState, Metadata, Partition, Version};
+
+use super::{Note, Scene};
+
+#[derive(Default)]
+pub struct Decisions {
+    stored: BTreeSet<Version>,
+    /// The store was lost, so the next decision follows what brokers hold rather than the last one.
+    rebuilding: bool,
+    producer_ids: BTreeSet<i64>,
+}
+
+impl Decisions {
+    pub fn check(&mut self, scene: Scene<'_>, note: &Note) -> Result<(), String> {
+        match note {
+            Note::StoreLost => {
+                self.rebuilding = true;
+                Ok(())
+            }
+            Note::Told(broker, version) if !self.stored.contains(version) => {
+                Err(format!("broker {broker} is told {version:?}, which was never stored"))
+            }
+            Note::ProducerIds(ids) if !self.producer_ids.insert(ids.start) => Err(format!("{ids:?} are issued twice")),
+            Note::Stored(next) => {
+                self.stored.insert(next.version);
+                if next.cluster.unverified {
+                    return Ok(());
+                }
+                let rebuilt = std::mem::take(&mut self.rebuilding);
+                let held = scene.machines.iter().filter_map(|machine| machine.stored.as_deref());
+                held.filter(|_| rebuilt).try_for_each(|held| supersedes(next, held))?;
+                let before = Some(&*scene.history.decided).filter(|_| !rebuilt);
+                next.partitions().try_for_each(|(id, partition)| {
+                    let old = before.and_then(|before| before.partition(id));
+                    let fault = malformed(next, partition).or_else(|| ill_derived(old?, partition));
+                    fault.map_or(Ok(()), |fault| Err(format!("{id} {fault}: {partition:?}")))
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn supersedes(next: &Metadata, held: &Metadata) -> Result<(), String> {
+    let forgotten = held.partitions().find(|(id, old)| next.partition(*id).is_none_or(|new| new.epoch < old.epoch));
+    match forgotten {
+        Some((id, _)) => Err(format!("after the loss of the store, {id} is older than a broker knows it to be")),
+        None => Ok(()),
+    }
+}
+
+fn malformed(metadata: &Metadata, partition: &Partition) -> Option<&'static str> {
+    let fenced = |id: &BrokerId| metadata.brokers.get(id).is_none_or(|broker| broker.state == BrokerState::Fenced);
+    let faults = [
+        (partition.leader.is_some_and(|leader| !partition.isr.contains(&leader)), "has a leader outside its ISR"),
+        (partition.leader.as_ref().is_some_and(fenced), "has a fenced leader"),
+        (partition.isr.iter().chain(&partition.elr).any(|id| partition.replica(*id).is_none()), "counts on a stranger"),
+        (BTreeSet::from_iter(partition.brokers()).len() < partition.replicas.len(), "has two replicas on one broker"),
+        (
+            partition.min_isr == 0 || usize::from(partition.min_isr) > partition.replicas.len(),
+            "has an impossible min ISR",
+        ),
+    ];
+    faults.into_iter().find(|(present, _)| *present).map(|(_, fault)| fault)
+}
+
+fn ill_derived(old: &Partition, new: &Partition) -> Option<&'static str> {
+    let faults = [
+        (old != new && new.epoch <= old.epoch, "changes within one partition epoch"),
+        (new.leader_epoch < old.leader_epoch, "goes back to an earlier leader epoch"),
+        (old.leader != new.leader && new.leader_epoch == old.leader_epoch, "changes leader within one leader epoch"),
+    ];
+    faults.into_iter().find(|(present, _)| *present).map(|(_, fault)| fault)
+}

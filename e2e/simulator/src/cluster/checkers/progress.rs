@@ -1,0 +1,70 @@
+//! Once every fault has ended, the cluster finishes what it began, fills its ISRs, ends all transactions and
+//! serves its clients.
+
+use std::collections::BTreeMap;
+
+use paceline_protocol::metadata::BrokerState;
+use paceline_protocol::{Offset, PartitionId};
+
+use crate::cluster::env::index_of;
+use crate::cluster::world::World;
+
+/// Says what is still amiss.
+pub fn is_settled(world: &mut World) -> Result<(), String> {
+    let decided = &world.checkers.history.decided;
+    let operator = world.operators[world.lease_holder()].as_ref();
+    if operator.is_none_or(|operator| !operator.is_active()) || world.store.version() != Some(decided.version) {
+        return Err(format!("no controller is active: {:?}", operator.map(|operator| operator.controller.phase())));
+    }
+    let active = decided.brokers.values().filter(|broker| broker.state == BrokerState::Active).count();
+    if active < world.machines.len() || world.machines.iter().any(|machine| !machine.is_ready(&world.env)) {
+        return Err(format!("only {active} brokers are active"));
+    }
+    if decided.cluster.planned_stop.is_some() || world.machines.iter().any(|it| it.revision != world.revision) {
+        return Err(format!("the roll has not ended: {:?}", decided.cluster.planned_stop));
+    }
+    if let Some((name, record)) = decided.reassignments.iter().find(|(_, record)| !record.stage.has_ended()) {
+        return Err(format!("reassignment {name} is {:?}", record.stage));
+    }
+    for (id, partition) in decided.partitions() {
+        let whole = partition.isr.len() == partition.replicas.len() && partition.movement.is_none();
+        if !whole || partition.leader != partition.brokers().next() {
+            return Err(format!("{id} has not settled: {partition:?}"));
+        }
+        let positions = Vec::from_iter(partition.brokers().map(|broker| {
+            let machine = &world.machines[index_of(broker)];
+            machine.replica(id).map(|seen| (seen.position.high_watermark, seen.end))
+        }));
+        let end = positions.iter().flatten().map(|(_, end)| *end).max();
+        if positions.iter().any(|position| position.is_none() || *position != end.zip(end)) {
+            return Err(format!("the high watermarks and log ends of {id} are {positions:?}"));
+        }
+        if world.machines.iter().any(|machine| machine.replica(id).is_some_and(|seen| seen.has_open_transactions)) {
+            return Err(format!("a transaction stays open in {id}"));
+        }
+    }
+    match world.clients.running() {
+        0 => Ok(()),
+        running => Err(format!("{running} clients get nothing done")),
+    }
+}
+
+/// Each partition's high watermark on its leader.
+pub fn committed(world: &World) -> BTreeMap<PartitionId, Offset> {
+    let partitions = world.checkers.history.decided.partitions().filter_map(|(id, partition)| {
+        Some((id, world.machines[index_of(partition.leader?)].replica(id)?.position.high_watermark))
+    });
+    partitions.collect()
+}
+
+/// Writes to each partition that has committed nothing since `before`.
+pub fn takes_writes(world: &mut World, before: &BTreeMap<PartitionId, Offset>) -> Result<(), String> {
+    let mut verdict = Ok(());
+    for (id, _) in committed(world).into_iter().filter(|(id, now)| Some(now) <= before.get(id)) {
+        let leader = world.checkers.history.decided.partition(id).and_then(|partition| partition.leader);
+        let Some((leader, target)) = leader.zip(world.target(id)) else { continue };
+        world.clients.produce(index_of(leader), target, 1, true);
+        verdict = Err(format!("{id} commits no write"));
+    }
+    verdict
+}

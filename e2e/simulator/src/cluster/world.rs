@@ -1,0 +1,272 @@
+//! The whole cluster, and the loop that runs it.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use paceline_controller::Phase;
+use paceline_planner::Pod;
+use paceline_protocol::Moment;
+use paceline_protocol::metadata::Policy;
+use tokio::time::sleep;
+
+use crate::cluster::machine::Machine;
+use crate::cluster::clients::Clients;
+use crate::cluster::socket::Sockets;
+use crate::cluster::checkers::{Checkers, Note, Violation, progress};
+use crate::cluster::env::{Env, Event, Node, broker_id};
+use crate::cluster::network::{self, Cuts, Packet};
+use crate::cluster::operator::{Operator, Workload};
+use crate::cluster::store::Store;
+
+const SUPERVISE_MS: u64 = 200;
+const MOST_STEPS_AT_ONE_TIME: u64 = 200_000;
+
+/// Longer than the controller keeps leaderships from a flapping broker, for each broker of a roll in turn.
+const TIME_TO_RECOVER: Duration = Duration::from_secs(300);
+
+pub struct World {
+    pub env: Env,
+    pub machines: Vec<Machine>,
+    pub operators: [Option<Operator>; 2],
+    pub store: Store,
+    pub cuts: Cuts,
+    pub sockets: Sockets,
+    pub clients: Clients,
+    pub checkers: Checkers,
+    pub policy: Policy,
+    /// The pod template that is wanted.
+    pub revision: u32,
+    pub next_aimed_fault: Moment,
+    budget_open: bool,
+    verdict: Result<(), Violation>,
+}
+
+impl World {
+    pub fn new(seed: u64, trace: bool) -> Self {
+        let mut env = Env::new(seed, trace);
+        env.trace(format_args!("{:?}", env.scenario));
+        let machines = (0..env.scenario.brokers).map(|index| Machine::new(&mut env, index)).collect();
+        let sockets = Sockets::default();
+        env.after(0, Event::Supervise);
+        World {
+            clients: Clients::new(&mut env, sockets.sent.clone()),
+            sockets,
+            env,
+            machines,
+            operators: [None, None],
+            store: Store::default(),
+            cuts: Cuts::default(),
+            checkers: Checkers::default(),
+            policy: Policy::default(),
+            revision: 0,
+            next_aimed_fault: Moment(0),
+            budget_open: true,
+            verdict: Ok(()),
+        }
+    }
+
+    pub async fn run(&mut self) -> Result<(), Violation> {
+        self.run_until(progress::is_settled).await?;
+        self.create_topics();
+        self.run_for(Duration::from_millis(200)).await?;
+
+        self.env.has_faults = true;
+        self.start_clients();
+        self.env.after(0, Event::Write);
+        self.env.within(1000, Event::Fault);
+        self.run_for(self.env.scenario.length).await?;
+
+        self.heal();
+        self.run_until(progress::is_settled).await?;
+        let before = progress::committed(self);
+        self.run_until(|world| {
+            progress::is_settled(world)?;
+            progress::takes_writes(world, &before)
+        })
+        .await?;
+        self.env.tally.add("simulated seconds", self.env.now.0 / 1000);
+        self.checkers.finish(&self.machines, &mut self.env)
+    }
+
+    /// Runs until `goal` holds, and fails with its last objection if that takes too long.
+    async fn run_until(&mut self, goal: impl Fn(&mut World) -> Result<(), String>) -> Result<(), Violation> {
+        let deadline = self.env.now + TIME_TO_RECOVER;
+        loop {
+            self.run_for(Duration::from_millis(200)).await?;
+            match goal(self) {
+                Ok(()) => return Ok(()),
+                Err(objection) if self.env.now > deadline => return Err(("progress", objection)),
+                Err(_) => {}
+            }
+        }
+    }
+
+    async fn run_for(&mut self, duration: Duration) -> Result<(), Violation> {
+        let (end, mut timer) = (self.env.now + duration, pin!(sleep(duration)));
+        let (mut steps, mut steps_before_now) = (0, 0);
+        while self.env.now < end {
+            while self.verdict.is_ok() && self.take_step() {
+                steps += 1;
+                if steps - steps_before_now > MOST_STEPS_AT_ONE_TIME {
+                    return Err(("progress", "a task runs without end".into()));
+                }
+            }
+            self.verdict.clone()?;
+            timer.as_mut().reset(self.env.next_due(end));
+            let executor = &self.env.executor;
+            poll_fn(|context| if executor.has_woken(context.waker()) { Poll::Ready(()) } else { timer.as_mut().poll(context) }).await;
+            let before = self.env.now;
+            self.env.read_clock();
+            steps_before_now = if self.env.now > before { steps } else { steps_before_now };
+        }
+        self.env.tally.add("steps", steps);
+        Ok(())
+    }
+
+    /// False if nothing can happen until the clock moves.
+    fn take_step(&mut self) -> bool {
+        if let Some(event) = self.env.due_event() {
+            self.step(event);
+        } else if let Some((task, owner)) = self.env.executor.choose(&mut self.env.rng) {
+            self.run_task(task, owner);
+        } else {
+            return false;
+        }
+        self.check();
+        true
+    }
+
+    fn run_task(&mut self, task: usize, owner: Node) {
+        let World { env, machines, sockets, clients, .. } = self;
+        if let Node::Broker(index) = owner {
+            machines[index].enter(env);
+            env.executor.step(task);
+            sockets.transmit(env);
+            machines[index].after_step(env, sockets);
+        } else {
+            clients.enter();
+            env.executor.step(task);
+            sockets.transmit(env);
+            clients.take_notes(env);
+        }
+    }
+
+    pub fn check(&mut self) {
+        if self.verdict.is_ok() && !self.env.notes.is_empty() {
+            self.verdict = self.checkers.look(&self.machines, &mut self.env);
+        }
+    }
+
+    fn step(&mut self, event: Event) {
+        match event {
+            Event::Packet(packet) => self.deliver(*packet),
+            Event::OperatorTick(index) => self.operators[index].iter_mut().for_each(|it| it.tick(&mut self.env)),
+            Event::StoreWrite { operator, term, commit, expected, answered } => {
+                let result = self.store.write(&mut self.env, term, &commit, expected);
+                if answered {
+                    self.env.within(10, Event::StoreAnswer { operator, term, result });
+                }
+            }
+            Event::StoreAnswer { operator, term, result } => match &mut self.operators[operator] {
+                Some(frozen) if frozen.frozen.is_some() => {
+                    self.env.after(50, Event::StoreAnswer { operator, term, result })
+                }
+                Some(running) if running.term == term => running.handle_store(&mut self.env, result),
+                _ => {}
+            },
+            Event::Supervise => {
+                self.env.after(SUPERVISE_MS, Event::Supervise);
+                self.start_brokers();
+                self.keep_lease();
+                self.roll();
+            }
+            Event::Write => self.write(),
+            Event::Cancel => self.cancel_moves(),
+            Event::Fault => self.next_fault(),
+            Event::AimedFault(partition) => self.aim_fault(partition),
+            Event::Repair(repair) => self.repair(repair),
+        }
+    }
+
+    pub fn deliver(&mut self, packet: Packet) {
+        if let Some(packet) = self.cuts.pass(packet) {
+            self.arrive(packet);
+        }
+    }
+
+    pub fn arrive(&mut self, packet: Packet) {
+        match packet.to {
+            Node::Broker(index) => self.machines[index].receive(&mut self.env, &mut self.sockets, packet),
+            Node::Clients => self.sockets.deliver(&mut self.env, packet),
+            Node::Operator(index) => match &mut self.operators[index] {
+                Some(operator) => operator.receive(&mut self.env, packet),
+                None => network::reset(&mut self.env, &packet),
+            },
+        }
+        self.check();
+    }
+
+    /// The kubelet's part.
+    fn start_brokers(&mut self) {
+        for machine in &mut self.machines {
+            if machine.process.is_none() && (machine.start_at <= self.env.now || !self.env.has_faults) {
+                if std::mem::take(&mut machine.deleted) {
+                    machine.revision = self.revision;
+                }
+                machine.start(&mut self.env, &self.sockets);
+            }
+        }
+    }
+
+    pub fn lease_holder(&self) -> usize {
+        usize::from(self.operators[1].as_ref().is_some_and(|operator| operator.retire_at.is_none()))
+    }
+
+    pub fn stop_operator(&mut self, index: usize) {
+        if let Some(operator) = self.operators[index].take() {
+            operator.stop(&mut self.env);
+        }
+    }
+
+    fn keep_lease(&mut self) {
+        for index in 0..2 {
+            let Some(operator) = self.operators[index].as_ref().filter(|it| it.frozen.is_none()) else { continue };
+            if operator.retire_at.is_some_and(|at| at <= self.env.now) || operator.controller.phase() == Phase::Deposed
+            {
+                self.stop_operator(index);
+            }
+        }
+        let next = self.env.rng.usize(..2);
+        let vacant = self.operators.iter().flatten().all(|operator| operator.retire_at.is_some());
+        if vacant && self.operators[next].is_none() && !self.store.down {
+            self.operators[next] = Some(Operator::start(&mut self.env, next, &self.store, &self.policy));
+        }
+    }
+
+    fn roll(&mut self) {
+        let on_record = self.checkers.history.decided.cluster.planned_stop.is_some();
+        if !on_record && self.machines.iter().all(|machine| machine.revision == self.revision) {
+            self.budget_open = true;
+            return;
+        }
+        let pod = |machine: &Machine| Pod {
+            outdated: machine.revision != self.revision,
+            terminating: machine.deleted,
+            ready: machine.is_ready(&self.env),
+            ..Pod::default()
+        };
+        let pods: BTreeMap<_, _> = self.machines.iter().map(|it| (broker_id(it.index), pod(it))).collect();
+        let revision = self.revision.to_string();
+        for operator in self.operators.iter_mut().flatten() {
+            let workload = Workload { pods: &pods, revision: &revision, budget_open: &mut self.budget_open };
+            if let Some(index) = operator.roll(&mut self.env, workload).filter(|index| !self.machines[*index].deleted) {
+                self.env.notes.push(Note::PodDeleted { broker: index, revision: self.revision });
+                self.machines[index].deleted = true;
+                self.machines[index].terminate(&self.env);
+            }
+        }
+    }
+}

@@ -167,6 +167,7 @@ def main() -> int:
     (simulator,) = build(options.scratch, ["build", "--package=paceline-simulator"])
     unoptimized = [f"--config=profile.dev.package.{package}.opt-level=0" for package in TESTED]
     scenarios = build(options.scratch, ["test", "--no-run", *unoptimized, *(f"--package={name}" for name in TESTED)])
+    scenarios += build(options.scratch, ["test", "--no-run", "--lib", "--package=paceline-simulator"])
     if options.build_only:
         return 0
     chosen = [mutant for mutant in mutants if not options.names or mutant.name in options.names]

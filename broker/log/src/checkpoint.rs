@@ -1,7 +1,7 @@
 //! A log's state at a point up to which everything is on the disk.
 //!
 //! There are two checkpoint files. The *anchor* is the one that was last synced, and writes go to the other, in
-//! place. So a torn write costs nothing, and no write needs a rename or a free block.
+//! place. So a torn write costs nothing, and only the first needs a rename or a free block.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,8 +11,8 @@ use paceline_protocol::epochs::EpochTable;
 use paceline_protocol::{Offset, TopicId};
 use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
-use crate::folder::Folder;
+use crate::error::{During, Result};
+use crate::folder::{DRAFT, Folder};
 use crate::producers::Producers;
 use crate::segment::{Damage, Summary};
 use crate::storage::{Storage, StorageExt, Stored};
@@ -130,7 +130,21 @@ impl Saved {
         self.sequence += 1;
         let slot = Slot { sequence: self.sequence, durable, checkpoint: &self.checkpoint };
         let path = slot_path(&folder.path, self.target(durable));
-        folder.storage().write_sealed(&path, CHECKPOINT, folder.disk.format(), &slot, sync)
+        // A first write that was torn in place would pass for a checkpoint that had been synced and is lost.
+        let draft = (sync && self.anchor.is_none()).then(|| path.with_extension(DRAFT));
+        folder.storage().write_sealed(
+            draft.as_ref().unwrap_or(&path),
+            CHECKPOINT,
+            folder.disk.format(),
+            &slot,
+            sync,
+        )?;
+        draft.map_or(Ok(()), |draft| folder.storage().rename(&draft, &path).during("move", &draft))
+    }
+
+    /// Syncs the file that was loaded as the anchor, since its writer may not have got that far.
+    pub fn sync_anchor(&self, folder: &Folder) -> Result<()> {
+        self.anchor.map_or(Ok(()), |slot| folder.disk.sync(&slot_path(&folder.path, slot)))
     }
 
     pub fn save(&mut self, folder: &Folder, sync: bool) -> Result<()> {

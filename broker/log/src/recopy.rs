@@ -79,7 +79,7 @@ impl Recopy {
         let disk = &volume.disk;
         let opened = disk
             .sync(volume.path())
-            .and_then(|()| Log::open(disk.clone(), place, damaged.id, damaged.config, &mut |_| {}));
+            .and_then(|()| Log::open(disk.clone(), place, damaged.id, damaged.config, false, &mut |_| {}));
         // The old log's files have gone from its folder, so only recovery can go on from here.
         let (repaired, _) = opened.or_else(|error| {
             disk.fail();

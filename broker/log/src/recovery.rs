@@ -15,7 +15,7 @@ use crate::awaited::AwaitedBatches;
 use crate::checkpoint::{Checkpoint, Saved, Synced};
 use crate::disk::Disk;
 use crate::error::Result;
-use crate::folder::{DRAFT, Folder, list_segments};
+use crate::folder::{DRAFT, Folder, LOG, list_segments};
 use crate::forgotten::Forgotten;
 use crate::log::Progress;
 use crate::scan::Step;
@@ -116,6 +116,7 @@ impl Log {
         path: PathBuf,
         id: PartitionId,
         config: LogConfig,
+        after_crash: bool,
         progress: &mut dyn FnMut(u64),
     ) -> Result<(Log, Recovery)> {
         let (mut saved, unreadable) = Saved::load(disk.storage(), &path)?;
@@ -123,6 +124,9 @@ impl Log {
         let (checkpoint, synced) = (saved.checkpoint.clone(), saved.synced.unwrap_or_default());
         let (files, drafts) = list_segments(disk.storage(), &path)?;
         let folder = Folder::new(path, disk, saved);
+        if after_crash {
+            finish_syncs(&folder, &checkpoint, &files)?;
+        }
         let found = Recovery { lost: checkpoint.lost || unreadable, ..Recovery::default() };
         let (segments, damage) = (Vec::with_capacity(checkpoint.segments.len().max(1)), Vec::new());
         let mut recoverer = Recoverer {
@@ -193,6 +197,17 @@ impl Log {
     }
 }
 
+/// The last process may have died before it synced a checkpoint, a rewrite's rename or a truncation. Recovery sees them
+/// all the same, and a power cut must not undo what it then relies on.
+fn finish_syncs(folder: &Folder, checkpoint: &Checkpoint, files: &BTreeMap<Offset, u64>) -> Result<()> {
+    let Some(last) = checkpoint.segments.last() else { return Ok(()) };
+    folder.saved.lock().sync_anchor(folder)?;
+    if files.get(&last.base) == Some(&last.bytes) {
+        folder.disk.sync(&folder.file(last.base, LOG))?;
+    }
+    folder.sync()
+}
+
 impl Recoverer<'_> {
     fn check_known(&mut self, checkpoint: &Checkpoint, drafts: &[PathBuf]) -> Result<()> {
         let Some(last) = checkpoint.segments.last() else { return Ok(()) };
@@ -218,10 +233,6 @@ impl Recoverer<'_> {
             if self.short {
                 break;
             }
-        }
-        if self.changed {
-            // The last process may have died between a rewrite's rename and its sync.
-            self.folder.sync()?;
         }
         let active = self.segments.last().map_or(last.base, |active| active.summary.base);
         for &base in self.files.keys().filter(|&&base| base < active) {

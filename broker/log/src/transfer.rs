@@ -122,7 +122,7 @@ impl Transfer {
         });
         placed.inspect_err(|_| drop(to.delete(&draft)))?;
         let opened = to.disk.sync(to.path()).and_then(|()| {
-            let (moved, _) = Log::open(to.disk.clone(), place.clone(), source.id, source.config, &mut |_| {})?;
+            let (moved, _) = Log::open(to.disk.clone(), place.clone(), source.id, source.config, false, &mut |_| {})?;
             drop(source.folder.cut());
             from.delete(source.path()).map(|()| moved)
         });

@@ -233,7 +233,7 @@ impl Volume {
         progress: &mut dyn FnMut(u64),
     ) -> Result<(Log, Recovery)> {
         let id = folder.id.ok_or_else(|| LogError::Name(folder.path.display().to_string()))?;
-        Log::open(self.disk.clone(), folder.path.clone(), id, config, progress)
+        Log::open(self.disk.clone(), folder.path.clone(), id, config, self.clean_epoch.is_none(), progress)
     }
 
     fn move_into(&self, path: &Path, subfolder: &str) -> Result<PathBuf> {

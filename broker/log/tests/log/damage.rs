@@ -77,7 +77,7 @@ fn sync_holds_though_the_segments_before_it_were_dropped_unsynced() {
 
 #[test]
 fn full_disk_deletes_segments_without_a_checkpoint_only_if_recovery_would_know_what_was_synced() {
-    for (full, segments_left) in [(&["checkpoint.1"][..], 1), (&["checkpoint.1", "synced"], 3)] {
+    for (full, segments_left) in [(&["checkpoint.draft"][..], 1), (&["checkpoint.draft", "synced"], 3)] {
         let mut fixture = filled();
         full.iter().for_each(|name| std::os::unix::fs::symlink("/dev/full", fixture.log.path().join(name)).unwrap());
         fixture.log.run(fixture.log.sync()).unwrap();

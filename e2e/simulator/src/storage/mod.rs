@@ -11,6 +11,8 @@ mod host;
 mod maintenance;
 mod reader;
 mod retention;
+#[cfg(test)]
+mod tests;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;

@@ -177,8 +177,11 @@ impl Saved {
 
     /// Makes the position of the last sync durable. Without it, recovery would take a gap between the checkpoint and
     /// that position for the log's end, and report no loss.
-    pub fn sync_position(&mut self, folder: &Folder) -> Result<()> {
+    pub fn sync_position(&mut self, folder: &Folder, latest: Synced) -> Result<()> {
         match self.synced {
+            _ if self.anchor.is_none() && self.synced.is_none_or(|synced| synced.offset < latest.offset) => {
+                self.save_synced(folder, latest, true)
+            }
             None => Ok(()),
             Some(synced) if self.is_position_unwritten => self.save_synced(folder, synced, true),
             // On some filesystems even a write in place needs room.

@@ -62,6 +62,7 @@ pub use producers::ActiveProducer;
 pub use read::Slice;
 pub use recopy::Recopy;
 pub use recovery::Recovery;
+pub use repair::{Repair, Repaired};
 pub use retention::Retention;
 pub use segment::Damage;
 pub use sync::CheckpointJob;

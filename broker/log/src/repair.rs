@@ -2,7 +2,7 @@
 //!
 //! That works only where neither copy has been compacted. See [`crate::Recopy`] for the rest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 use paceline_protocol::Offset;
@@ -35,9 +35,27 @@ impl Learned {
     }
 }
 
-struct Repair<F> {
+/// How far the repair of a segment has come.
+pub enum Repaired {
+    Whole(Replaced),
+    InPart(Box<Repair>),
+}
+
+/// A repair that waits for a peer's batches. Dropping it discards what it has written.
+pub struct Repair {
+    origin: Origin,
+    rewrite: Rewrite,
+    /// What to ask a peer's [`Log::sound_batches`] for.
+    pub wanted: (Offset, Offset),
+}
+
+struct Rewrite {
+    segment: Segment,
     draft: Draft,
-    fetch: F,
+    /// What has not been reached yet.
+    damage: VecDeque<Damage>,
+    /// Where the sound batches that have not been copied begin.
+    uncopied: (u64, Offset),
     start: Offset,
     learned: Learned,
 }
@@ -55,16 +73,12 @@ impl Log {
     /// Rewrites the segment that holds the damage at `offset`. None if there is no such damage, or if not all the
     /// damage there is sealed and committed: above the high watermark another replica's batches may be different ones.
     ///
-    /// `fetch(from, to)` gives some of a peer's [`Log::sound_batches`], or None if no peer can. The job fails with
-    /// [`LogError::Compacted`] if compaction has been there, on either replica.
-    pub fn repair<F>(&self, offset: Offset, fetch: F) -> Option<Job<Replaced>>
-    where
-        F: FnMut(Offset, Offset) -> Option<Bytes> + Send + 'static,
-    {
+    /// The repair fails with [`LogError::Compacted`] if compaction has been there, on either replica.
+    pub fn repair(&self, offset: Offset) -> Option<Job<Repaired>> {
         let segment = self.segments_from(offset).first()?.clone();
         let within = |damage: &&Damage| (segment.summary.base..segment.summary.end).contains(&damage.from);
-        let damage: Vec<Damage> = self.damage.iter().filter(within).copied().collect();
-        if damage.last()?.to > self.high_watermark || segment.summary.end > self.progress.closed {
+        let damage: VecDeque<Damage> = self.damage.iter().filter(within).copied().collect();
+        if damage.back()?.to > self.high_watermark || segment.summary.end > self.progress.closed {
             return None;
         }
         let (start, rewritten_to) = (self.progress.start, self.rewritten_to);
@@ -72,22 +86,8 @@ impl Log {
             if rewritten_to > damage[0].from.max(start) {
                 return Err(LogError::Compacted(damage[0].from));
             }
-            let mut repair = Repair { draft: Draft::new(&segment)?, fetch, start, learned: Learned::default() };
-            let mut from = (0, segment.summary.base);
-            for damage in &damage {
-                repair.copy(&segment, from, (damage.from_position, damage.from))?;
-                repair.fill(damage)?;
-                from = (damage.to_position, damage.to);
-            }
-            repair.copy(&segment, from, (segment.summary.bytes, segment.summary.end))?;
-            repair.draft.mark_if_ambiguous(&segment)?;
-            repair.draft.sync()?;
-            let Repair { draft, learned, .. } = repair;
-            Ok(Box::new(move |log: &mut Log| {
-                let replaced = draft.install(log)?;
-                log.learn(learned);
-                Ok(replaced)
-            }) as Finish<Replaced>)
+            let (draft, uncopied) = (Draft::new(&segment)?, (0, segment.summary.base));
+            Rewrite { segment, draft, damage, uncopied, start, learned: Learned::default() }.copy_to_damage()
         }))
     }
 
@@ -117,13 +117,51 @@ impl Log {
     }
 }
 
-impl<F: FnMut(Offset, Offset) -> Option<Bytes>> Repair<F> {
-    fn copy(&mut self, segment: &Segment, from: (u64, Offset), to: (u64, Offset)) -> Result<()> {
+impl Repair {
+    /// Goes on with the first of the wanted batches, or with None if no peer has any.
+    pub fn resume(self, fetched: Option<Bytes>) -> Job<Repaired> {
+        let Repair { origin, mut rewrite, wanted: (from, to) } = self;
+        Job::new(origin, move |_| match rewrite.fill(fetched, from, to)? {
+            next if next < to => Ok(rewrite.wait_for(next, to)),
+            _ => rewrite.copy_to_damage(),
+        })
+    }
+}
+
+impl Rewrite {
+    /// Copies sound batches, up to the next damage that has to be filled or to the segment's end.
+    fn copy_to_damage(mut self) -> Result<Finish<Repaired>> {
+        while let Some(damage) = self.damage.pop_front() {
+            self.copy((damage.from_position, damage.from))?;
+            self.uncopied = (damage.to_position, damage.to);
+            let from = damage.from.max(self.start);
+            if from < damage.to {
+                return Ok(self.wait_for(from, damage.to));
+            }
+        }
+        self.copy((self.segment.summary.bytes, self.segment.summary.end))?;
+        let Rewrite { mut draft, segment, learned, .. } = self;
+        draft.mark_if_ambiguous(&segment)?;
+        draft.sync()?;
+        Ok(Box::new(move |log| {
+            let replaced = draft.install(log)?;
+            log.learn(learned);
+            Ok(Repaired::Whole(replaced))
+        }))
+    }
+
+    fn wait_for(self, from: Offset, to: Offset) -> Finish<Repaired> {
+        Box::new(move |log| {
+            Ok(Repaired::InPart(Box::new(Repair { origin: Origin::of(log), rewrite: self, wanted: (from, to) })))
+        })
+    }
+
+    fn copy(&mut self, to: (u64, Offset)) -> Result<()> {
         // Whatever lies wholly below the log's start is left out, since it may be damaged too.
         if to.1 <= self.start {
             return Ok(());
         }
-        let mut scanner = segment.scan(from, to)?.verifying();
+        let mut scanner = self.segment.scan(self.uncopied, to)?.verifying();
         while let Some(header) = scanner.header(self.start)? {
             self.draft.push(scanner.batch(&header)?)?;
             scanner.advance(&header);
@@ -131,28 +169,25 @@ impl<F: FnMut(Offset, Offset) -> Option<Bytes>> Repair<F> {
         Ok(())
     }
 
-    fn fill(&mut self, damage: &Damage) -> Result<()> {
-        let mut next = damage.from.max(self.start);
-        while next < damage.to {
-            let unrepaired = move |cause: &dyn ToString| LogError::Damaged { offset: next, cause: cause.to_string() };
-            let fetched = (self.fetch)(next, damage.to).filter(|fetched| !fetched.is_empty());
-            for batch in batches(&fetched.ok_or_else(|| unrepaired(&"no other replica has a sound copy"))?) {
-                let batch =
-                    batch.and_then(|batch| batch.verify().map(|()| batch)).map_err(|cause| unrepaired(&cause))?;
-                let header = batch.header;
-                if header.has_gaps_from(next) || header.delete_horizon().is_some() {
-                    return Err(LogError::Compacted(next));
-                }
-                let written = &self.draft.segment.summary;
-                let follows = header.next_offset() > next && (written.bytes == 0 || header.base_offset >= written.end);
-                if !follows || header.next_offset() > damage.to {
-                    return Err(unrepaired(&"the other replica's batches do not fit between those around it"));
-                }
-                self.draft.push(batch)?;
-                self.learned.note(&header, next);
-                next = header.next_offset();
+    /// Returns the offset after the fetched batches.
+    fn fill(&mut self, fetched: Option<Bytes>, from: Offset, to: Offset) -> Result<Offset> {
+        let unrepaired = |cause: &dyn ToString| LogError::Damaged { offset: from, cause: cause.to_string() };
+        let (fetched, mut next) = (fetched.filter(|fetched| !fetched.is_empty()), from);
+        for batch in batches(&fetched.ok_or_else(|| unrepaired(&"no other replica has a sound copy"))?) {
+            let batch = batch.and_then(|batch| batch.verify().map(|()| batch)).map_err(|cause| unrepaired(&cause))?;
+            let header = batch.header;
+            if header.has_gaps_from(next) || header.delete_horizon().is_some() {
+                return Err(LogError::Compacted(next));
             }
+            let written = &self.draft.segment.summary;
+            let follows = header.next_offset() > next && (written.bytes == 0 || header.base_offset >= written.end);
+            if !follows || header.next_offset() > to {
+                return Err(unrepaired(&"the other replica's batches do not fit between those around it"));
+            }
+            self.draft.push(batch)?;
+            self.learned.note(&header, next);
+            next = header.next_offset();
         }
-        Ok(())
+        Ok(next)
     }
 }

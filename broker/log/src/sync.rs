@@ -125,7 +125,7 @@ impl Plan {
             match self.save(origin) {
                 // Deleting is what makes room. A crash just here makes recovery report those segments as lost.
                 Err(LogError::Full(_)) if !self.to_delete.is_empty() => {
-                    origin.folder.enter(origin.cuts)?.sync_position(&origin.folder)?;
+                    origin.folder.enter(origin.cuts)?.sync_position(&origin.folder, self.unsynced.end)?;
                     origin.folder.sync()?;
                     self.delete_dropped(origin)?;
                     self.save(origin)

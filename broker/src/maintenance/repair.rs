@@ -4,14 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use paceline_log::{Damage, LogError};
+use paceline_log::{Damage, LogError, Repaired};
 use paceline_protocol::PartitionId;
-use tokio::runtime::Handle;
 
 use super::recopy::recopy;
 use super::sources::{fetch_any, sources};
 use super::{Interrupted, Periodic, VolumeContext, checkpoint, complete};
-use crate::platform::block_in_place;
 use crate::replicas::Notices;
 use crate::replicas::partition::Partition;
 use crate::replicas::view::View;
@@ -137,8 +135,10 @@ async fn replace_batches(
     partition: &Arc<Partition>,
     damage: Damage,
 ) -> Result<bool, Interrupted> {
-    let (here, id) = (context.clone(), partition.id);
-    let fetch = move |from, to| block_in_place(|| Handle::current().block_on(fetch_any(&here, id, from, to)));
-    let Some(job) = partition.lock()?.log.repair(damage.from, fetch) else { return Ok(false) };
-    complete(partition, job).await.map(|_| true)
+    let Some(mut job) = partition.lock()?.log.repair(damage.from) else { return Ok(false) };
+    while let Repaired::InPart(repair) = complete(partition, job).await? {
+        let fetched = fetch_any(context, partition.id, repair.wanted.0, repair.wanted.1).await;
+        job = repair.resume(fetched);
+    }
+    Ok(true)
 }

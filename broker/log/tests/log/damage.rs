@@ -32,7 +32,12 @@ fn repair(fixture: &mut Fixture, peer: Fixture) -> Result<(), LogError> {
             let log = &mut peer.lock().unwrap().log;
             log.sound_batches(from, to).and_then(|job| log.run(job)).ok()
         };
-        match fixture.log.run(fixture.log.repair(damage.from, fetch.clone()).unwrap()) {
+        let mut outcome = fixture.log.run(fixture.log.repair(damage.from).unwrap());
+        while let Ok(Repaired::InPart(repair)) = outcome {
+            let fetched = fetch(repair.wanted.0, repair.wanted.1);
+            outcome = fixture.log.run(repair.resume(fetched));
+        }
+        match outcome {
             Err(LogError::Compacted(_)) => {
                 let mut recopy = Recopy::plan(fixture.volume.begin_transfer("orders", ID)?, &fixture.log);
                 while let Some((from, to)) = recopy.wanted() {
@@ -63,6 +68,22 @@ fn recovery_reads_only_what_follows_the_checkpoint() {
     });
     assert_eq!(fixture.recovery, Recovery { lost: false, read_bytes: 2 * batch, cut_bytes: batch - 10 });
     assert_eq!(fixture.log.end(), Offset(134));
+}
+
+#[test]
+fn power_cut_that_takes_only_the_first_unsynced_segment_does_not_move_the_log_start() {
+    let fixture = filled().crash(|folder| fs::remove_file(&files(folder, "log")[0]).unwrap());
+    assert_eq!((fixture.log.start(), fixture.log.end()), (Offset(0), Offset(0)));
+}
+
+#[test]
+fn deleted_checkpoints_cost_no_record_after_a_crash() {
+    let mut fixture = filled();
+    fixture.log.raise_start(Offset(100));
+    fixture.checkpoint();
+    let fixture = fixture.crash(|folder| fs::remove_file(folder.join("checkpoint.1")).unwrap());
+    assert_eq!(fixture.log.end(), Offset(132));
+    assert!(matches!(ranges(&fixture)[..], [(0, ..=100)]));
 }
 
 #[test]

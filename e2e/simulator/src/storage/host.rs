@@ -8,9 +8,9 @@ use paceline_protocol::control::IsrRequest;
 use paceline_protocol::{BrokerId, Moment, Offset, PartitionId, TopicId};
 use paceline_replica::{Context, Effect, Replica};
 
-use crate::disk::Disk;
 use super::maintenance::Jobs;
 use super::{Env, Result, require};
+use crate::disk::Disk;
 
 pub const TOPIC: &str = "simulated";
 pub const PARTITION: PartitionId = PartitionId { topic: TopicId(1), index: 0 };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use paceline_log::{Compaction, CompactionConfig, Done, Expiry, Job, LogError, Recopy, Replaced, Transfer};
+use paceline_log::{Compaction, CompactionConfig, Done, Expiry, Job, LogError, Recopy, Repaired, Replaced, Transfer};
 use paceline_protocol::Offset;
 
 use super::cluster::Cluster;
@@ -160,13 +160,18 @@ fn repair(env: &mut Env, cluster: &mut Cluster, broker: usize) -> std::result::R
         log.run(log.checkpoint().into())?;
     }
     let Some(&damage) = log.damage().first().filter(|_| is_in_sync) else { return Ok(()) };
-    let mut fetched = fetch(damage.from.max(log.start()), damage.to);
-    match log.repair(damage.from, move |_, _| fetched.take()).map(|job| log.run(job)).transpose() {
+    let Some(job) = log.repair(damage.from) else { return Ok(()) };
+    let mut outcome = log.run(job);
+    while let Ok(Repaired::InPart(repair)) = outcome {
+        let fetched = fetch(repair.wanted.0, repair.wanted.1);
+        outcome = log.run(repair.resume(fetched));
+    }
+    match outcome {
         Err(LogError::Compacted(_)) => {
             let recopy = Recopy::plan(process.volumes[0].begin_transfer(TOPIC, PARTITION)?, log);
             process.jobs.recopy = Some((recopy, source, peer.log.purged().version));
         }
-        outcome => drop(outcome?.inspect(|_| env.note(broker, "segments repaired"))),
+        outcome => outcome.map(|_| env.note(broker, "segments repaired"))?,
     }
     Ok(())
 }

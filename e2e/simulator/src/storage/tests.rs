@@ -7,8 +7,8 @@ use paceline_log::{Files, Log, LogConfig, Volume};
 use paceline_protocol::{BrokerId, LeaderEpoch, Offset};
 use paceline_records::Builder;
 
-use super::disk::Disk;
 use super::host::{PARTITION, TOPIC};
+use crate::disk::Disk;
 
 /// Opens the log, which must report no loss and no damage.
 fn start(disk: &Disk) -> Log {

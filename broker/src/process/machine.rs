@@ -3,7 +3,7 @@
 use std::io;
 use std::num::NonZero;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use paceline_protocol::config::BrokerConfig;
 use paceline_protocol::metadata::Endpoint;
 use paceline_protocol::query::{Query, Reply};
-use paceline_rpc::{Queries, Security};
+use paceline_rpc::{Queries, QueryRuntime, Security};
 use paceline_storage::{Filesystem, Storage};
 use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Handle, Runtime};
@@ -28,7 +28,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Machine {
     pub control: Handle,
-    network: OnceLock<Handle>,
+    /// It also carries the calls between brokers.
+    pub network: QueryRuntime,
     volumes: usize,
     security: Security,
     queries: Queries,
@@ -43,12 +44,13 @@ fn keep_running(runtime: Runtime) -> Handle {
 impl Machine {
     pub fn new(options: &Options) -> io::Result<Self> {
         let control = Builder::new_multi_thread().worker_threads(1).thread_name("control").enable_all().build()?;
+        let network = QueryRuntime::default();
         Ok(Machine {
             control: keep_running(control),
-            network: OnceLock::new(),
             volumes: options.volumes.len(),
             security: options.security.clone(),
-            queries: Queries::new(options.security.clone()),
+            queries: Queries::new(options.security.clone()).on(network.clone()),
+            network,
         })
     }
 

@@ -34,7 +34,8 @@ pub fn run(options: Options) -> Result<(), BrokerError> {
     let (scraped, probed, asked) = (broker.clone(), broker.clone(), broker.clone());
     control.spawn(serve_http(probe_port, move || scrape::render(scraped.services.clone()), move || probed.is_ready()));
     let (sessions, offered) = mpsc::channel(4);
-    control.spawn(serve_broker(control_port, options.security.clone(), sessions, move |query| asked.answer(query)));
+    let answer = move |query| asked.answer(query);
+    control.spawn(serve_broker(control_port, options.security.clone(), sessions, answer, machine.network.clone()));
     control.block_on(broker.run(offered, || open(ports, &broker, &options, open_files, machine.network())))
 }
 

@@ -179,7 +179,8 @@ async fn report(link: Arc<Upstream>, connection: u64, mut outbox: Outbox) -> io:
                 // A task that waited for this lock can outlive its connection. If it took the report that opens the
                 // stream on the next one, the follower would wait for ever for the answer.
                 let is_current = link.connections.load(Relaxed) == connection;
-                if is_current && let Some(message) = state.with_replica(|replica, context| replica.poll_report(context)) {
+                if is_current && let Some(message) = state.with_replica(|replica, context| replica.poll_report(context))
+                {
                     frames::put_report(&mut outbox.bytes, partition.id, message);
                 }
                 state.settle();

@@ -35,7 +35,13 @@ async fn nothing_is_said_before_its_commit_and_a_conflict_ends_the_term() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let control = Endpoint { host: "127.0.0.1".into(), port: listener.local_addr().unwrap().port() };
     let (opened, mut sessions) = mpsc::channel::<BrokerSession>(1);
-    tokio::spawn(serve_broker(listener, Security::default(), opened, |_| async { Reply::Replicas(Vec::new()) }));
+    tokio::spawn(serve_broker(
+        listener,
+        Security::default(),
+        opened,
+        |_| async { Reply::Replicas(Vec::new()) },
+        Default::default(),
+    ));
 
     let (driver, handle) = Driver::new(Security::default());
     let outside = Endpoint { host: "example.test".into(), port: 30_001 };

@@ -3,6 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::StreamExt;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
 use paceline_protocol::BrokerId;
 use paceline_protocol::admin::{Command, Outcome, Reason, Refusal};
 use paceline_protocol::metadata::{Endpoint, Metadata};
@@ -56,9 +59,9 @@ where
     F: Future<Output = Result<AdminReply, Refusal>> + Send + 'static,
 {
     let service = AdminServer::new(Service(answer)).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    let connections = grpc::admitted(listener, Security::default());
-    if let Err(error) = grpc::server().serve_with_incoming(service, connections).await {
-        tracing::error!("the admin port has failed: {}", RpcError::from(error));
+    let mut streams = grpc::admitted(listener, Security::default());
+    while let Some(stream) = streams.next().await {
+        tokio::spawn(grpc::server().serve_connection(TokioIo::new(stream), TowerToHyperService::new(service.clone())));
     }
 }
 

@@ -1,17 +1,20 @@
 //! A broker's control port, and its two kinds of client.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::future::BoxFuture;
 use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
 use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
 use paceline_protocol::metadata::Endpoint;
 use paceline_protocol::query::{Query, Reply};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
-use tokio::sync::mpsc;
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, mpsc};
 use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::Channel;
@@ -21,6 +24,7 @@ use crate::grpc::proto::broker_client::BrokerClient;
 use crate::grpc::proto::broker_server::BrokerServer;
 use crate::grpc::proto::{self, Sealed};
 use crate::grpc::{self, MAX_MESSAGE_BYTES, seal, unseal};
+use crate::movable::Movable;
 use crate::stream::Peer;
 use crate::{BrokerSession, ControllerSession, Role, RpcError, Security, session};
 
@@ -28,26 +32,51 @@ const OPEN_TIMEOUT: Duration = Duration::from_secs(5);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_CACHED_CONNECTIONS: usize = 1024;
 
+/// The runtime that carries queries, once there is one. It keeps them from the thread that sends heartbeats.
+pub type QueryRuntime = Arc<OnceLock<Handle>>;
+
 /// Serves a broker's control port: each session that a controller opens goes to `sessions`, and each query to
 /// `answer`. A refused connection is taken as proof that the broker has died, so keep this up until it has.
+///
+/// A connection carries either a session or queries. With its first query, it moves to `runtime`.
 pub async fn serve_broker<A, F>(
     listener: TcpListener,
     security: Security,
     sessions: mpsc::Sender<BrokerSession>,
     answer: A,
+    runtime: QueryRuntime,
 ) where
     A: Fn(Query) -> F + Send + Sync + 'static,
     F: Future<Output = Reply> + Send + 'static,
 {
-    let service = BrokerServer::new(Service { sessions, answer }).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    if let Err(error) = grpc::server().serve_with_incoming(service, grpc::admitted(listener, security)).await {
-        tracing::error!("the control port has failed: {}", RpcError::from(error));
+    let (mut streams, answer) = (grpc::admitted(listener, security), Arc::new(answer));
+    while let Some(stream) = streams.next().await {
+        let asked = Arc::new(Notify::new());
+        let service =
+            Service { peer: stream.peer(), sessions: sessions.clone(), answer: answer.clone(), asked: asked.clone() };
+        let service = TowerToHyperService::new(BrokerServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES));
+        let connection = grpc::server().serve_connection(TokioIo::new(Movable::new(stream)), service);
+        tokio::spawn(move_when_asked(connection.map(drop).boxed(), asked, runtime.clone()));
     }
 }
 
+async fn move_when_asked(mut connection: BoxFuture<'static, ()>, asked: Arc<Notify>, runtime: QueryRuntime) {
+    loop {
+        tokio::select! {
+            () = &mut connection => return,
+            () = asked.notified() => if let Some(runtime) = runtime.get() {
+                return drop(runtime.spawn(connection));
+            },
+        }
+    }
+}
+
+/// One connection's.
 struct Service<A> {
+    peer: Peer,
     sessions: mpsc::Sender<BrokerSession>,
-    answer: A,
+    answer: Arc<A>,
+    asked: Arc<Notify>,
 }
 
 #[tonic::async_trait]
@@ -59,7 +88,7 @@ where
     type SessionStream = BoxStream<'static, Result<Sealed, Status>>;
 
     async fn session(&self, request: Request<Streaming<Sealed>>) -> Result<Response<Self::SessionStream>, Status> {
-        if !request.extensions().get::<Peer>().is_some_and(|peer| peer.may_act_as(Role::Controller)) {
+        if !self.peer.may_act_as(Role::Controller) {
             return Err(Status::permission_denied("only the controller's certificate may open a session"));
         }
         let (wire_out, outbound) = mpsc::channel(1);
@@ -69,10 +98,10 @@ where
     }
 
     async fn query(&self, request: Request<Sealed>) -> Result<Response<Sealed>, Status> {
-        let is_member = |peer: &Peer| peer.may_act_as(Role::Controller) || peer.may_act_as(Role::Broker);
-        if !request.extensions().get().is_some_and(is_member) {
+        if !self.peer.may_act_as(Role::Controller) && !self.peer.may_act_as(Role::Broker) {
             return Err(Status::permission_denied("only the cluster's members may ask"));
         }
+        self.asked.notify_one();
         let reply = (self.answer)(unseal(request.into_inner()).await?).await;
         let large = matches!(reply, Reply::Replicas(_) | Reply::Keys(_) | Reply::Batches(_) | Reply::Groups(_));
         Ok(Response::new(seal(reply, large).await?))
@@ -99,12 +128,18 @@ fn client(channel: Channel) -> BrokerClient<Channel> {
 #[derive(Clone)]
 pub struct Queries {
     security: Security,
+    runtime: QueryRuntime,
     channels: Arc<Mutex<HashMap<Endpoint, Channel>>>,
 }
 
 impl Queries {
     pub fn new(security: Security) -> Self {
-        Self { security, channels: Arc::default() }
+        Self { security, runtime: QueryRuntime::default(), channels: Arc::default() }
+    }
+
+    /// Runs its connections there, and not on the runtime of whoever asks first.
+    pub fn on(self, runtime: QueryRuntime) -> Self {
+        Self { runtime, ..self }
     }
 
     /// Fails within seconds if the broker is dead or frozen, and after 30 s if it is only slow. It never retries.
@@ -129,6 +164,7 @@ impl Queries {
             channels.clear();
         }
         let (security, endpoint) = (self.security.clone(), control.clone());
+        let _context = self.runtime.get().map(Handle::enter);
         let channel = grpc::client().connect_with_connector_lazy(tower::service_fn(move |_| {
             let (security, endpoint) = (security.clone(), endpoint.clone());
             async move { security.connect_control(grpc::connect(&endpoint).await?).await.map(TokioIo::new) }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use hyper_util::rt::TokioIo;
+use futures::stream::BoxStream;
+use hyper::server::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use paceline_protocol::encoding::EncodingError;
 use paceline_protocol::encoding::kinds::CONTROL_MESSAGE as MESSAGE;
 use paceline_protocol::metadata::Endpoint;
@@ -16,7 +18,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
-use tonic::transport::{Channel, Server};
+use tonic::transport::Channel;
 
 use crate::{Security, Stream};
 
@@ -132,13 +134,17 @@ where
     Ok(client().connect_with_connector(once).await?)
 }
 
-pub(crate) fn server() -> Server {
-    Server::builder()
+/// The settings of a server's connections.
+pub(crate) fn server() -> http2::Builder<TokioExecutor> {
+    let mut builder = http2::Builder::new(TokioExecutor::new());
+    builder
+        .timer(TokioTimer::new())
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(WINDOW_BYTES)
         .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
-        .http2_keepalive_interval(Some(PING_INTERVAL))
-        .http2_keepalive_timeout(Some(PING_TIMEOUT))
+        .keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_TIMEOUT);
+    builder
 }
 
 /// Outlasts errors, such as a shortage of file descriptors, that would otherwise end a server.
@@ -156,15 +162,15 @@ pub(crate) async fn accept(listener: &TcpListener) -> TcpStream {
 }
 
 /// The connections that `security` admits. Handshakes run side by side, and when there are too many the oldest is
-/// dropped, so that strangers who connect and say nothing cannot keep members out.
-pub(crate) fn admitted(listener: TcpListener, security: Security) -> impl futures::Stream<Item = io::Result<Stream>> {
+/// dropped, so that outsiders who connect and say nothing cannot keep members out.
+pub(crate) fn admitted(listener: TcpListener, security: Security) -> BoxStream<'static, Stream> {
     let state = (listener, Arc::new(security), JoinSet::new(), std::collections::VecDeque::new());
     let streams = futures::stream::unfold(state, |(listener, security, mut handshakes, mut order)| async move {
         loop {
             tokio::select! {
                 biased;
                 Some(ended) = handshakes.join_next() => match ended {
-                    Ok(Ok(stream)) => return Some((Ok(stream), (listener, security, handshakes, order))),
+                    Ok(Ok(stream)) => return Some((stream, (listener, security, handshakes, order))),
                     Ok(Err(error)) => tracing::debug!("refused a connection to the control port: {error}"),
                     Err(_) => {}
                 },

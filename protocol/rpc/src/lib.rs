@@ -13,6 +13,7 @@ mod admin;
 mod broker;
 mod grpc;
 pub mod metrics;
+mod movable;
 mod probes;
 pub mod scram;
 mod security;
@@ -20,7 +21,7 @@ mod session;
 mod stream;
 
 pub use admin::{AdminClient, AdminReply, AdminRequest, Ask, serve_admin};
-pub use broker::{Queries, dial, serve_broker};
+pub use broker::{Queries, QueryRuntime, dial, serve_broker};
 pub use grpc::RpcError;
 pub use probes::serve_http;
 pub use security::{Credentials, Role, Security, SecurityError};

@@ -53,14 +53,6 @@ impl Stream {
     }
 }
 
-impl tonic::transport::server::Connected for Stream {
-    type ConnectInfo = Peer;
-
-    fn connect_info(&self) -> Peer {
-        self.peer()
-    }
-}
-
 macro_rules! either {
     ($this:ident.$method:ident($($argument:expr),*)) => {
         match $this.get_mut() {

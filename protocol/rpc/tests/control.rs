@@ -23,8 +23,30 @@ async fn listen() -> (TcpListener, Endpoint) {
 async fn broker(security: Security) -> (Endpoint, mpsc::Receiver<BrokerSession>) {
     let (listener, endpoint) = listen().await;
     let (sender, sessions) = mpsc::channel(4);
-    tokio::spawn(serve_broker(listener, security, sender, |query| async move { Reply::Failed(format!("{query:?}")) }));
+    let answer = |query| async move { Reply::Failed(format!("{query:?}")) };
+    tokio::spawn(serve_broker(listener, security, sender, answer, QueryRuntime::default()));
     (endpoint, sessions)
+}
+
+#[test]
+fn queries_need_nothing_of_the_thread_that_serves_sessions() {
+    let sessions = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let others =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).thread_name("other").enable_all().build();
+    let others = others.unwrap();
+    let runtime = QueryRuntime::new(others.handle().clone().into());
+    let queries = Queries::new(Security::default()).on(runtime.clone());
+    let endpoint = sessions.block_on(async {
+        let (listener, endpoint) = listen().await;
+        let answer = |_| async { Reply::Failed(std::thread::current().name().unwrap().to_owned()) };
+        tokio::spawn(serve_broker(listener, Security::default(), mpsc::channel(1).0, answer, runtime));
+        for _ in 0..2 {
+            queries.ask(&endpoint, Query::Groups).await.unwrap();
+        }
+        endpoint
+    });
+    // Nothing runs the first runtime from here on.
+    assert_eq!(others.block_on(queries.ask(&endpoint, Query::Groups)), Ok(Reply::Failed("other".to_owned())));
 }
 
 #[tokio::test]

@@ -21,8 +21,12 @@ import tomllib
 ROOT = Path(__file__).resolve().parents[2]
 CRATES = [
     "protocol",
+    "protocol/journal",
+    "protocol/rpc",
     "protocol/storage",
+    "broker",
     "broker/coordinator",
+    "broker/lifecycle",
     "broker/log",
     "broker/records",
     "broker/replica",
@@ -31,7 +35,8 @@ CRATES = [
     "operator/controller",
     "e2e/simulator",
 ]
-TESTED = ["paceline-coordinator", "paceline-log", "paceline-replica", "paceline-controller", "paceline-planner"]
+TESTED = [f"paceline-{name}" for name in ("coordinator", "lifecycle", "log", "replica", "controller", "planner")]
+BUSY_DEPENDENCIES = ["arc-swap", "bytes", "crc-fast", "fastrand", "parking_lot", "rmp", "tokio", "zstd-sys"]
 SWITCH = """
 pub fn mutant(number: usize) -> bool {
     static CHOSEN: std::sync::OnceLock<Option<usize>> = std::sync::OnceLock::new();
@@ -72,7 +77,7 @@ def patch(source: str, mutants: list[Mutant]) -> str:
         if len(found) != 1:
             sys.exit(f"{mutant.name}: its expression occurs {len(found)} times in {mutant.file}; update mutants.toml")
         start, end = found[0].span(1)
-        crate = "crate" if mutant.file.startswith("protocol/") else "paceline_protocol"
+        crate = "crate" if mutant.file.startswith("protocol/src/") else "paceline_protocol"
         insertions.append((start, -end, f"(if {crate}::mutant({mutant.number}) {{ {mutant.becomes} }} else {{ "))
         insertions.append((end, 0, " })"))
     for position, _, text in sorted(insertions, reverse=True):
@@ -85,11 +90,13 @@ def prepare(scratch: Path, mutants: list[Mutant]) -> None:
     members = f"members = {json.dumps(CRATES)}"
     manifest = re.sub(r"(?m)^default-members.*\n", "", (ROOT / "Cargo.toml").read_text())
     manifest = re.sub(r"(?ms)^members = \[.*?\]", members, manifest).partition("[profile.")[0]
-    manifest += "[profile.dev]\ndebug = false\nopt-level = 1\n[profile.dev.package.'*']\nopt-level = 0\n"
+    manifest += "[profile.dev]\ndebug = false\nopt-level = 2\n[profile.dev.package]\n'*'.opt-level = 0\n"
+    manifest += "".join(f"{name}.opt-level = 2\n" for name in BUSY_DEPENDENCIES)
     files = {"Cargo.toml": manifest.replace("[workspace.lints.rust]", "[workspace.lints.rust]\nwarnings = 'allow'")}
     for crate in CRATES:
         sources = [path for folder in ("src", "tests") for path in (ROOT / crate / folder).rglob("*.rs")]
-        for path in [ROOT / crate / "Cargo.toml", *sources]:
+        generators = [*(ROOT / crate).glob("build.rs"), *(ROOT / crate).glob("proto/**/*.proto")]
+        for path in [ROOT / crate / "Cargo.toml", *sources, *generators]:
             name = str(path.relative_to(ROOT))
             files[name] = patch(path.read_text(), [mutant for mutant in mutants if mutant.file == name])
     for mutant in mutants:
@@ -156,7 +163,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", help="the mutants to try; by default all")
     parser.add_argument("--seeds", default="0..2000")
     parser.add_argument("--scratch", type=Path, default=ROOT / "target" / "mutants")
-    parser.add_argument("--build-only", action="store_true")
+    parser.add_argument("--build-only", action="store_true", help="build the simulator, and try nothing")
     options = parser.parse_args()
     table = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
     mutants = [Mutant(number, name, **fields) for number, (name, fields) in enumerate(table.items())]
@@ -165,11 +172,12 @@ def main() -> int:
 
     prepare(options.scratch, mutants)
     (simulator,) = build(options.scratch, ["build", "--package=paceline-simulator"])
-    unoptimized = [f"--config=profile.dev.package.{package}.opt-level=0" for package in TESTED]
-    scenarios = build(options.scratch, ["test", "--no-run", *unoptimized, *(f"--package={name}" for name in TESTED)])
-    scenarios += build(options.scratch, ["test", "--no-run", "--lib", "--package=paceline-simulator"])
     if options.build_only:
         return 0
+    unoptimized = [f"--config=profile.dev.package.{package}.opt-level=0" for package in TESTED]
+    scenarios = build(options.scratch, ["test", "--no-run", *unoptimized, *(f"--package={name}" for name in TESTED)])
+    own_tests = ["--config=profile.dev.package.paceline-simulator.opt-level=0", "--package=paceline-simulator"]
+    scenarios += build(options.scratch, ["test", "--no-run", "--lib", *own_tests])
     chosen = [mutant for mutant in mutants if not options.names or mutant.name in options.names]
     failures = [by_simulator(simulator, name, options.seeds, None) for name in {one.simulation for one in chosen}]
     if failure := next(filter(None, failures), None) or by_scenario(scenarios, None):

@@ -335,7 +335,8 @@ impl File for Open {
         let (mut state, position) = (self.changing()?, position as usize);
         let mut bytes = slices.iter().map(|slice| &slice[..]).collect::<Vec<_>>().concat();
         if state.is_full {
-            bytes.truncate(state.inodes[self.inode].cached.len().next_multiple_of(BLOCK_BYTES).saturating_sub(position));
+            bytes
+                .truncate(state.inodes[self.inode].cached.len().next_multiple_of(BLOCK_BYTES).saturating_sub(position));
         }
         let written = Some(bytes.len()).filter(|&length| length > 0).ok_or(io::Error::from_raw_os_error(ENOSPC))?;
         state.write(self.inode, Write::Bytes(position, bytes));

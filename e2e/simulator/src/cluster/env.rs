@@ -14,8 +14,8 @@ use tokio::time::Instant;
 use crate::Tally;
 use crate::cluster::checkers::Note;
 use crate::cluster::executor::Executor;
-use crate::cluster::logs::Records;
 use crate::cluster::faults::Repair;
+use crate::cluster::logs::Records;
 use crate::cluster::network::Packet;
 use crate::cluster::scenario::Scenario;
 
@@ -93,7 +93,21 @@ impl Env {
         let scenario = Scenario::draw(&mut rng);
         let (slow_until, notes, records, executor, tally, queue) = Default::default();
         let started = Instant::now();
-        Env { now: Moment(0), rng, scenario, has_faults: false, slow_until, notes, records, executor, tally, started, tracing, queue, issued: 0 }
+        Env {
+            now: Moment(0),
+            rng,
+            scenario,
+            has_faults: false,
+            slow_until,
+            notes,
+            records,
+            executor,
+            tally,
+            started,
+            tracing,
+            queue,
+            issued: 0,
+        }
     }
 
     /// A number that is higher than all before it.

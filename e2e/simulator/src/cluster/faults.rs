@@ -1,12 +1,12 @@
 //! What goes wrong, and how it is put right.
 
 use paceline_protocol::metadata::Policy;
-use paceline_storage::Storage;
 use paceline_protocol::{Moment, PartitionId};
+use paceline_storage::Storage;
 
-use crate::cluster::machine::Ending;
 use crate::cluster::checkers::Note;
 use crate::cluster::env::{Event, Node, broker_id, index_of};
+use crate::cluster::machine::Ending;
 use crate::cluster::scenario::{Mode, pick};
 use crate::cluster::world::World;
 
@@ -70,7 +70,8 @@ pub enum Repair {
 impl Fault {
     pub fn allowed(mode: Mode) -> Vec<Fault> {
         use Fault::*;
-        let mut faults = vec![Roll, Move, Move, MoveToVolume, Cancel, Demote, ElectPreferred, KillOperator, CreateTopic];
+        let mut faults =
+            vec![Roll, Move, Move, MoveToVolume, Cancel, Demote, ElectPreferred, KillOperator, CreateTopic];
         if mode != Mode::Routine {
             faults.extend([Kill, PowerLoss, CrashAll, Terminate, Freeze, CutOneWay, Isolate, CutFromBrokers]);
             faults.extend([CutFromOperators, HangVolume, FreezeOperator, SecondOperator, StoreOutage, ChangeMinIsr]);
@@ -95,7 +96,9 @@ impl World {
     }
 
     pub fn aim_fault(&mut self, id: PartitionId) {
-        let Some(partition) = self.checkers.history.decided.partition(id).filter(|_| self.env.has_faults) else { return };
+        let Some(partition) = self.checkers.history.decided.partition(id).filter(|_| self.env.has_faults) else {
+            return;
+        };
         let broker = index_of(pick(&mut self.env.rng, &partition.replicas).broker);
         let fault = pick(&mut self.env.rng, &self.env.scenario.faults);
         // One election sets off several invitations, so faults would otherwise breed faults without end.
@@ -141,7 +144,11 @@ impl World {
                 let (from, to) = if env.rng.bool() { (node, other) } else { (other, node) };
                 self.cut(from, to, length);
             }
-            Fault::Isolate => self.separate(node, brokers.chain(operators).chain(length.is_multiple_of(2).then_some(Node::Clients)), length),
+            Fault::Isolate => self.separate(
+                node,
+                brokers.chain(operators).chain(length.is_multiple_of(2).then_some(Node::Clients)),
+                length,
+            ),
             Fault::CutFromBrokers => self.separate(node, brokers, length),
             Fault::CutFromOperators => self.separate(node, operators, length),
             Fault::MuteToBrokers => brokers.for_each(|other| self.cut(node, other, length)),
@@ -235,7 +242,8 @@ impl World {
 
     /// A restore can be noticed only if most brokers hold something newer, so only such backups are chosen.
     fn lose_store(&mut self) {
-        let held = |machine: &crate::cluster::machine::Machine| machine.stored.as_ref().map(|metadata| metadata.version);
+        let held =
+            |machine: &crate::cluster::machine::Machine| machine.stored.as_ref().map(|metadata| metadata.version);
         let noticeable = self.store.backups.iter().filter(|backup| {
             let ahead = self.machines.iter().filter(|machine| held(machine) > Some(backup.version));
             ahead.count() * 2 > self.machines.len()

@@ -59,16 +59,33 @@ pub struct Records {
 
 impl Records {
     /// The record that was first seen at this place. `content` and `follows` count only if there is none yet.
-    pub fn at(&mut self, place: (PartitionId, Offset, LeaderEpoch), content: Content, follows: Option<usize>) -> Record {
+    pub fn at(
+        &mut self,
+        place: (PartitionId, Offset, LeaderEpoch),
+        content: Content,
+        follows: Option<usize>,
+    ) -> Record {
         *self.known.entry(place).or_insert_with(|| {
             self.copies.push(Copies::default());
             Record { id: self.copies.len() - 1, epoch: place.2, follows, content }
         })
     }
 
+    /// Notes that a broker has lost its log from `kept` on. Where it had no record, it had what compaction left of any.
+    pub fn destroy(&mut self, broker: usize, partition: PartitionId, log: &Log, kept: Offset) {
+        let lost =
+            self.known.range((partition, kept.min(log.end()), LeaderEpoch(0))..(partition, log.end(), LeaderEpoch(0)));
+        for (_, record) in
+            lost.filter(|((_, offset, _), record)| log.get(*offset).is_none_or(|held| held.id == record.id))
+        {
+            self.copies[record.id].destroyed_on |= 1 << broker;
+        }
+    }
+
     /// The epoch in which a producer's record was appended at this offset.
     pub fn epoch_of(&self, partition: PartitionId, offset: Offset, origin: Origin) -> Option<LeaderEpoch> {
-        let mut there = self.known.range((partition, offset, LeaderEpoch(0))..(partition, offset.next(), LeaderEpoch(0)));
+        let mut there =
+            self.known.range((partition, offset, LeaderEpoch(0))..(partition, offset.next(), LeaderEpoch(0)));
         there.find(|(_, record)| record.content.origin == origin).map(|(_, record)| record.epoch)
     }
 }
@@ -91,6 +108,11 @@ impl Log {
 
     pub fn get(&self, offset: Offset) -> Option<Record> {
         *self.records.get(usize::try_from(offset.0).ok()?)?
+    }
+
+    /// Below its start, a log that began again may remember records that it never had committed.
+    pub fn readable(&self, offset: Offset) -> Option<Record> {
+        self.get(offset).filter(|_| offset >= self.start)
     }
 
     pub fn between(&self, from: Offset, to: Offset) -> impl Iterator<Item = Record> {
@@ -121,10 +143,18 @@ pub fn contents(batch: &Batch<'_>) -> Result<Vec<(Offset, Content)>, BatchError>
     Ok(contents)
 }
 
-/// All records from `from` on, each with the leader epoch of its batch.
-pub fn read(log: &mut paceline_log::Log, mut from: Offset) -> Result<Vec<(Offset, LeaderEpoch, Content)>, Box<dyn std::error::Error>> {
+/// All sound records from `from` on, each with the leader epoch of its batch.
+pub fn read(
+    log: &mut paceline_log::Log,
+    mut from: Offset,
+) -> Result<Vec<(Offset, LeaderEpoch, Content)>, Box<dyn std::error::Error>> {
     let (first, mut found) = (from, Vec::new());
-    while let Some(slice) = log.read(from, log.end(), 1 << 20).and_then(|lookup| log.resolve(lookup))? {
+    loop {
+        if let Some(damage) = log.damage().iter().find(|damage| (damage.from..damage.to).contains(&from)) {
+            from = damage.to;
+            continue;
+        }
+        let Some(slice) = log.read(from, log.end(), 1 << 20).and_then(|lookup| log.resolve(lookup))? else { break };
         for batch in batches(&slice.to_bytes()?) {
             let batch = batch?;
             let wanted = contents(&batch)?.into_iter().filter(|(offset, _)| *offset >= first);
@@ -137,7 +167,10 @@ pub fn read(log: &mut paceline_log::Log, mut from: Offset) -> Result<Vec<(Offset
 
 /// The data records of a fetch, each with whether a `read_committed` consumer of Kafka's would show it. `aborted`
 /// has producer IDs and first offsets.
-pub fn read_committed(bytes: &[u8], mut aborted: Vec<(i64, Offset)>) -> Result<Vec<(Offset, Content, bool)>, BatchError> {
+pub fn read_committed(
+    bytes: &[u8],
+    mut aborted: Vec<(i64, Offset)>,
+) -> Result<Vec<(Offset, Content, bool)>, BatchError> {
     let mut records = Vec::new();
     for batch in batches(bytes) {
         for (offset, content) in contents(&batch?)? {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use paceline_broker::{Broker, Settings, clock};
 use paceline_protocol::admin::Outcome;
 use paceline_protocol::control::ToBroker;
-use paceline_protocol::metadata::Metadata;
+use paceline_protocol::metadata::{Metadata, Version};
 use paceline_protocol::{Incarnation, Moment, PartitionId, VolumeSlot};
 use paceline_rpc::BrokerSession;
 use parking_lot::Mutex;
@@ -54,7 +54,9 @@ pub struct Machine {
 pub enum Health {
     Sound,
     /// It gives errors. Once the broker has met one, what was not synced is lost, or with `wiped` everything.
-    Failing { wiped: bool },
+    Failing {
+        wiped: bool,
+    },
     Broken,
     /// It works again, and the broker has yet to reopen it.
     Repaired,
@@ -64,6 +66,8 @@ pub struct Process {
     pub broker: Arc<Broker>,
     pub replicas: BTreeMap<PartitionId, Seen>,
     pub stored: Option<Arc<Metadata>>,
+    /// The newest metadata that it has synced to a volume which has not failed since.
+    pub saved: Option<Version>,
     /// It ends so once one of its disks has counted down to a failure.
     pub doomed: Option<(Ending, u64)>,
     sessions: mpsc::Sender<BrokerSession>,
@@ -156,18 +160,31 @@ impl Machine {
         };
         env.executor.spawner.spawn(self.node(), Box::pin(main));
         let (replicas, started) = (BTreeMap::new(), (Instant::now(), START_UNIX_MS + env.now.0 as i64));
-        self.process = Some(Process { broker, replicas, stored: None, doomed: None, sessions, is_serving, exit, started });
+        self.process = Some(Process {
+            broker,
+            replicas,
+            stored: None,
+            saved: None,
+            doomed: None,
+            sessions,
+            is_serving,
+            exit,
+            started,
+        });
     }
 
     /// Sees to all that follows from a step of one of its tasks.
     pub fn after_step(&mut self, env: &mut Env, sockets: &mut Sockets) {
-        let Some(process) = &mut self.process else { return };
+        let Some(process) = &mut self.process else { return sockets.transmit(env) };
         let exit = process.exit.try_recv().ok();
         let death = process.doomed.filter(|_| self.sound_disks().any(|disk| disk.state().has_failed()));
         if death.is_some() {
+            // It would not have lived to send these.
+            sockets.discard_unsent();
             env.count("crashes in the middle of work on a disk");
             self.sound_disks().for_each(|disk| disk.state().fails_in = None);
         }
+        sockets.transmit(env);
         self.observe(env);
         (0..self.health.len()).for_each(|slot| self.follow_volume(env, slot));
         if let Some((ending, down_ms)) = death {
@@ -188,7 +205,8 @@ impl Machine {
     }
 
     fn follow_volume(&mut self, env: &mut Env, slot: usize) {
-        let is_online = || self.process.as_ref().is_some_and(|process| process.broker.is_online(VolumeSlot(slot as u16)));
+        let is_online =
+            || self.process.as_ref().is_some_and(|process| process.broker.is_online(VolumeSlot(slot as u16)));
         match self.health[slot] {
             Health::Failing { wiped } if !is_online() => {
                 let volume = &self.volumes.0[slot];
@@ -198,6 +216,7 @@ impl Machine {
                     volume.disk.state().empty(volume.path);
                 }
                 self.health[slot] = Health::Broken;
+                self.process.iter_mut().for_each(|process| process.saved = None);
                 self.inspect_disks(env);
                 env.notes.push(Note::Damaged);
                 if self.process.is_none() {
@@ -237,7 +256,7 @@ impl Machine {
         // No destructor may reach the disks.
         self.sound_disks().for_each(|disk| disk.state().fails_in = Some(0));
         env.executor.kill(self.node());
-        self.process = None;
+        let metadata = self.process.take().and_then(|process| process.saved);
         self.sound_disks().for_each(|disk| disk.state().fails_in = None);
         let was_sound = self.health.iter().all(|health| *health == Health::Sound);
         if ending == Ending::PowerLoss {
@@ -247,7 +266,6 @@ impl Machine {
         }
         sockets.transmit(env);
         let synced = self.logs.iter().map(|(id, log)| (*id, log.synced_end)).collect();
-        let metadata = self.stored.as_ref().map(|stored| stored.version);
         (0..self.health.len()).for_each(|slot| self.follow_volume(env, slot));
         self.inspect_disks(env);
         if was_sound {

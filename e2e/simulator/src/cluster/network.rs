@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use paceline_protocol::control::{ToBroker, ToController};
 use paceline_protocol::Moment;
+use paceline_protocol::control::{ToBroker, ToController};
 use paceline_protocol::query::{Query, Reply};
 
 use crate::cluster::env::{Env, Event, Node};

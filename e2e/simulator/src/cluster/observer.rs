@@ -24,6 +24,7 @@ pub struct Seen {
     pub position: Position,
     pub end: Offset,
     pub has_open_transactions: bool,
+    pub damaged_ranges: usize,
     starts: [Offset; 2],
     synced_end: Offset,
     deletion: Option<EpochOffset>,
@@ -42,6 +43,7 @@ impl Seen {
             },
             end: context.end,
             has_open_transactions: context.has_open_transactions,
+            damaged_ranges: state.log.damage().len(),
             starts: [context.start, context.saved_start],
             synced_end: context.synced_end,
             deletion: context.epochs.deletion(),
@@ -51,19 +53,25 @@ impl Seen {
 }
 
 /// Brings `log` up to date with the real one, reading what that has from `from` on.
-fn copy(env: &mut Env, broker: usize, log: &mut Log, real: &mut paceline_log::Log, from: Offset) -> Result<(), Box<dyn Error>> {
+fn copy(
+    env: &mut Env,
+    broker: usize,
+    log: &mut Log,
+    real: &mut paceline_log::Log,
+    from: Offset,
+) -> Result<(), Box<dyn Error>> {
     let (partition, end) = (real.id(), real.end());
+    log.start = real.start();
     log.records.truncate(from.min(end).0 as usize);
     log.records.resize(end.0 as usize, None);
     for (offset, epoch, content) in logs::read(real, from.max(real.start()).min(end))? {
-        let after = log.get(offset + -1).map(|record| record.id);
+        let after = log.readable(offset + -1).map(|record| record.id);
         let record = env.records.at((partition, offset, epoch), content, after);
         env.records.copies[record.id].written_on |= 1 << broker;
         env.notes.push(Note::Written { broker, partition, offset, record, after, content });
         log.records[offset.0 as usize] = Some(record);
     }
     log.path = real.path().to_owned();
-    log.start = real.start();
     log.epochs.clone_from(real.epochs());
     Ok(())
 }
@@ -85,8 +93,9 @@ impl Observer<'_> {
         if is_cut && before.is_some() {
             env.count(if state.log.bytes() == 0 { "logs begun again" } else { "truncations" });
         }
-        // A log that has just been opened is read whole.
-        let (from, synced) = before.map_or_else(Default::default, |before| (before.end, before.synced_end));
+        // A log that has just been opened or repaired is read whole.
+        let unrepaired = before.filter(|before| before.damaged_ranges == seen.damaged_ranges);
+        let (from, synced) = unrepaired.map_or_else(Default::default, |before| (before.end, before.synced_end));
         if let Err(error) = copy(env, broker, log, &mut state.log, from) {
             env.notes.push(Note::Unreadable(format!("broker {broker} cannot read {partition}: {error}")));
         }
@@ -118,6 +127,10 @@ impl Machine {
         let is_new = stored.as_ref().map(Arc::as_ptr) != process.stored.as_ref().map(Arc::as_ptr);
         if let Some(stored) = stored.filter(|_| is_new) {
             env.notes.push(Note::Told(self.index, stored.version));
+            // What it has read from its disks may be in the page cache alone.
+            let is_saved = self.stored.as_ref().map(|before| before.version) != Some(stored.version)
+                && (0..self.health.len()).any(|slot| process.broker.is_online(VolumeSlot(slot as u16)));
+            process.saved = Some(stored.version).filter(|_| is_saved).or(process.saved);
             (process.stored, self.stored) = (Some(stored.clone()), Some(stored));
         }
         let (broker, incarnation) = (self.index, process.broker.incarnation());
@@ -136,7 +149,9 @@ impl Machine {
             let mut open = Vec::new();
             process.broker.inspect_replicas(|state, _, _| open.push(state.log.id()));
             process.replicas.retain(|id, _| open.contains(id));
-            let is_deleted = |log: &Log| self.volumes.size(&log.path).is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
+            let is_deleted = |log: &Log| {
+                self.volumes.size(&log.path).is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+            };
             let deleted = self.logs.extract_if(.., |id, log| !open.contains(id) && is_deleted(log));
             env.notes.extend(deleted.map(|(id, _)| Note::Shortened(id)));
         }
@@ -147,12 +162,14 @@ impl Machine {
         let is_open = |id: &PartitionId| self.process.as_ref().is_some_and(|process| process.replicas.contains_key(id));
         let (mut found, stored) = match self.recover_copy(env) {
             Ok(recovered) => recovered,
-            Err(error) => return env.notes.push(Note::Unreadable(format!("broker {} cannot recover: {error}", self.index))),
+            Err(error) => {
+                return env.notes.push(Note::Unreadable(format!("broker {} cannot recover: {error}", self.index)));
+            }
         };
         found.retain(|id, _| !is_open(id));
         for (id, old) in self.logs.extract_if(.., |id, _| !is_open(id)) {
             let kept = found.get(&id).map_or(Offset(0), Log::end);
-            old.between(kept, old.end()).for_each(|record| env.records.copies[record.id].destroyed_on |= 1 << self.index);
+            env.records.destroy(self.index, id, &old, kept);
             found.entry(id).and_modify(|log| log.synced_end = old.synced_end.min(kept));
             if kept < old.end() {
                 env.trace(format_args!("broker {} {id}: its disk has {kept} of {}", self.index, old.end()));

@@ -91,7 +91,8 @@ impl Operator {
         }
         let now = env.now;
         for (broker, dial) in self.dials.iter_mut().enumerate().filter(|(_, dial)| !dial.open && dial.due <= now) {
-            dial.link = Some(Link::dial(env, Node::Operator(self.index), Node::Broker(broker), Body::Connect(Port::Session)));
+            dial.link =
+                Some(Link::dial(env, Node::Operator(self.index), Node::Broker(broker), Body::Connect(Port::Session)));
             dial.due = Moment(env.now.0 + DIAL_TIMEOUT_MS);
         }
         if self.controller.deadline() <= env.now {

@@ -45,7 +45,11 @@ pub struct Simulated {
 /// A broker's index serves as each of its ports.
 pub fn addresses(index: usize) -> Addresses {
     let endpoint = Endpoint { host: "simulated".into(), port: index as u16 };
-    Addresses { clients: [(LISTENER.into(), endpoint.clone())].into(), control: endpoint.clone(), replication: endpoint }
+    Addresses {
+        clients: [(LISTENER.into(), endpoint.clone())].into(),
+        control: endpoint.clone(),
+        replication: endpoint,
+    }
 }
 
 impl Simulated {
@@ -94,7 +98,11 @@ impl Platform for Simulated {
             _ => 0,
         };
         Some(Box::pin(async move {
-            if milliseconds == 0 { let_others_run().await } else { sleep(Duration::from_millis(milliseconds)).await }
+            if milliseconds == 0 {
+                let_others_run().await
+            } else {
+                sleep(Duration::from_millis(milliseconds)).await
+            }
             let _ = hung.wait_for(|hung| !hung).await;
         }))
     }
@@ -134,7 +142,8 @@ pub async fn serve(broker: Arc<Broker>, sessions: mpsc::Sender<BrokerSession>, p
 }
 
 async fn carry_session(sessions: mpsc::Sender<BrokerSession>, mut socket: Socket) {
-    let ((sender, mut outbound), (inbound, receiver)) = (mpsc::channel(SESSION_MESSAGES), mpsc::channel(SESSION_MESSAGES));
+    let ((sender, mut outbound), (inbound, receiver)) =
+        (mpsc::channel(SESSION_MESSAGES), mpsc::channel(SESSION_MESSAGES));
     let _ = sessions.send(BrokerSession { sender, receiver }).await;
     loop {
         tokio::select! {

@@ -72,7 +72,11 @@ impl Drop for Socket {
 }
 
 impl AsyncRead for Socket {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         while self.unread.is_empty() {
             match ready!(self.inbox.poll_recv(context)) {
                 Some(Body::Bytes(bytes)) => self.unread = bytes,
@@ -126,6 +130,10 @@ impl Sockets {
                 Outgoing::Close => self.open.remove(&end).into_iter().for_each(|(link, _)| link.close(env)),
             }
         }
+    }
+
+    pub fn discard_unsent(&mut self) {
+        self.sent.0.lock().outgoing.retain(|(_, outgoing)| !matches!(outgoing, Outgoing::Send(_)));
     }
 
     pub fn accept(&mut self, env: &Env, packet: &Packet) -> Socket {

@@ -38,7 +38,8 @@ impl Volumes {
 
     /// For a look at what a recovery would find, since recovering changes a disk.
     pub fn copy(&self) -> Self {
-        let copy = |volume: &Volume| Volume { path: volume.path, disk: volume.disk.copy(), hung: watch::Sender::new(false) };
+        let copy =
+            |volume: &Volume| Volume { path: volume.path, disk: volume.disk.copy(), hung: watch::Sender::new(false) };
         Volumes(self.0.iter().map(copy).collect())
     }
 

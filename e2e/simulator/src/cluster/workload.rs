@@ -1,9 +1,9 @@
 //! What users do: topics, writes, moves and changes of config.
 
-use paceline_protocol::{Offset, PartitionId};
 use paceline_protocol::admin::{Command, ConfigEdit, ConfigTarget, Election, NewTopic};
 use paceline_protocol::metadata::{Brokers, Configs, Resource, Topic};
 use paceline_protocol::reassignment::{Assignment, Goal, ReassignmentDeclaration, Rebalance};
+use paceline_protocol::{Offset, PartitionId};
 
 use crate::cluster::clients::Target;
 use crate::cluster::env::{Event, broker_id};

@@ -12,13 +12,13 @@ use paceline_protocol::Moment;
 use paceline_protocol::metadata::Policy;
 use tokio::time::sleep;
 
-use crate::cluster::machine::Machine;
-use crate::cluster::clients::Clients;
-use crate::cluster::socket::Sockets;
 use crate::cluster::checkers::{Checkers, Note, Violation, progress};
+use crate::cluster::clients::Clients;
 use crate::cluster::env::{Env, Event, Node, broker_id};
+use crate::cluster::machine::Machine;
 use crate::cluster::network::{self, Cuts, Packet};
 use crate::cluster::operator::{Operator, Workload};
+use crate::cluster::socket::Sockets;
 use crate::cluster::store::Store;
 
 const SUPERVISE_MS: u64 = 200;
@@ -117,7 +117,12 @@ impl World {
             self.verdict.clone()?;
             timer.as_mut().reset(self.env.next_due(end));
             let executor = &self.env.executor;
-            poll_fn(|context| if executor.has_woken(context.waker()) { Poll::Ready(()) } else { timer.as_mut().poll(context) }).await;
+            poll_fn(
+                |context| {
+                    if executor.has_woken(context.waker()) { Poll::Ready(()) } else { timer.as_mut().poll(context) }
+                },
+            )
+            .await;
             let before = self.env.now;
             self.env.read_clock();
             steps_before_now = if self.env.now > before { steps } else { steps_before_now };
@@ -144,7 +149,6 @@ impl World {
         if let Node::Broker(index) = owner {
             machines[index].enter(env);
             env.executor.step(task);
-            sockets.transmit(env);
             machines[index].after_step(env, sockets);
         } else {
             clients.enter();

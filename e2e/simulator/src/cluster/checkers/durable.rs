@@ -16,7 +16,8 @@ pub fn check(scene: Scene<'_>, note: &Note) -> Result<(), String> {
     if found < metadata {
         return Err(format!("broker {broker} had taken {metadata:?}, and its volumes have {found:?}"));
     }
-    let is_assigned = |id| machine.stored.as_ref().and_then(|stored| stored.partition(id)?.replica(broker_id(broker))).is_some();
+    let is_assigned =
+        |id| machine.stored.as_ref().and_then(|stored| stored.partition(id)?.replica(broker_id(broker))).is_some();
     let end = |id| machine.log(id).map_or(Offset(0), |log| log.end());
     match synced.iter().find(|(id, synced)| end(*id) < *synced && is_assigned(*id)) {
         Some((id, synced)) => Err(format!("broker {broker} had synced {id} to {synced}, and it ends at {}", end(*id))),

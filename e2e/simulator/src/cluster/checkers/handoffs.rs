@@ -23,7 +23,11 @@ impl Handoffs {
         let key = match *note {
             Note::Accepted { partition, offset, origin } => {
                 let epoch = scene.env.records.epoch_of(partition, offset, origin);
-                (partition, epoch.ok_or_else(|| format!("{origin:?} was accepted, but never was at {offset} of {partition}"))?)
+                (
+                    partition,
+                    epoch
+                        .ok_or_else(|| format!("{origin:?} was accepted, but never was at {offset} of {partition}"))?,
+                )
             }
             Note::Elected { partition, epoch, .. } | Note::Leads { partition, epoch, .. } => {
                 (partition, LeaderEpoch(epoch.0 - 1))

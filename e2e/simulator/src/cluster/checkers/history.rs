@@ -10,9 +10,9 @@ use paceline_protocol::metadata::Metadata;
 use paceline_protocol::{Offset, PartitionId};
 
 use super::Note;
-use crate::cluster::machine::Machine;
-use crate::cluster::logs::{Kind, Log, Record};
 use crate::cluster::env::{Env, index_of};
+use crate::cluster::logs::{Kind, Log, Record};
+use crate::cluster::machine::Machine;
 use crate::cluster::workload::{allows_unclean_elections, is_compacted, syncs_every_write};
 
 #[derive(Default)]
@@ -95,7 +95,8 @@ impl History {
             Note::Damaged => self.ids.clone().into_iter().for_each(|id| self.excuse_if_destroyed(machines, env, id)),
             Note::Shortened(id) => self.excuse_if_destroyed(machines, env, *id),
             Note::Moved { broker, partition, position, .. } if position.leads.is_some() => {
-                let history = self.partitions.get_mut(partition).filter(|history| history.end() < position.high_watermark);
+                let history =
+                    self.partitions.get_mut(partition).filter(|history| history.end() < position.high_watermark);
                 if let Some((history, log)) = history.zip(machines[*broker].log(*partition)) {
                     env.trace(format_args!("broker {broker} {partition}: commits below {}", position.high_watermark));
                     let new = (history.end().0..position.high_watermark.0).map_while(|offset| log.get(Offset(offset)));
@@ -125,13 +126,20 @@ impl History {
             for (id, _) in topic.indexed() {
                 let compacted = is_compacted(topic) || topic.is_internal();
                 let (synced, excused) = (syncs_every_write(topic), allows_unclean_elections(topic));
-                self.partitions.entry(id).or_insert_with(|| Committed { synced, compacted, excused, ..Committed::default() });
+                self.partitions.entry(id).or_insert_with(|| Committed {
+                    synced,
+                    compacted,
+                    excused,
+                    ..Committed::default()
+                });
             }
         }
     }
 
     fn excuse_if_destroyed(&mut self, machines: &[Machine], env: &Env, id: PartitionId) {
-        let (Some(history), Some(partition)) = (self.partitions.get_mut(&id), self.decided.partition(id)) else { return };
+        let (Some(history), Some(partition)) = (self.partitions.get_mut(&id), self.decided.partition(id)) else {
+            return;
+        };
         let Some(last) = history.records.last().filter(|_| !history.excused) else { return };
         let replicas = || partition.brokers().map(index_of);
         if replicas().any(|broker| env.records.copies[last.id].destroyed_on & (1 << broker) != 0)

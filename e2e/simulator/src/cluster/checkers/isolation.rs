@@ -8,7 +8,9 @@ pub fn check(scene: Scene<'_>, note: &Note) -> Result<(), String> {
     for &(offset, content, is_shown) in records {
         let (committed, visible) = (history.get(offset), history.visible.get(offset.0 as usize).copied().flatten());
         if committed.map(|record| record.content) != Some(content) || visible != Some(is_shown) {
-            return Err(format!("{partition} at {offset}: shown is {is_shown} for {content:?}, but {visible:?} for {committed:?}"));
+            return Err(format!(
+                "{partition} at {offset}: shown is {is_shown} for {content:?}, but {visible:?} for {committed:?}"
+            ));
         }
     }
     let mut expected = history.shown().filter(|(offset, _)| range.contains(offset) && !history.compacted);

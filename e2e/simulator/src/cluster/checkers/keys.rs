@@ -24,7 +24,8 @@ fn consume(log: &mut paceline_log::Log) -> Result<Live, Box<dyn Error>> {
     let (mut live, mut from) = (Live::new(), log.start());
     while let Some(fetched) = log.fetch(from, log.end(), 1 << 20, true).and_then(|lookup| log.resolve(lookup))? {
         let aborted = fetched.aborted.iter().map(|abort| (abort.producer_id, abort.first_offset)).collect();
-        let shown = logs::read_committed(&fetched.slice.to_bytes()?, aborted)?.into_iter().filter(|(.., is_shown)| *is_shown);
+        let shown =
+            logs::read_committed(&fetched.slice.to_bytes()?, aborted)?.into_iter().filter(|(.., is_shown)| *is_shown);
         shown.for_each(|(offset, content, _)| apply(&mut live, offset, content));
         from = fetched.slice.next_offset;
     }
@@ -44,9 +45,12 @@ pub fn finish(history: &History, machines: &[Machine], env: &mut Env) -> Result<
             match consume(&mut state.log) {
                 Ok(found) if found == expected => {}
                 Ok(found) => {
-                    let [extra, missing] = [(&found, &expected), (&expected, &found)]
-                        .map(|(one, other)| Vec::from_iter(one.values().filter(|at| !other.values().any(|also| also == *at))));
-                    verdict = Err(format!("broker {broker} has live keys of {id} at {extra:?}, and lacks those at {missing:?}"));
+                    let [extra, missing] = [(&found, &expected), (&expected, &found)].map(|(one, other)| {
+                        Vec::from_iter(one.values().filter(|at| !other.values().any(|also| also == *at)))
+                    });
+                    verdict = Err(format!(
+                        "broker {broker} has live keys of {id} at {extra:?}, and lacks those at {missing:?}"
+                    ));
                 }
                 Err(error) => verdict = Err(format!("broker {broker} cannot read {id}: {error}")),
             }

@@ -23,7 +23,7 @@ pub fn check(scene: Scene<'_>, note: &Note) -> Result<(), String> {
         Note::Moved { broker, partition, position, .. } => {
             let Some(history) = scene.history.committed(partition) else { return Ok(()) };
             let (high_watermark, last) = (position.high_watermark, position.high_watermark + -1);
-            let served = scene.machines[broker].log(partition).and_then(|log| log.get(last));
+            let served = scene.machines[broker].log(partition).and_then(|log| log.readable(last));
             if high_watermark > history.end() || served.is_some_and(|served| Some(served) != history.get(last)) {
                 let committed = history.get(last);
                 return Err(format!("broker {broker} serves {served:?} at {last} of {partition}, not {committed:?}"));
@@ -40,14 +40,19 @@ pub fn finish(scene: Scene<'_>) -> Result<(), String> {
         let logs = Vec::from_iter(partition.brokers().filter_map(|at| scene.machines[index_of(at)].log(id)));
         let (Some(start), Some(first)) = (logs.iter().map(|log| log.start).max(), logs.first()) else { continue };
         // Compaction may have removed a record before one of them was copied.
-        let compacted = scene.history.decided.topic(id.topic).is_some_and(|topic| topic.is_internal() || is_compacted(topic));
-        let differ = |one: Option<Record>, other: Option<Record>| one != other && !(compacted && one.and(other).is_none());
+        let compacted =
+            scene.history.decided.topic(id.topic).is_some_and(|topic| topic.is_internal() || is_compacted(topic));
+        let differ =
+            |one: Option<Record>, other: Option<Record>| one != other && !(compacted && one.and(other).is_none());
         let offsets = || (start.0..first.end().0).map(Offset);
         if logs.iter().any(|log| log.end() != first.end() || offsets().any(|at| differ(log.get(at), first.get(at)))) {
             return Err(format!("the replicas of {id} differ after healing"));
         }
         let Some(history) = scene.history.committed(id) else { continue };
-        if let Some(offset) = (start.0..history.end().0).map(Offset).find(|at| *at >= first.end() || differ(first.get(*at), history.get(*at))) {
+        if let Some(offset) = (start.0..history.end().0)
+            .map(Offset)
+            .find(|at| *at >= first.end() || differ(first.get(*at), history.get(*at)))
+        {
             return Err(format!("the committed record at {offset} of {id} is gone after healing"));
         }
     }

@@ -27,9 +27,9 @@ use paceline_protocol::{Incarnation, LeaderEpoch, Moment, Offset, PartitionId};
 use paceline_wire::{ErrorCode, Str};
 
 use self::history::History;
-use crate::cluster::machine::{Health, Machine};
-use crate::cluster::logs::{Content, Origin, Record};
 use crate::cluster::env::{Env, index_of};
+use crate::cluster::logs::{Content, Origin, Record};
+use crate::cluster::machine::{Health, Machine};
 
 /// The checker's name, and what it saw.
 pub type Violation = (&'static str, String);
@@ -112,16 +112,43 @@ pub enum Note {
     },
     TooFewReplicas(PartitionId),
     /// An idempotent producer's batch was refused for good.
-    Refused { partition: PartitionId, code: ErrorCode },
+    Refused {
+        partition: PartitionId,
+        code: ErrorCode,
+    },
     /// The records of a `read_committed` fetch, each with whether a client shows it.
-    Fetched { partition: PartitionId, range: Range<Offset>, records: Vec<(Offset, Content, bool)> },
+    Fetched {
+        partition: PartitionId,
+        range: Range<Offset>,
+        records: Vec<(Offset, Content, bool)>,
+    },
     /// A transaction is about to send the batch that begins so.
-    TransactionWrite { transaction: i32, partition: PartitionId, origin: Origin },
-    TransactionCommit { transaction: i32, commit: Commit },
-    OffsetCommit { group: Str, offset: i32, commit: Commit },
-    OffsetRead { group: Str, broker: usize, asked_at: Moment, offset: i32 },
+    TransactionWrite {
+        transaction: i32,
+        partition: PartitionId,
+        origin: Origin,
+    },
+    TransactionCommit {
+        transaction: i32,
+        commit: Commit,
+    },
+    OffsetCommit {
+        group: Str,
+        offset: i32,
+        commit: Commit,
+    },
+    OffsetRead {
+        group: Str,
+        broker: usize,
+        asked_at: Moment,
+        offset: i32,
+    },
     /// A process has ended with no volume broken. It had synced its logs this far, and had saved this metadata.
-    Crashed { broker: usize, synced: Vec<(PartitionId, Offset)>, metadata: Option<Version> },
+    Crashed {
+        broker: usize,
+        synced: Vec<(PartitionId, Offset)>,
+        metadata: Option<Version>,
+    },
     Throttled {
         leader: usize,
         follower: usize,

@@ -22,7 +22,9 @@ impl Once {
                 let Some(history) = scene.history.committed(partition) else { return Ok(()) };
                 let from = self.checked.insert(partition, history.records.len()).unwrap_or(0);
                 let origins = history.records[from..].iter().map(|record| record.content.origin);
-                for origin @ Origin(producer, epoch, sequence) in origins.filter(|origin| origin.0 >= 0 && origin.2 >= 0) {
+                for origin @ Origin(producer, epoch, sequence) in
+                    origins.filter(|origin| origin.0 >= 0 && origin.2 >= 0)
+                {
                     let expected = self.next.insert((partition, producer), (epoch, sequence + 1));
                     if expected.filter(|(known, _)| *known >= epoch).unwrap_or((epoch, 0)) != (epoch, sequence) {
                         return Err(format!("{partition} has {origin:?} where {expected:?} belongs"));

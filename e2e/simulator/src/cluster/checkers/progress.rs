@@ -42,6 +42,10 @@ pub fn is_settled(world: &mut World) -> Result<(), String> {
         if world.machines.iter().any(|machine| machine.replica(id).is_some_and(|seen| seen.has_open_transactions)) {
             return Err(format!("a transaction stays open in {id}"));
         }
+        let is_damaged = |broker| world.machines[index_of(broker)].replica(id).is_some_and(|it| it.damaged_ranges > 0);
+        if partition.brokers().any(is_damaged) && !partition.brokers().all(is_damaged) {
+            return Err(format!("a replica of {id} stays damaged, though another is sound"));
+        }
     }
     match world.clients.running() {
         0 => Ok(()),

@@ -25,7 +25,10 @@ impl Routine {
                 if !self.restarts.insert((broker, revision)) {
                     return Err(format!("broker {broker} is restarted twice for one change"));
                 }
-                match scene.machines.iter().find(|other| other.index != broker && (other.deleted || !other.is_ready(scene.env)))
+                match scene
+                    .machines
+                    .iter()
+                    .find(|other| other.index != broker && (other.deleted || !other.is_ready(scene.env)))
                 {
                     Some(other) if calm => {
                         Err(format!("broker {broker} is stopped while broker {} is down", other.index))

@@ -25,7 +25,9 @@ impl Transactions {
             Note::TransactionWrite { transaction, partition, origin } => {
                 self.0.entry(transaction).or_default().writes.push((partition, origin));
             }
-            Note::TransactionCommit { transaction, commit } => self.0.entry(transaction).or_default().commit = Some(commit),
+            Note::TransactionCommit { transaction, commit } => {
+                self.0.entry(transaction).or_default().commit = Some(commit)
+            }
             _ => {}
         }
     }
@@ -33,7 +35,8 @@ impl Transactions {
     /// What follows the loss of committed records is left to the simulation of transactions.
     pub fn finish(&self, history: &History, env: &mut Env) -> Result<(), String> {
         let partitions = history.ids.iter().filter_map(|id| Some((*id, history.committed(*id)?)));
-        let shown: BTreeSet<_> = partitions.flat_map(|(id, it)| it.shown().map(move |(_, record)| (id, record.content.origin))).collect();
+        let shown: BTreeSet<_> =
+            partitions.flat_map(|(id, it)| it.shown().map(move |(_, record)| (id, record.content.origin))).collect();
         for (number, transaction) in self.0.iter().filter(|_| history.is_whole()) {
             let visible = transaction.writes.iter().filter(|write| shown.contains(write)).count();
             let (is_whole, is_hidden) = (visible == transaction.writes.len(), visible == 0);

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use paceline_wire::{
-    ErrorCode, FindCoordinatorRequest, MetadataRequest, MetadataRequestTopic, Request, Str, decode_response, encode_request,
+    ErrorCode, FindCoordinatorRequest, MetadataRequest, MetadataRequestTopic, Request, Str, decode_response,
+    encode_request,
 };
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;

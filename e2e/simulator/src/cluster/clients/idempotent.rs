@@ -22,7 +22,13 @@ pub struct Batch {
 
 impl Client {
     /// Some keyed records and tombstones. It advances `sequence`.
-    pub fn batch(&mut self, target: &Target, producer: Producer, sequence: &mut i32, transaction: Option<&Str>) -> Batch {
+    pub fn batch(
+        &mut self,
+        target: &Target,
+        producer: Producer,
+        sequence: &mut i32,
+        transaction: Option<&Str>,
+    ) -> Batch {
         let origin = Origin(producer.id, producer.epoch, *sequence);
         let mut builder = Builder::new().producer(producer.id, producer.epoch, *sequence);
         if transaction.is_some() {
@@ -63,7 +69,8 @@ impl Client {
 pub async fn run(mut client: Client, target: Target) {
     let mut producer = loop {
         let broker = client.leader(&target).await;
-        match client.call(broker, 4, InitProducerIdRequest::default()).await.filter(|answer| answer.error_code.is_ok()) {
+        match client.call(broker, 4, InitProducerIdRequest::default()).await.filter(|answer| answer.error_code.is_ok())
+        {
             Some(answer) => break Producer { id: answer.producer_id, epoch: answer.producer_epoch },
             None => client.start_over(broker).await,
         }

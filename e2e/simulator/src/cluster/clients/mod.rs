@@ -65,7 +65,12 @@ impl Clients {
         let idle = Mutex::new((0..env.scenario.brokers).map(|_| Vec::new()).collect());
         let (notes, numbers, finishing, running) = Default::default();
         let shared = Shared { sent, idle, notes, numbers, finishing, running, pause_ms: 3 * env.scenario.write_gap_ms };
-        Clients { shared: Arc::new(shared), spawner: env.executor.spawner.clone(), rng: env.rng.fork(), started: Instant::now() }
+        Clients {
+            shared: Arc::new(shared),
+            spawner: env.executor.spawner.clone(),
+            rng: env.rng.fork(),
+            started: Instant::now(),
+        }
     }
 
     /// Call it before any client's code.

@@ -5,8 +5,9 @@ use paceline_broker::clock;
 use paceline_protocol::Offset;
 use paceline_records::{Builder, batches};
 use paceline_wire::{
-    DeleteRecordsPartition, DeleteRecordsRequest, DeleteRecordsTopic, ErrorCode, FetchPartition, FetchRequest, FetchTopic,
-    PartitionProduceData, PartitionProduceResponse, ProduceRequest, ProduceResponse, Records, Str, TopicProduceData,
+    DeleteRecordsPartition, DeleteRecordsRequest, DeleteRecordsTopic, ErrorCode, FetchPartition, FetchRequest,
+    FetchTopic, PartitionProduceData, PartitionProduceResponse, ProduceRequest, ProduceResponse, Records, Str,
+    TopicProduceData,
 };
 
 use super::connection::TIMEOUT_MS;
@@ -48,7 +49,8 @@ pub async fn produce(mut client: Client, broker: usize, target: Target, batches:
 /// At `read_committed`, from a leader or a follower.
 pub async fn fetch(mut client: Client, broker: usize, target: Target, from: Offset) {
     let (partition, partition_max_bytes) = (target.id.index, client.rng.i32(1..4000));
-    let partitions = vec![FetchPartition { partition, fetch_offset: from.0, partition_max_bytes, ..Default::default() }];
+    let partitions =
+        vec![FetchPartition { partition, fetch_offset: from.0, partition_max_bytes, ..Default::default() }];
     let topics = vec![FetchTopic { topic: target.name, topic_id: 0, partitions }];
     let request = FetchRequest { isolation_level: 1, topics, ..Default::default() };
     let answer = client.call(broker, 12, request).await.into_iter().flat_map(|answer| answer.responses);
@@ -56,7 +58,10 @@ pub async fn fetch(mut client: Client, broker: usize, target: Target, from: Offs
         let Records::Bytes(bytes) = data.records else { continue };
         let Some(next) = batches(&bytes).flatten().last().map(|batch| batch.header.next_offset()) else { continue };
         let aborted = data.aborted_transactions.into_iter().flatten();
-        match logs::read_committed(&bytes, aborted.map(|abort| (abort.producer_id, Offset(abort.first_offset))).collect()) {
+        match logs::read_committed(
+            &bytes,
+            aborted.map(|abort| (abort.producer_id, Offset(abort.first_offset))).collect(),
+        ) {
             Ok(mut records) => {
                 records.retain(|(offset, ..)| *offset >= from);
                 client.note(Note::Fetched { partition: target.id, range: from..next, records });

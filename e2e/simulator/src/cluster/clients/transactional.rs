@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use paceline_coordinator::Producer;
 use paceline_protocol::PartitionId;
 use paceline_wire::{
-    AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse, AddPartitionsToTxnTopic, EndTxnRequest,
-    ErrorCode, InitProducerIdRequest, Str, TxnOffsetCommitRequest, TxnOffsetCommitRequestPartition,
+    AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse, AddPartitionsToTxnTopic,
+    EndTxnRequest, ErrorCode, InitProducerIdRequest, Str, TxnOffsetCommitRequest, TxnOffsetCommitRequestPartition,
     TxnOffsetCommitRequestTopic, TxnOffsetCommitResponse,
 };
 
@@ -93,7 +93,8 @@ impl Session {
         let Producer { id: producer_id, epoch: producer_epoch } = self.producer;
         let request = EndTxnRequest { transactional_id: self.id.clone(), producer_id, producer_epoch, committed };
         let version = if self.has_epoch_per_transaction { 5 } else { 3 };
-        let answer = self.client.coordinate((TRANSACTION, &self.id), version, request, |answer| answer.error_code).await?;
+        let answer =
+            self.client.coordinate((TRANSACTION, &self.id), version, request, |answer| answer.error_code).await?;
         if committed {
             note(self, Commit::Acknowledged);
         }
@@ -109,7 +110,10 @@ impl Session {
                 v3_and_below_transactional_id: self.id.clone(),
                 v3_and_below_producer_id: self.producer.id,
                 v3_and_below_producer_epoch: self.producer.epoch,
-                v3_and_below_topics: vec![AddPartitionsToTxnTopic { name: target.name.clone(), partitions: vec![target.id.index] }],
+                v3_and_below_topics: vec![AddPartitionsToTxnTopic {
+                    name: target.name.clone(),
+                    partitions: vec![target.id.index],
+                }],
             };
             let code = |answer: &AddPartitionsToTxnResponse| {
                 answer.results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code
@@ -126,14 +130,27 @@ impl Session {
     async fn commit_offset(&mut self, transaction: i32, target: &Target) -> Result<(), ErrorCode> {
         let (id, Producer { id: producer_id, epoch: producer_epoch }) = (&self.id, self.producer);
         if !self.has_epoch_per_transaction {
-            let request = AddOffsetsToTxnRequest { transactional_id: id.clone(), producer_id, producer_epoch, group_id: id.clone() };
+            let request = AddOffsetsToTxnRequest {
+                transactional_id: id.clone(),
+                producer_id,
+                producer_epoch,
+                group_id: id.clone(),
+            };
             self.client.coordinate((TRANSACTION, id), 3, request, |answer| answer.error_code).await?;
         }
         let (partition_index, committed_offset) = (target.id.index, transaction.into());
-        let partitions = vec![TxnOffsetCommitRequestPartition { partition_index, committed_offset, ..Default::default() }];
+        let partitions =
+            vec![TxnOffsetCommitRequestPartition { partition_index, committed_offset, ..Default::default() }];
         let topics = vec![TxnOffsetCommitRequestTopic { name: target.name.clone(), partitions }];
         let (transactional_id, group_id) = (id.clone(), id.clone());
-        let request = TxnOffsetCommitRequest { transactional_id, group_id, producer_id, producer_epoch, topics, ..Default::default() };
+        let request = TxnOffsetCommitRequest {
+            transactional_id,
+            group_id,
+            producer_id,
+            producer_epoch,
+            topics,
+            ..Default::default()
+        };
         let code = |answer: &TxnOffsetCommitResponse| answer.topics[0].partitions[0].error_code;
         let version = if self.has_epoch_per_transaction { 5 } else { 3 };
         self.client.coordinate((GROUP, id), version, request, code).await.map(drop)

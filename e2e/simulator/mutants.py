@@ -37,6 +37,17 @@ CRATES = [
 ]
 TESTED = [f"paceline-{name}" for name in ("coordinator", "lifecycle", "log", "replica", "controller", "planner")]
 BUSY_DEPENDENCIES = ["arc-swap", "bytes", "crc-fast", "fastrand", "parking_lot", "rmp", "tokio", "zstd-sys"]
+PROFILE = """
+[profile.dev]
+debug = false
+debug-assertions = false
+overflow-checks = true
+incremental = false
+opt-level = 2
+
+[profile.dev.package]
+"*".opt-level = 0
+"""
 SWITCH = """
 pub fn mutant(number: usize) -> bool {
     static CHOSEN: std::sync::OnceLock<Option<usize>> = std::sync::OnceLock::new();
@@ -90,8 +101,7 @@ def prepare(scratch: Path, mutants: list[Mutant]) -> None:
     members = f"members = {json.dumps(CRATES)}"
     manifest = re.sub(r"(?m)^default-members.*\n", "", (ROOT / "Cargo.toml").read_text())
     manifest = re.sub(r"(?ms)^members = \[.*?\]", members, manifest).partition("[profile.")[0]
-    manifest += "[profile.dev]\ndebug = false\nopt-level = 2\n[profile.dev.package]\n'*'.opt-level = 0\n"
-    manifest += "".join(f"{name}.opt-level = 2\n" for name in BUSY_DEPENDENCIES)
+    manifest += PROFILE + "".join(f"{name}.opt-level = 2\n" for name in BUSY_DEPENDENCIES)
     files = {"Cargo.toml": manifest.replace("[workspace.lints.rust]", "[workspace.lints.rust]\nwarnings = 'allow'")}
     for crate in CRATES:
         sources = [path for folder in ("src", "tests") for path in (ROOT / crate / folder).rglob("*.rs")]

@@ -62,6 +62,8 @@ fn copy(
 ) -> Result<(), Box<dyn Error>> {
     let (partition, end) = (real.id(), real.end());
     log.start = real.start();
+    let deleted_below = env.records.deleted_below.entry(partition).or_default();
+    *deleted_below = log.start.max(*deleted_below);
     log.records.truncate(from.min(end).0 as usize);
     log.records.resize(end.0 as usize, None);
     for (offset, epoch, content) in logs::read(real, from.max(real.start()).min(end))? {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -333,6 +334,21 @@ impl Metadata {
 
     pub fn topic_named(&self, name: &str) -> Option<&Arc<Topic>> {
         self.topic(*self.names.get(name)?)
+    }
+
+    /// A topic whose name differs from `name` only in having '.' for '_' or the reverse, which Kafka calls a collision.
+    pub fn topic_colliding_with(&self, name: &str) -> Option<&Arc<Topic>> {
+        let begins_a_name = |prefix: &String| {
+            let mut later = self.names.range::<str, _>((Bound::Included(prefix.as_str()), Bound::Unbounded));
+            later.next().is_some_and(|(name, _)| name.starts_with(prefix))
+        };
+        let mut parts = name.split(['.', '_']);
+        let mut spellings = vec![parts.next()?.to_owned()];
+        for part in parts {
+            let longer = spellings.iter().flat_map(|start| ['.', '_'].map(|between| format!("{start}{between}{part}")));
+            spellings = longer.filter(begins_a_name).collect();
+        }
+        spellings.iter().filter(|spelling| *spelling != name).find_map(|spelling| self.topic_named(spelling))
     }
 
     pub fn partition(&self, id: PartitionId) -> Option<&Partition> {

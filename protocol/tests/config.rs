@@ -57,8 +57,10 @@ fn throttle_set_for_one_broker_holds_only_there() {
     metadata.brokers.insert(BrokerId(1), Broker { dynamic_config, ..Broker::default() });
     assert_eq!(BrokerConfig::resolve(&metadata, BrokerId(1)).leader_throttled_rate, Some(1000));
     assert_eq!(BrokerConfig::resolve(&metadata, BrokerId(0)).leader_throttled_rate, None);
-    assert!(describe_broker(&metadata, Some(BrokerId(1))).iter().any(|entry| entry.source == Source::DynamicBroker));
-    assert_eq!(describe_broker(&metadata, None), vec![]);
+    assert!(
+        describe_broker(&metadata, Some(BrokerId(1)), None).iter().any(|entry| entry.source == Source::DynamicBroker)
+    );
+    assert_eq!(describe_broker(&metadata, None, None), vec![]);
 
     let config = TopicConfig::resolve(&metadata, &topic(&[("leader.replication.throttled.replicas", "3:1,0:2")]));
     assert!(config.leader_throttled_replicas.contains(0, BrokerId(2)));

@@ -100,6 +100,55 @@ fn configs_change_and_a_declaration_adopts_a_topic_and_then_guards_it() {
 }
 
 #[test]
+fn topics_are_refused_and_configs_described_as_kafka_does() {
+    let cluster = Cluster::start();
+    let create = |name: &str, config: &[(&str, &str)]| {
+        let configs =
+            config.iter().map(|&(key, value)| CreatableTopicConfig { name: key.into(), value: Some(value.into()) });
+        let topic = CreatableTopic {
+            name: name.into(),
+            num_partitions: 1,
+            replication_factor: 3,
+            configs: configs.collect(),
+            ..Default::default()
+        };
+        let request = CreateTopicsRequest { topics: vec![topic], timeout_ms: 30_000, validate_only: false };
+        cluster.connect(1).call(7, &request).topics[0].error_code
+    };
+    assert_eq!(create("x.a_b", &[("retention.bytes", "-2"), ("max.compaction.lag.ms", "1000")]), ErrorCode::NONE);
+    for (name, expected) in [
+        ("x.a_b", ErrorCode::TOPIC_ALREADY_EXISTS),
+        ("x_a_b", ErrorCode::INVALID_TOPIC_EXCEPTION),
+        ("x_a.b", ErrorCode::INVALID_TOPIC_EXCEPTION),
+        ("x_a", ErrorCode::NONE),
+        ("x_a-b", ErrorCode::NONE),
+        ("x_a_b_", ErrorCode::NONE),
+    ] {
+        assert_eq!(create(name, &[]), expected, "{name}");
+    }
+
+    let topic = (TOPIC, "x.a_b");
+    for (key, value) in [("remote.storage.enable", "true"), ("min.compaction.lag.ms", "5000")] {
+        assert_eq!(create("y", &[("max.compaction.lag.ms", "1000"), (key, value)]), ErrorCode::INVALID_CONFIG);
+        assert_eq!(alter(&cluster, topic, SET, key, value).error_code, ErrorCode::INVALID_CONFIG);
+    }
+    assert_eq!(alter(&cluster, topic, SET, "min.compaction.lag.ms", "1000").error_code, ErrorCode::NONE);
+
+    assert_eq!(config(&cluster, topic, "segment.jitter.ms"), ("0".into(), 5));
+    assert_eq!(alter(&cluster, topic, SET, "segment.jitter.ms", "7").error_code, ErrorCode::NONE);
+    assert_eq!(config(&cluster, topic, "segment.jitter.ms"), ("7".into(), 1));
+
+    let broker = (BROKER, "1");
+    let volumes = cluster.connect(1).call(4, &DescribeLogDirsRequest::default()).results;
+    assert_eq!(config(&cluster, broker, "log.dirs").0, *volumes[0].log_dir);
+    assert_eq!(config(&cluster, broker, "node.id"), ("1".into(), 4));
+    let brokers = cluster.connect(1).call(12, &MetadataRequest::default()).brokers;
+    let own = brokers.iter().find(|broker| broker.node_id == 1).unwrap();
+    assert_eq!(config(&cluster, broker, "broker.rack").0, own.rack.as_deref().unwrap_or_default());
+    assert!(config(&cluster, broker, "advertised.listeners").0.ends_with(&format!("://{}:{}", own.host, own.port)));
+}
+
+#[test]
 fn throttled_reassignment_is_listed_cancelled_and_completed() {
     let cluster = Cluster::start();
     cluster.create_topic("orders", 1, 1, &[]);

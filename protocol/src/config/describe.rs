@@ -1,7 +1,7 @@
 //! Values with their sources, as DescribeConfigs reports them.
 
 use super::topic::scaled;
-use super::{BrokerConfig, Change, Key, Level, TopicConfig, Type};
+use super::{BrokerConfig, Change, Key, Level, TopicConfig, Type, foreign};
 use crate::BrokerId;
 use crate::metadata::{Configs, Metadata, Topic};
 
@@ -40,9 +40,12 @@ pub struct Synonym {
     pub source: Source,
 }
 
+const NO_MEANING: &str = "A Kafka key that has no meaning in Paceline.";
+
 type Layer<'a> = (Source, &'a Configs);
 
-/// Every topic key, and the ignored Kafka keys that the topic sets, by name. `topic` need not be in `metadata`.
+/// Every topic key, and the ignored Kafka keys that the topic sets or tools expect, by name.
+/// `topic` need not be in `metadata`.
 pub fn describe_topic(metadata: &Metadata, topic: &Topic) -> Vec<Described> {
     let own = [(Source::Topic, &topic.settings.config)];
     let cluster = cluster_layers(metadata);
@@ -60,16 +63,22 @@ pub fn describe_topic(metadata: &Metadata, topic: &Topic) -> Vec<Described> {
         })
         .collect();
     described.extend(ignored(Level::Topic, &own));
+    let unset = foreign::TOPIC_DEFAULTS.iter().filter(|(name, ..)| !topic.settings.config.contains_key(*name));
+    described.extend(unset.map(|&(name, value_type, default)| Described {
+        read_only: false,
+        ..fixed(name, value_type, default.to_owned(), Source::Default, NO_MEANING)
+    }));
     described.sort_by(|a, b| a.name.cmp(&b.name));
     described
 }
 
 /// Every key of one broker, by name. Without a broker, only what clients have set for all, as in Kafka.
-pub fn describe_broker(metadata: &Metadata, broker: Option<BrokerId>) -> Vec<Described> {
+/// Only a broker itself knows its `log_dirs`.
+pub fn describe_broker(metadata: &Metadata, broker: Option<BrokerId>, log_dirs: Option<String>) -> Vec<Described> {
     let own = broker.and_then(|id| metadata.brokers.get(&id)).map(|own| (Source::DynamicBroker, &own.dynamic_config));
     let layers: Vec<_> = own.into_iter().chain(cluster_layers(metadata)).collect();
     let usual_factor = BrokerConfig::replication_factor(None, metadata.brokers.len()).to_string();
-    let mut described = Vec::new();
+    let mut described = broker.map(|id| identity(metadata, id, log_dirs)).unwrap_or_default();
     for key in BrokerConfig::KEYS {
         let default = if key.default.is_empty() { &usual_factor } else { key.default };
         described.push(describe(key.name, key, default, settings(&layers, key.name, 1)));
@@ -88,6 +97,30 @@ pub fn describe_broker(metadata: &Metadata, broker: Option<BrokerId>) -> Vec<Des
     described.sort_by(|a, b| a.name.cmp(&b.name));
     described.dedup_by(|a, b| a.name == b.name);
     described
+}
+
+/// What Kafka takes from a broker's properties, and Paceline from how the broker was started.
+fn identity(metadata: &Metadata, id: BrokerId, log_dirs: Option<String>) -> Vec<Described> {
+    let Some(broker) = metadata.brokers.get(&id) else { return Vec::new() };
+    let listeners = broker.addresses.clients.iter().map(|(name, at)| format!("{}://{at}", name.to_uppercase()));
+    let (number, text) = (Type::Int(0, i32::MAX), Type::OneOf(&[]));
+    let entries = [
+        ("broker.id", number, Some(id.to_string()), "The broker's ID."),
+        ("node.id", number, Some(id.to_string()), "The broker's ID."),
+        ("broker.rack", text, Some(broker.rack.clone().unwrap_or_default()), "The broker's rack, if it has one."),
+        ("advertised.listeners", text, Some(Vec::from_iter(listeners).join(",")), "Where clients reach the broker."),
+        ("log.dirs", text, log_dirs, "The broker's volumes."),
+    ];
+    let known = entries.into_iter();
+    known
+        .filter_map(|(name, value_type, value, doc)| Some(fixed(name, value_type, value?, Source::Cluster, doc)))
+        .collect()
+}
+
+/// A value that has one source, and that clients cannot change.
+fn fixed(name: &str, value_type: Type, value: String, source: Source, doc: &'static str) -> Described {
+    let synonyms = vec![Synonym { name: name.to_owned(), value: value.clone(), source }];
+    Described { name: name.to_owned(), value, source, read_only: true, type_code: value_type.code(), doc, synonyms }
 }
 
 fn cluster_layers(metadata: &Metadata) -> [Layer<'_>; 2] {
@@ -129,7 +162,7 @@ fn ignored(level: Level, layers: &[Layer]) -> impl Iterator<Item = Described> {
         source,
         read_only: false,
         type_code: Type::OneOf(&[]).code(),
-        doc: "A Kafka key that has no meaning in Paceline.",
+        doc: NO_MEANING,
         synonyms: vec![Synonym { name: name.clone(), value: value.clone(), source }],
     })
 }

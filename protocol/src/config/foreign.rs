@@ -1,6 +1,16 @@
 //! Kafka's keys that have no meaning here. They are accepted, so that existing configs carry over.
 
-use super::Level;
+use super::{Level, Type};
+
+/// Topic keys that tools expect in every description, with Kafka's type and default.
+pub(super) const TOPIC_DEFAULTS: [(&str, Type, &str); 6] = [
+    ("file.delete.delay.ms", Type::Long(0), "60000"),
+    ("index.interval.bytes", Type::Int(0, i32::MAX), "4096"),
+    ("preallocate", Type::Boolean, "false"),
+    ("remote.storage.enable", Type::Boolean, "false"),
+    ("segment.index.bytes", Type::Int(4, i32::MAX), "10485760"),
+    ("segment.jitter.ms", Type::Long(0), "0"),
+];
 
 const TOPIC_KEYS: &str = "
     compression.gzip.level compression.lz4.level compression.zstd.level file.delete.delay.ms local.retention.bytes

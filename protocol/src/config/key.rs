@@ -74,6 +74,7 @@ impl Type {
         match self {
             Type::Boolean => "true or false".to_owned(),
             Type::Int(least, most) => format!("a whole number from {least} to {most}"),
+            Type::Long(i64::MIN) => "a whole number".to_owned(),
             Type::Long(least) => format!("a whole number from {least} up"),
             Type::Ratio => "a number from 0 to 1".to_owned(),
             Type::OneOf(choices) => format!("one of {}", choices.join(", ")),

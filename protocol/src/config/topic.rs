@@ -29,8 +29,8 @@ settings! {
         /// A segment is deleted once its newest record is this old. -1 keeps it for ever.
         retention: Option<Duration> = "retention.ms", Long(-1), "604800000", Live,
             "log.retention.ms" * 1, "log.retention.minutes" * 60_000, "log.retention.hours" * 3_600_000;
-        /// A partition's oldest segment is deleted if this many bytes remain without it. -1 sets no limit.
-        retention_bytes: Option<u64> = "retention.bytes", Long(-1), "-1", Live, "log.retention.bytes" * 1;
+        /// A partition's oldest segment is deleted if this many bytes remain without it. Below 0 there is no limit.
+        retention_bytes: Option<u64> = "retention.bytes", Long(i64::MIN), "-1", Live, "log.retention.bytes" * 1;
         /// A new segment starts when the last would pass this size.
         segment_bytes: u64 = "segment.bytes", Int(1024, i32::MAX), "1073741824", Live, "log.segment.bytes" * 1;
         /// A new segment starts when the last is this old, or when a batch's timestamp is this far past its first.

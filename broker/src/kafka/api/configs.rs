@@ -35,7 +35,7 @@ pub async fn describe(call: Call, request: DescribeConfigsRequest) -> DescribeCo
     let results = resources.map(|resource| {
         let (resource_type, resource_name) = (resource.resource_type, resource.resource_name.clone());
         let mut result = DescribeConfigsResult { resource_type, resource_name, ..Default::default() };
-        match target(resource_type, &resource.resource_name).and_then(|target| look_up(&view.metadata, target)) {
+        match target(resource_type, &resource.resource_name).and_then(|target| look_up(&call, &view.metadata, target)) {
             Ok(entries) => {
                 let keys = resource.configuration_keys.as_deref().unwrap_or_default();
                 let wanted = |entry: &Described| keys.is_empty() || keys.iter().any(|key| **key == entry.name);
@@ -48,15 +48,19 @@ pub async fn describe(call: Call, request: DescribeConfigsRequest) -> DescribeCo
     DescribeConfigsResponse { results: results.collect(), throttle_time_ms: 0 }
 }
 
-fn look_up(metadata: &Metadata, target: ConfigTarget) -> Result<Vec<Described>, Refusal> {
+fn look_up(call: &Call, metadata: &Metadata, target: ConfigTarget) -> Result<Vec<Described>, Refusal> {
     match target {
         ConfigTarget::Topic(name) => match metadata.topic_named(&name) {
             Some(topic) => Ok(describe_topic(metadata, topic)),
             None => Err(Reason::UnknownTopic.because(format!("there is no topic {name:?}"))),
         },
-        ConfigTarget::Broker(id) if metadata.brokers.contains_key(&id) => Ok(describe_broker(metadata, Some(id))),
+        ConfigTarget::Broker(id) if metadata.brokers.contains_key(&id) => {
+            let volumes = || Vec::from_iter(call.services.disks.reports().into_iter().map(|report| report.path));
+            let log_dirs = (id == call.services.cache.me).then(|| volumes().join(","));
+            Ok(describe_broker(metadata, Some(id), log_dirs))
+        }
         ConfigTarget::Broker(id) => Err(Reason::InvalidRequest.because(format!("there is no broker {id}"))),
-        ConfigTarget::AllBrokers => Ok(describe_broker(metadata, None)),
+        ConfigTarget::AllBrokers => Ok(describe_broker(metadata, None, None)),
     }
 }
 

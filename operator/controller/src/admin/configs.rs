@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use paceline_protocol::TopicId;
 use paceline_protocol::admin::{ConfigEdit, ConfigTarget, Reason, Refusal};
-use paceline_protocol::config::{self, BrokerConfig, Level};
+use paceline_protocol::config::{self, BrokerConfig, Level, TopicConfig};
 use paceline_protocol::metadata::{Configs, Policy, Topic, TopicSettings};
 
 use super::topics::contradicts;
@@ -44,6 +44,7 @@ impl Controller {
                 let topic = self.topic_named(name)?;
                 let old = &topic.settings.config;
                 let config = edit(Level::Topic, old, edits, replace)?;
+                self.check_client_change(old, &config)?;
                 self.check_room_for(name, &config)?;
                 let mut changed = old.keys().chain(config.keys()).filter(|key| old.get(*key) != config.get(*key));
                 if let Some(owner) = &topic.settings.owner
@@ -78,6 +79,25 @@ impl Controller {
                     self.apply_cluster_config();
                     self.reconsider();
                 }
+            }
+        }
+        Ok(())
+    }
+
+    /// What Kafka refuses of a topic's config as a whole. Only what changes is judged, so that a topic which has such
+    /// a config already can still be altered.
+    pub(super) fn check_client_change(&self, old: &Configs, new: &Configs) -> Result<(), Refusal> {
+        let changes = |key: &str| old.get(key) != new.get(key);
+        let is_true = |key: &str| new.get(key).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"));
+        if changes("remote.storage.enable") && is_true("remote.storage.enable") {
+            return Err(Reason::InvalidConfig.because("remote.storage.enable needs tiered storage, and there is none"));
+        }
+        if changes("min.compaction.lag.ms") || changes("max.compaction.lag.ms") {
+            let config = TopicConfig::from_configs(&self.draft.cluster, new);
+            if let Some(most) = config.max_compaction_lag.filter(|most| *most < config.min_compaction_lag) {
+                let (least, most) = (config.min_compaction_lag.as_millis(), most.as_millis());
+                let message = format!("min.compaction.lag.ms is {least}, above the max.compaction.lag.ms of {most}");
+                return Err(Reason::InvalidConfig.because(message));
             }
         }
         Ok(())

@@ -26,7 +26,12 @@ impl Controller {
         if self.draft.topic_named(&topic.name).is_some() {
             return Err(Reason::TopicExists.because(format!("topic {} already exists", topic.name)));
         }
+        if let Some(other) = self.draft.topic_colliding_with(&topic.name) {
+            let message = format!("topic {} collides with {}: they differ only in '.' and '_'", topic.name, other.name);
+            return Err(Reason::InvalidTopicName.because(message));
+        }
         check_topic(&topic.config)?;
+        self.check_client_change(&Configs::new(), &topic.config)?;
         self.create_topic(topic, None, validate_only)
     }
 

@@ -220,6 +220,9 @@ impl Log {
         self.check_offsets();
         let now_ms = self.folder.storage().now_ms();
         let rolls = self.rolls(entries, now_ms);
+        if !rolls.is_empty() {
+            self.prepare_roll()?;
+        }
         {
             let disk = &self.folder.disk;
             let _busy = disk.busy();
@@ -265,9 +268,20 @@ impl Log {
         Ok(())
     }
 
+    /// Without a checkpoint, recovery takes the first file for the log's start. So a power cut must not keep a later
+    /// segment's name and lose the first one's.
+    fn prepare_roll(&self) -> Result<()> {
+        if self.progress.listed.is_none() && self.segments.len() == 1 {
+            let _busy = self.folder.disk.busy();
+            self.folder.sync()?;
+        }
+        Ok(())
+    }
+
     /// Starts a new segment, unless the active one is empty.
     pub fn roll(&mut self) -> Result<()> {
         if self.active().summary.base < self.end() {
+            self.prepare_roll()?;
             Segment::empty(&self.folder, self.end(), Vec::new()).create()?;
             self.note_roll();
         }

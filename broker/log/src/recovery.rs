@@ -15,7 +15,7 @@ use crate::awaited::AwaitedBatches;
 use crate::checkpoint::{Checkpoint, Saved, Synced};
 use crate::disk::Disk;
 use crate::error::Result;
-use crate::folder::{DRAFT, Folder, INDEX, LOG, list_segments};
+use crate::folder::{DRAFT, Folder, LOG, list_segments};
 use crate::forgotten::Forgotten;
 use crate::log::Progress;
 use crate::scan::Step;
@@ -121,7 +121,7 @@ impl Log {
     ) -> Result<(Log, Recovery)> {
         let (mut saved, unreadable) = Saved::load(disk.storage(), &path)?;
         saved.checkpoint.topic = id.topic;
-        let (checkpoint, mut synced) = (saved.checkpoint.clone(), saved.synced.unwrap_or_default());
+        let (checkpoint, synced) = (saved.checkpoint.clone(), saved.synced.unwrap_or_default());
         let (files, drafts) = list_segments(disk.storage(), &path)?;
         let folder = Folder::new(path, disk, saved);
         if after_crash {
@@ -145,13 +145,8 @@ impl Log {
             recoverer.check_known(&checkpoint, &drafts)?;
         }
         if recoverer.segments.is_empty() {
-            let first_file = recoverer.files.keys().next().copied().filter(|_| !checkpoint.restarting);
-            // Until the first sync, a power cut may keep the name of a later segment and not the first one's.
-            let base = first_file.filter(|_| unreadable || !after_crash).unwrap_or(checkpoint.start);
-            // An index suggests a checkpoint that someone has deleted, so a gap before it is no reason to cut.
-            let indexed = first_file.filter(|&base| folder.storage().size(&folder.file(base, INDEX)).is_ok());
-            synced.segment = synced.segment.max(indexed.unwrap_or_default());
-            let first = Segment::empty(&folder, base, Vec::new());
+            let base = recoverer.files.keys().next().filter(|_| !checkpoint.restarting).unwrap_or(&checkpoint.start);
+            let first = Segment::empty(&folder, *base, Vec::new());
             first.create_if_missing()?;
             recoverer.segments.push(first);
         }

@@ -71,19 +71,13 @@ fn recovery_reads_only_what_follows_the_checkpoint() {
 }
 
 #[test]
-fn power_cut_that_takes_only_the_first_unsynced_segment_does_not_move_the_log_start() {
-    let fixture = filled().crash(|folder| fs::remove_file(&files(folder, "log")[0]).unwrap());
-    assert_eq!((fixture.log.start(), fixture.log.end()), (Offset(0), Offset(0)));
-}
-
-#[test]
 fn deleted_checkpoints_cost_no_record_after_a_crash() {
     let mut fixture = filled();
     fixture.log.raise_start(Offset(100));
     fixture.checkpoint();
     let fixture = fixture.crash(|folder| fs::remove_file(folder.join("checkpoint.1")).unwrap());
-    assert_eq!(fixture.log.end(), Offset(132));
-    assert!(matches!(ranges(&fixture)[..], [(0, ..=100)]));
+    assert_eq!((fixture.log.end(), ranges(&fixture)), (Offset(132), vec![]));
+    assert!((1..=100).contains(&fixture.log.start().0));
 }
 
 #[test]

@@ -102,3 +102,21 @@ fn first_checkpoint_that_is_torn_is_no_loss() {
         },
     );
 }
+
+#[test]
+fn power_cut_does_not_move_the_start_of_a_log_that_was_never_synced() {
+    for seed in 0..100 {
+        let disk = Disk::new(0);
+        let volume = Volume::open(Path::new("/a"), BrokerId(0), Files::on(Arc::new(disk.clone()), 4)).unwrap();
+        let mut log =
+            volume.create(TOPIC, PARTITION, LogConfig { segment_bytes: 100, ..LogConfig::default() }).unwrap();
+        write(&mut log, b"one to a segment", 4);
+        drop((log, volume));
+        disk.state().cut_power(&mut fastrand::Rng::with_seed(seed));
+        let volume = Volume::open(Path::new("/a"), BrokerId(0), Files::on(Arc::new(disk), 4)).unwrap();
+        for folder in volume.replicas().unwrap().iter().filter(|folder| folder.id.is_some()) {
+            let (log, _) = volume.open_log(folder, LogConfig::default(), &mut |_| {}).unwrap();
+            assert_eq!(log.start(), Offset(0), "seed {seed}");
+        }
+    }
+}

@@ -99,6 +99,7 @@ impl Broker {
             identity: Identity { id, incarnation: Incarnation(platform.random()), rack, addresses },
             platform: platform.clone(),
             cache: cache.clone(),
+            unsaved: Default::default(),
             disks: disks.clone(),
             notices: notices.clone(),
             controller: controller.clone(),

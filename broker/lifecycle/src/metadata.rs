@@ -54,3 +54,45 @@ impl Stored<'_> {
         }
     }
 }
+
+/// Counts a process's sessions with controllers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SessionNumber(u64);
+
+/// Decisions that have arrived and are not saved yet.
+///
+/// A controller may rebuild its state from what brokers register with. So from its registration on, a broker acts on no
+/// decision of an earlier session unless the registration has named it.
+#[derive(Debug, Default)]
+pub struct Unsaved {
+    session: SessionNumber,
+    saving: Option<Arc<Metadata>>,
+}
+
+impl Unsaved {
+    /// What is still queued from earlier sessions is void from now on.
+    pub fn handle_new_session(&mut self) -> SessionNumber {
+        self.session.0 += 1;
+        self.session
+    }
+
+    pub fn is_current(&self, session: SessionNumber) -> bool {
+        self.session == session
+    }
+
+    /// False if the decision is void. Otherwise call [`Unsaved::end_saving`] once it is stored, or cannot be.
+    #[must_use]
+    pub fn begin_saving(&mut self, session: SessionNumber, metadata: &Arc<Metadata>) -> bool {
+        self.saving = self.is_current(session).then(|| metadata.clone());
+        self.saving.is_some()
+    }
+
+    pub fn end_saving(&mut self) {
+        self.saving = None;
+    }
+
+    /// What a registration names.
+    pub fn newest(&self, stored: Option<Arc<Metadata>>) -> Option<Arc<Metadata>> {
+        self.saving.clone().or(stored)
+    }
+}

@@ -8,7 +8,7 @@ use paceline_protocol::{
     BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, Incarnation, Moment, PartitionId, TopicId, VolumeId, VolumeSlot,
 };
 
-use crate::metadata::{Rejected, Stored};
+use crate::metadata::{Rejected, Stored, Unsaved};
 use crate::moves::{CopyProgress, Step};
 use crate::replicas::{self, Disposal, Source};
 use crate::session::{Declined, Identity, Session};
@@ -167,4 +167,17 @@ fn stop_waits_for_the_handoff_while_a_controller_may_come() {
     assert_eq!(shutdown.deadline(), (Moment(20_000), Reason::TimedOut));
     shutdown.handle_may_stop(Moment(3000));
     assert_eq!(shutdown.deadline(), (Moment(3100), Reason::HandedOff));
+}
+
+#[test]
+fn decision_of_an_earlier_session_is_named_in_the_registration_or_void() {
+    let (mut unsaved, [stored, saving, queued]) = (Unsaved::default(), [1, 2, 3].map(|it| Arc::new(metadata(it))));
+    let earlier = unsaved.handle_new_session();
+    assert!(unsaved.begin_saving(earlier, &saving));
+    let later = unsaved.handle_new_session();
+    assert_eq!(unsaved.newest(Some(stored.clone())), Some(saving));
+    unsaved.end_saving();
+    assert!(!unsaved.begin_saving(earlier, &queued));
+    assert_eq!(unsaved.newest(Some(stored.clone())), Some(stored));
+    assert!(unsaved.begin_saving(later, &queued));
 }

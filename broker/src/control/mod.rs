@@ -11,7 +11,9 @@ mod stop;
 
 use std::sync::Arc;
 
+use paceline_lifecycle::metadata::Unsaved;
 use paceline_lifecycle::session::Identity;
+use parking_lot::Mutex;
 
 use crate::platform::Platform;
 use crate::replicas::disks::Disks;
@@ -29,6 +31,7 @@ pub struct Control {
     pub identity: Identity,
     pub platform: Arc<dyn Platform>,
     pub cache: Arc<MetadataCache>,
+    pub unsaved: Mutex<Unsaved>,
     pub disks: Arc<Disks>,
     pub notices: Arc<Notices>,
     pub controller: Arc<ControllerLink>,

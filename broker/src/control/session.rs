@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use paceline_lifecycle::metadata::SessionNumber;
 use paceline_lifecycle::session::{Declined, Session, heartbeat_interval};
 use paceline_lifecycle::startup::Recovered;
 use paceline_protocol::control::{ToBroker, ToController};
@@ -33,6 +34,7 @@ pub async fn serve_sessions(
     let mut replaced = link.session.subscribe();
     let mut greetings = FuturesUnordered::new();
     let mut receiver: Option<mpsc::Receiver<ToBroker>> = None;
+    let mut number = SessionNumber::default();
     let mut heartbeats = Heartbeats::default();
     let mut next_heartbeat = Instant::now();
     loop {
@@ -55,7 +57,7 @@ pub async fn serve_sessions(
             }
             message = async { receiver.as_mut()?.recv().await }, if receiver.is_some() => {
                 // A broker that has fallen this far behind is better off with a new snapshot.
-                if message.is_none_or(|message| applier.try_send(Event::Controller(message)).is_err()) {
+                if message.is_none_or(|message| applier.try_send(Event::Controller(number, message)).is_err()) {
                     link.disconnect();
                 }
             }
@@ -65,6 +67,7 @@ pub async fn serve_sessions(
                 match session.handle_hello(broker, controller_epoch) {
                     Ok(()) => {
                         link.abandon_commands();
+                        number = control.unsaved.lock().handle_new_session();
                         let _ = registration(&control, &session).map(|message| sender.try_send(message).is_ok());
                         link.session.send_replace(Some(sender));
                         link.report_health();
@@ -94,6 +97,7 @@ async fn greet(mut offer: BrokerSession) -> Option<(BrokerId, ControllerEpoch, B
     }
 }
 
-fn registration(Control { cache, disks, .. }: &Control, session: &Session) -> Option<ToController> {
-    session.registration(cache.stored.load().as_deref(), disks.cluster(), disks.reports()).map(ToController::Register)
+fn registration(Control { cache, unsaved, disks, .. }: &Control, session: &Session) -> Option<ToController> {
+    let newest = unsaved.lock().newest(cache.stored.load_full());
+    session.registration(newest.as_deref(), disks.cluster(), disks.reports()).map(ToController::Register)
 }

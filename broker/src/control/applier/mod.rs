@@ -7,7 +7,7 @@ mod unassigned;
 use std::sync::Arc;
 
 use futures::future::join_all;
-use paceline_lifecycle::metadata::{Rejected, Stored};
+use paceline_lifecycle::metadata::{Rejected, SessionNumber, Stored};
 use paceline_lifecycle::startup::Recovered;
 use paceline_protocol::PartitionId;
 use paceline_protocol::control::{LogEnd, ToBroker, ToController};
@@ -26,7 +26,7 @@ const QUEUED_EVENTS: usize = 4096;
 
 /// What the applier waits for.
 pub enum Event {
-    Controller(ToBroker),
+    Controller(SessionNumber, ToBroker),
     /// A volume that had failed works again.
     Revived(Box<Opened>),
     /// It is time to try again to open the replicas that could not be opened.
@@ -92,7 +92,7 @@ impl Applier {
             Some(event) = self.events.recv() => Some(event),
         };
         match event {
-            Some(Event::Controller(message)) => self.handle_message(message).await,
+            Some(Event::Controller(session, message)) => self.handle_message(session, message).await,
             Some(Event::Revived(opened)) => self.revive(*opened).await,
             Some(Event::Retry) | None => {}
         }
@@ -113,15 +113,18 @@ impl Applier {
         }
     }
 
-    async fn handle_message(&mut self, message: ToBroker) {
-        let Control { cache, disks, controller, shutdown, .. } = &*self.control.clone();
+    async fn handle_message(&mut self, session: SessionNumber, message: ToBroker) {
+        let Control { cache, unsaved, disks, controller, shutdown, .. } = &*self.control.clone();
+        if !unsaved.lock().is_current(session) {
+            return;
+        }
         let metadata = cache.stored.load_full();
         let stored = Stored { metadata: metadata.as_deref(), bound: disks.cluster() };
         match message {
             ToBroker::Hello { .. } => {}
             ToBroker::Refused(reason) => tracing::error!(reason, "the controller refuses to register this broker"),
-            ToBroker::Snapshot(next) => self.accept(stored.after_snapshot(next), None).await,
-            ToBroker::Delta(delta) => self.accept(stored.after_delta(&delta), Some(delta)).await,
+            ToBroker::Snapshot(next) => self.accept(session, stored.after_snapshot(next), None).await,
+            ToBroker::Delta(delta) => self.accept(session, stored.after_delta(&delta), Some(delta)).await,
             ToBroker::AskMetadata => controller.send(ToController::Metadata(metadata.unwrap_or_default())),
             ToBroker::AskLogEnds(partitions) => controller.send(ToController::LogEnds(self.log_ends(&partitions))),
             ToBroker::Handoff(handoffs) => {
@@ -138,7 +141,12 @@ impl Applier {
         }
     }
 
-    async fn accept(&mut self, next: Result<Arc<Metadata>, Rejected>, delta: Option<Arc<Delta>>) {
+    async fn accept(
+        &mut self,
+        session: SessionNumber,
+        next: Result<Arc<Metadata>, Rejected>,
+        delta: Option<Arc<Delta>>,
+    ) {
         let control = &self.control;
         let metadata = match next {
             Ok(metadata) => metadata,
@@ -152,10 +160,15 @@ impl Applier {
                 return control.controller.disconnect();
             }
         };
+        if !control.unsaved.lock().begin_saving(session, &metadata) {
+            return;
+        }
         if !journals::save(control, &metadata, delta).await {
+            control.unsaved.lock().end_saving();
             return control.controller.disconnect();
         }
         control.cache.stored.store(Some(metadata.clone()));
+        control.unsaved.lock().end_saving();
         if control.identity.is_registered_in(&metadata) {
             self.registered = Some(metadata);
         }

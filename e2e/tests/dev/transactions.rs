@@ -214,7 +214,7 @@ fn abandoned_transaction_is_visible_to_operators_and_times_out_after_a_failover(
     cluster.crash(coordinator(&cluster, TRANSACTION, "job"));
     cluster.client().produce("out", 0, ["plain"]).unwrap();
     wait_to_read(&cluster.client(), &["plain"]);
-    assert_eq!(abandoned.end(true).err(), Some(ErrorCode::INVALID_TXN_STATE));
+    assert_eq!(abandoned.end(true).err(), Some(ErrorCode::PRODUCER_FENCED));
 }
 
 #[test]

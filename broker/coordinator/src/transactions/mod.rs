@@ -224,7 +224,12 @@ impl Transactions {
             // so never answers.
             let next = entry.current();
             self.store(id, now);
-            return if decided == commit { Ok(next) } else { Err(ErrorCode::INVALID_TXN_STATE) };
+            return match (decided, commit) {
+                (true, true) | (false, false) => Ok(next),
+                // The coordinator aborted it. Kafka Streams recovers from this error alone (KAFKA-20785).
+                (false, true) if new_epoch => Err(ErrorCode::PRODUCER_FENCED),
+                _ => Err(ErrorCode::INVALID_TXN_STATE),
+            };
         }
         entry.check(producer)?;
         // A newer client cannot know whether a failed write began a transaction, so it may abort without one.

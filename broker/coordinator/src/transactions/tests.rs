@@ -121,7 +121,7 @@ fn timed_out_transaction_is_aborted_and_its_producer_can_start_over() {
     coordinator.handle_tick(at(60_001));
     assert!(!write_markers(&mut coordinator).commit);
     assert_eq!(coordinator.handle_end("job", producer, true, OLD, at(0)), Err(ErrorCode::PRODUCER_FENCED));
-    assert_eq!(coordinator.handle_end("job", producer, true, NEW, at(0)), Err(ErrorCode::INVALID_TXN_STATE));
+    assert_eq!(coordinator.handle_end("job", producer, true, NEW, at(0)), Err(ErrorCode::PRODUCER_FENCED));
     let next = coordinator.handle_init("job", 60_000, Some(producer), at(0)).unwrap();
     assert!(next.epoch > producer.epoch);
     assert_eq!(coordinator.handle_init("job", 60_000, Some(producer), at(0)), Ok(next));

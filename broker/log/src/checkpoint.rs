@@ -126,20 +126,29 @@ impl Saved {
         self.anchor.map_or(usize::from(durable), |anchor| 1 - anchor)
     }
 
+    /// A first write that was torn in place would pass for a checkpoint that had been synced and is lost.
+    fn needs_draft(&self) -> bool {
+        self.anchor.is_none()
+    }
+
     fn write(&mut self, folder: &Folder, durable: bool, sync: bool) -> Result<()> {
         self.sequence += 1;
         let slot = Slot { sequence: self.sequence, durable, checkpoint: &self.checkpoint };
-        let path = slot_path(&folder.path, self.target(durable));
-        // A first write that was torn in place would pass for a checkpoint that had been synced and is lost.
-        let draft = (sync && self.anchor.is_none()).then(|| path.with_extension(DRAFT));
-        folder.storage().write_sealed(
-            draft.as_ref().unwrap_or(&path),
-            CHECKPOINT,
-            folder.disk.format(),
-            &slot,
-            sync,
-        )?;
-        draft.map_or(Ok(()), |draft| folder.storage().rename(&draft, &path).during("move", &draft))
+        let mut path = slot_path(&folder.path, self.target(durable));
+        if durable && self.needs_draft() {
+            path.set_extension(DRAFT);
+        }
+        folder.storage().write_sealed(&path, CHECKPOINT, folder.disk.format(), &slot, sync)
+    }
+
+    /// Moves a first checkpoint into place once it has been synced, and returns whether there was one.
+    pub fn place_first(&self, folder: &Folder) -> Result<bool> {
+        if !self.needs_draft() {
+            return Ok(false);
+        }
+        let path = slot_path(&folder.path, self.target(true));
+        let draft = path.with_extension(DRAFT);
+        folder.storage().rename(&draft, &path).during("move", &draft).map(|()| true)
     }
 
     /// Syncs the file that was loaded as the anchor, since its writer may not have got that far.
@@ -150,6 +159,7 @@ impl Saved {
     pub fn save(&mut self, folder: &Folder, sync: bool) -> Result<()> {
         self.write(folder, sync, sync)?;
         if sync {
+            self.place_first(folder)?;
             if !self.listed[self.target(true)] {
                 folder.sync()?;
             }
@@ -164,7 +174,7 @@ impl Saved {
         self.save(folder, true)
     }
 
-    /// The caller syncs the filesystem, and then calls [`Saved::note_durable`].
+    /// The caller syncs the filesystem, again if [`Saved::place_first`] says so, and then calls [`Saved::note_durable`].
     pub fn save_before_syncfs(&mut self, folder: &Folder) -> Result<()> {
         self.write(folder, true, false)
     }

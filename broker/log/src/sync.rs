@@ -16,7 +16,7 @@ use crate::storage::synced;
 use crate::volume::REPLICA_FILE;
 use crate::{Done, Job, Log};
 
-/// From this many checkpoints, two syncs of the filesystem are cheaper than several of each log.
+/// From this many checkpoints, two or three syncs of the filesystem are cheaper than several of each log.
 const SYNCFS_FROM_LOGS: usize = 48;
 
 /// Creating a replica syncs nothing, so its first sync has to make the folder itself durable.
@@ -178,7 +178,18 @@ pub(crate) fn checkpoint_all(disk: &Disk, jobs: Vec<CheckpointJob>) -> Vec<Done<
         saved.save_before_syncfs(&origin.folder).map(|()| saved.sequence)
     });
     let written: Vec<Result<u64>> = written.collect();
-    let checkpoints_synced = syncfs();
+    let mut checkpoints_synced = syncfs();
+    let mut has_renamed = false;
+    let placed = jobs.iter().zip(written).map(|(CheckpointJob { origin, .. }, written)| {
+        let sequence = checkpoints_synced.clone().and(written)?;
+        let saved = origin.folder.enter(origin.cuts)?;
+        has_renamed |= saved.sequence == sequence && saved.place_first(&origin.folder)?;
+        Ok(sequence)
+    });
+    let written: Vec<Result<u64>> = placed.collect();
+    if has_renamed {
+        checkpoints_synced = syncfs();
+    }
     let conclude = |(CheckpointJob { origin, plan }, written): (CheckpointJob, Result<u64>)| {
         let anchored = checkpoints_synced.clone().and(written).and_then(|sequence| {
             let mut saved = origin.folder.enter(origin.cuts)?;

@@ -3,10 +3,12 @@
 //! The copy is a log of its own that follows the source as a follower would, so every batch is checked on the way.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use paceline_protocol::{LeaderEpoch, Offset};
 
 use crate::error::{During, LogError, Result};
+use crate::folder::Folder;
 use crate::storage::StorageExt;
 use crate::volume::MOVING;
 use crate::{Job, Log, LogConfig, Lookup, Slice, Volume};
@@ -28,6 +30,7 @@ pub struct Transfer {
     restart_at: Option<Offset>,
     roll: bool,
     source_start: Offset,
+    source: Option<Arc<Folder>>,
 }
 
 /// Compaction goes on in the source, so the copy may hold records that are gone from there.
@@ -45,7 +48,7 @@ impl Volume {
         self.disk.storage().create_folders(&parent)?;
         let log =
             self.create_at(parent.join(format!("{:032x}", self.disk.storage().unique())), topic, id, NEVER_ROLL)?;
-        Ok(Transfer { log, place, began: None, restart_at: None, roll: false, source_start: Offset(0) })
+        Ok(Transfer { log, place, began: None, restart_at: None, roll: false, source_start: Offset(0), source: None })
     }
 }
 
@@ -78,13 +81,13 @@ impl Transfer {
             self.restart_at = Some(source.start);
             self.began = Some(Began { purges: source.purged.version, cleaned_to: source.cleaned_to });
         }
-        self.source_start = source.start;
+        (self.source_start, self.source) = (source.start, Some(source.folder.clone()));
         let from = self.restart_at.unwrap_or(end);
         self.roll = source.segments_from(from).first().is_some_and(|segment| segment.summary.base == from);
         source.read(from, upto, max_bytes)
     }
 
-    /// Takes what [`Transfer::next`] gave. It waits for the disk.
+    /// Takes what [`Transfer::next`] gave. It waits for the disk. Damage that it meets is put up for the source's scrub.
     pub fn write(&mut self, slice: Option<&Slice>) -> Result<()> {
         if let Some(start) = self.restart_at.take() {
             self.log.restart_at(start)?;
@@ -95,7 +98,11 @@ impl Transfer {
         if self.roll {
             self.log.roll()?;
         }
-        self.log.append(&bytes, LeaderEpoch(i32::MAX))?;
+        let appended = self.log.append(&bytes, LeaderEpoch(i32::MAX));
+        if let (Err(LogError::Damaged { offset, .. }), Some(source)) = (&appended, &self.source) {
+            source.suspect(*offset);
+        }
+        appended?;
         self.log.set_high_watermark(self.log.end());
         self.log.raise_start(self.source_start);
         Ok(())

@@ -193,11 +193,7 @@ impl Mover<'_> {
             Lookup::Job(job) => complete(self.partition, job).await?,
         };
         self.target.delay().await;
-        let written = transfer.write(slice.as_ref());
-        if let Err(LogError::Damaged { offset, .. }) = written {
-            self.partition.lock()?.log.suspect(offset);
-        }
-        self.on_target(written)?;
+        self.on_target(transfer.write(slice.as_ref()))?;
         Ok(slice.map_or((0, false), |slice| (slice.length, slice.next_offset < committed)))
     }
 }

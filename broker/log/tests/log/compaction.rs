@@ -244,3 +244,17 @@ fn copy_that_damage_has_left_short_does_not_take_the_logs_place() {
     assert!(matches!(swapped, Err(LogError::Damaged { .. })), "{swapped:?}");
     assert_eq!((fixture.log.end(), fixture.log.take_suspect()), (Offset(2), Some(Offset(1))));
 }
+
+#[test]
+fn damage_that_a_copy_meets_is_put_up_for_the_scrub() {
+    let mut fixture = Fixture::new(1 << 20);
+    ["a", "b"].into_iter().for_each(|key| put(&mut fixture, key, Some("value")));
+    fixture.settle();
+    let file = files(fixture.log.path(), "log").remove(0);
+    flip(&file, size(&file) - 2, 1);
+    let directory = scratch();
+    let target = Volume::open(directory.path(), paceline_protocol::BrokerId(0), Files::new(3)).unwrap();
+    let swapped = target.begin_transfer("orders", ID).unwrap().swap(&mut fixture.log, &fixture.volume, &target);
+    assert!(matches!(swapped, Err(LogError::Damaged { .. })), "{swapped:?}");
+    assert_eq!(fixture.log.take_suspect(), Some(Offset(1)));
+}

@@ -185,7 +185,10 @@ impl Machine {
             self.sound_disks().for_each(|disk| disk.state().fails_in = None);
         }
         sockets.transmit(env);
+        // The checkers may read what the broker no longer can.
+        self.set_failing_disks(None);
         self.observe(env);
+        self.set_failing_disks(Some(0));
         (0..self.health.len()).for_each(|slot| self.follow_volume(env, slot));
         if let Some((ending, down_ms)) = death {
             // What it was in the middle of may have been a truncation.
@@ -197,6 +200,11 @@ impl Machine {
             let down_ms = env.rng.u64(..1500);
             self.end(env, sockets, Ending::Killed, down_ms);
         }
+    }
+
+    fn set_failing_disks(&self, fails_in: Option<u32>) {
+        let failing = self.volumes.0.iter().zip(&self.health).filter(|(_, it)| matches!(it, Health::Failing { .. }));
+        failing.for_each(|(volume, _)| volume.disk.state().fails_in = fails_in);
     }
 
     pub fn sound_disks(&self) -> impl Iterator<Item = &crate::disk::Disk> {

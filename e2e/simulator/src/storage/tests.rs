@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use paceline_log::{Files, Log, LogConfig, Volume};
-use paceline_protocol::{BrokerId, LeaderEpoch, Offset};
+use paceline_protocol::{BrokerId, LeaderEpoch, Offset, PartitionId};
 use paceline_records::Builder;
 
 use super::host::{PARTITION, TOPIC};
@@ -117,6 +117,32 @@ fn power_cut_does_not_move_the_start_of_a_log_that_was_never_synced() {
         for folder in volume.replicas().unwrap().iter().filter(|folder| folder.id.is_some()) {
             let (log, _) = volume.open_log(folder, LogConfig::default(), &mut |_| {}).unwrap();
             assert_eq!(log.start(), Offset(0), "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn first_checkpoints_of_many_logs_at_once_are_not_torn() {
+    for operations in (1..).step_by(11) {
+        let disk = Disk::new(0);
+        let open = || Volume::open(Path::new("/a"), BrokerId(0), Files::on(Arc::new(disk.clone()), 64)).unwrap();
+        let volume = open();
+        let create = |index| volume.create(TOPIC, PartitionId { index, ..PARTITION }, LogConfig::default()).unwrap();
+        let mut logs = Vec::from_iter((0..48).map(create));
+        logs.iter_mut().for_each(|log| write(log, b"old", 1));
+        disk.state().sync_all();
+        disk.state().fails_in = Some(operations);
+        drop(volume.checkpoint(logs.iter().map(Log::checkpoint).collect()));
+        if !disk.state().has_failed() {
+            return assert!(operations > 48);
+        }
+        drop((logs, volume));
+        disk.state().fails_in = None;
+        disk.state().cut_power(&mut fastrand::Rng::with_seed(operations.into()));
+        let volume = open();
+        for folder in volume.replicas().unwrap() {
+            let (log, recovery) = volume.open_log(&folder, LogConfig::default(), &mut |_| {}).unwrap();
+            assert_eq!((recovery.lost, log.end()), (false, Offset(1)), "after {operations} operations");
         }
     }
 }

@@ -97,6 +97,12 @@ impl EpochTable {
         *self = EpochTable { deletion: self.deletion, ..EpochTable::default() };
     }
 
+    /// The log begins at `start`, and this table is known to be whole only up to `known_to`, which lies before that.
+    pub fn skip(&mut self, known_to: Offset, start: Offset) {
+        self.reached = self.reached.max(self.rank(known_to).map(|epoch| EpochOffset { epoch, offset: known_to }));
+        self.starts.retain(|known| known.offset >= start);
+    }
+
     /// Where this log starts at the least, given any replica's [`EpochTable::deletion`].
     pub fn start_after(&self, deletion: EpochOffset, log_end: Offset) -> Offset {
         deletion.offset.min(self.end_of(deletion.epoch, log_end).offset)

@@ -76,11 +76,17 @@ impl Unsaved {
         self.session
     }
 
+    /// A decision was not saved, so what follows it in its session is void. An answer may depend on it.
+    pub fn handle_gap(&mut self, session: SessionNumber) {
+        self.saving = None;
+        self.session.0 += u64::from(self.is_current(session));
+    }
+
     pub fn is_current(&self, session: SessionNumber) -> bool {
         self.session == session
     }
 
-    /// False if the decision is void. Otherwise call [`Unsaved::end_saving`] once it is stored, or cannot be.
+    /// False if the decision is void. Otherwise call [`Unsaved::end_saving`] once it is stored.
     #[must_use]
     pub fn begin_saving(&mut self, session: SessionNumber, metadata: &Arc<Metadata>) -> bool {
         self.saving = self.is_current(session).then(|| metadata.clone());

@@ -179,5 +179,8 @@ fn decision_of_an_earlier_session_is_named_in_the_registration_or_void() {
     unsaved.end_saving();
     assert!(!unsaved.begin_saving(earlier, &queued));
     assert_eq!(unsaved.newest(Some(stored.clone())), Some(stored));
+    unsaved.handle_gap(earlier);
     assert!(unsaved.begin_saving(later, &queued));
+    unsaved.handle_gap(later);
+    assert!(!unsaved.is_current(later) && unsaved.newest(None).is_none());
 }

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{During, Result};
 use crate::folder::{DRAFT, Folder};
+use crate::forgotten::Forgotten;
 use crate::producers::Producers;
 use crate::segment::{Damage, Summary};
 use crate::storage::{Storage, StorageExt, Stored};
@@ -55,6 +56,19 @@ impl Checkpoint {
         self.committed.as_ref().unwrap_or(&self.latest)
     }
 
+    /// Takes out the segments below `first`, which were deleted after it was saved.
+    pub fn drop_below(&mut self, first: Offset) {
+        self.segments.retain(|segment| segment.base >= first);
+        self.damage.retain(|damage| damage.to > first);
+        self.start = self.start.max(first);
+        if self.latest.offset < first {
+            // Producers and epochs have changed in records that nobody can read any more.
+            self.epochs.skip(self.latest.offset, first);
+            let producers = Producers { forgotten: Forgotten::any(), ..Producers::default() };
+            (self.latest, self.committed) = (Arc::new(Snapshot { offset: first, producers }), None);
+        }
+    }
+
     /// Segments that end at or below this are not needed to recover or to truncate, so they may be rewritten.
     pub fn settled(&self) -> Offset {
         self.segments.last().map_or(Offset(0), |last| last.base.min(self.committed().offset))
@@ -82,8 +96,6 @@ pub(crate) struct Synced {
 pub(crate) struct Saved {
     pub checkpoint: Checkpoint,
     pub synced: Option<Synced>,
-    /// There was no room to write `synced`.
-    is_position_unwritten: bool,
     /// The log's change counter when `checkpoint` was taken, and when its epochs were. Jobs can overtake each other.
     pub changes: u64,
     pub epoch_changes: u64,
@@ -185,25 +197,9 @@ impl Saved {
         self.anchor = Some(slot);
     }
 
-    /// Makes the position of the last sync durable. Without it, recovery would take a gap between the checkpoint and
-    /// that position for the log's end, and report no loss.
-    pub fn sync_position(&mut self, folder: &Folder, latest: Synced) -> Result<()> {
-        match self.synced {
-            _ if self.anchor.is_none() && self.synced.is_none_or(|synced| synced.offset < latest.offset) => {
-                self.save_synced(folder, latest, true)
-            }
-            None => Ok(()),
-            Some(synced) if self.is_position_unwritten => self.save_synced(folder, synced, true),
-            // On some filesystems even a write in place needs room.
-            Some(_) => folder.disk.sync(&folder.path.join(SYNCED_FILE)),
-        }
-    }
-
     /// Lowering the position needs `sync`.
     pub fn save_synced(&mut self, folder: &Folder, synced: Synced, sync: bool) -> Result<()> {
-        (self.synced, self.is_position_unwritten) = (Some(synced), true);
-        folder.storage().write_sealed(&folder.path.join(SYNCED_FILE), SYNCED, folder.disk.format(), &synced, sync)?;
-        self.is_position_unwritten = false;
-        Ok(())
+        self.synced = Some(synced);
+        folder.storage().write_sealed(&folder.path.join(SYNCED_FILE), SYNCED, folder.disk.format(), &synced, sync)
     }
 }

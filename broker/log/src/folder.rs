@@ -18,6 +18,8 @@ pub(crate) const INDEX: &str = "idx";
 pub(crate) const ABORTS: &str = "aborts";
 /// Ends the name of a file that is being written to replace another.
 pub(crate) const DRAFT: &str = "draft";
+/// Marks a segment as the log's first, where no checkpoint could say so.
+pub(crate) const FIRST: &str = "first";
 
 const NO_SUSPECT: i64 = i64::MAX;
 
@@ -76,10 +78,21 @@ impl Folder {
         Some(self.suspect.swap(NO_SUSPECT, SeqCst)).filter(|&offset| offset != NO_SUSPECT).map(Offset)
     }
 
+    /// Records durably that all segments below `first` are dropped. A full disk has no room for a new file, so that of
+    /// one of them becomes the mark.
+    pub fn mark_first(&self, first: Offset, dropped: &[Offset]) -> Result<()> {
+        let mut below = dropped.iter().filter(|&&base| base < first).map(|&base| self.file(base, LOG));
+        let Some(source) = below.find(|path| self.storage().exists(path)) else { return self.sync() };
+        let mark = self.file(first, FIRST);
+        self.storage().rename(&source, &mark).during("move", &source)?;
+        self.sync()?;
+        self.storage().open(&mark, Access::Write).and_then(|file| file.set_size(0)).during("truncate", &mark)
+    }
+
     /// Unlinks a segment. The slow part, freeing its blocks, happens when the returned file is dropped.
     pub fn remove_segment(&self, base: Offset) -> Result<Option<Arc<dyn File>>> {
         let held = self.storage().open(&self.file(base, LOG), Access::Read).ok();
-        for extension in [INDEX, ABORTS, DRAFT, LOG] {
+        for extension in [INDEX, ABORTS, DRAFT, FIRST, LOG] {
             self.storage().remove_if_present(&self.file(base, extension))?;
         }
         Ok(held)
@@ -92,13 +105,13 @@ pub(crate) fn base_of(path: &Path) -> Option<Offset> {
     (stem.len() == 20 && stem.bytes().all(|byte| byte.is_ascii_digit())).then(|| stem.parse().ok().map(Offset))?
 }
 
-/// The size of each segment in `folder`, and the drafts that a crash left there.
+/// The size of each segment in `folder`, and the drafts and marks that a crash left there.
 pub(crate) fn list_segments(storage: &dyn Storage, folder: &Path) -> Result<(BTreeMap<Offset, u64>, Vec<PathBuf>)> {
     let (mut segments, mut drafts) = (BTreeMap::new(), Vec::new());
     for (path, _) in storage.list(folder).during("list", folder)? {
         match (path.extension().and_then(|extension| extension.to_str()), base_of(&path)) {
             (Some(LOG), Some(base)) => drop(segments.insert(base, storage.size(&path).during("inspect", &path)?)),
-            (Some(DRAFT), _) => drafts.push(path),
+            (Some(DRAFT | FIRST), _) => drafts.push(path),
             _ => {}
         }
     }

@@ -15,7 +15,7 @@ use crate::awaited::AwaitedBatches;
 use crate::checkpoint::{Checkpoint, Saved, Synced};
 use crate::disk::Disk;
 use crate::error::Result;
-use crate::folder::{DRAFT, Folder, LOG, list_segments};
+use crate::folder::{DRAFT, FIRST, Folder, LOG, base_of, list_segments};
 use crate::forgotten::Forgotten;
 use crate::log::Progress;
 use crate::scan::Step;
@@ -121,11 +121,16 @@ impl Log {
     ) -> Result<(Log, Recovery)> {
         let (mut saved, unreadable) = Saved::load(disk.storage(), &path)?;
         saved.checkpoint.topic = id.topic;
-        let (checkpoint, synced) = (saved.checkpoint.clone(), saved.synced.unwrap_or_default());
-        let (files, drafts) = list_segments(disk.storage(), &path)?;
+        let (mut checkpoint, synced) = (saved.checkpoint.clone(), saved.synced.unwrap_or_default());
+        let (mut files, drafts) = list_segments(disk.storage(), &path)?;
         let folder = Folder::new(path, disk, saved);
         if after_crash {
             finish_syncs(&folder, &checkpoint, &files)?;
+        }
+        let marks = drafts.iter().filter(|path| path.extension().is_some_and(|extension| extension == FIRST));
+        let marked_first = marks.filter_map(|path| base_of(path)).max().filter(|_| !checkpoint.restarting);
+        if let Some(first) = marked_first {
+            finish_deletion(&folder, first, &mut checkpoint, &mut files)?;
         }
         let found = Recovery { lost: checkpoint.lost || unreadable, ..Recovery::default() };
         let (segments, damage) = (Vec::with_capacity(checkpoint.segments.len().max(1)), Vec::new());
@@ -135,7 +140,7 @@ impl Log {
             segments,
             damage,
             found,
-            changed: unreadable,
+            changed: unreadable || marked_first.is_some(),
             short: false,
             rewritten_to: Offset(0),
             gaps_to: Offset(0),
@@ -206,6 +211,24 @@ fn finish_syncs(folder: &Folder, checkpoint: &Checkpoint, files: &BTreeMap<Offse
         folder.disk.sync(&folder.file(last.base, LOG))?;
     }
     folder.sync()
+}
+
+/// A full disk had no room for a checkpoint until the segments below `first` were gone.
+fn finish_deletion(
+    folder: &Folder,
+    first: Offset,
+    checkpoint: &mut Checkpoint,
+    files: &mut BTreeMap<Offset, u64>,
+) -> Result<()> {
+    folder.sync()?;
+    let kept = files.split_off(&first);
+    let known = checkpoint.segments.iter().map(|segment| segment.base).filter(|&base| base < first);
+    std::mem::replace(files, kept)
+        .into_keys()
+        .chain(known)
+        .try_for_each(|base| folder.remove_segment(base).map(drop))?;
+    checkpoint.drop_below(first);
+    Ok(())
 }
 
 impl Recoverer<'_> {

@@ -123,10 +123,11 @@ impl Plan {
         origin.folder.disk.durably(|| {
             self.unsynced.sync(&origin.folder)?;
             match self.save(origin) {
-                // Deleting is what makes room. A crash just here makes recovery report those segments as lost.
+                // Deleting is what makes room.
                 Err(LogError::Full(_)) if !self.to_delete.is_empty() => {
-                    origin.folder.enter(origin.cuts)?.sync_position(&origin.folder, self.unsynced.end)?;
-                    origin.folder.sync()?;
+                    let saved = origin.folder.enter(origin.cuts)?;
+                    origin.folder.mark_first(self.checkpoint.segments[0].base, &self.to_delete)?;
+                    drop(saved);
                     self.delete_dropped(origin)?;
                     self.save(origin)
                 }

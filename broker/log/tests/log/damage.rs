@@ -91,14 +91,23 @@ fn sync_holds_though_the_segments_before_it_were_dropped_unsynced() {
 }
 
 #[test]
-fn full_disk_deletes_segments_without_a_checkpoint_only_if_recovery_would_know_what_was_synced() {
-    for (full, segments_left) in [(&["checkpoint.draft"][..], 1), (&["checkpoint.draft", "synced"], 3)] {
+fn crash_after_a_full_disk_has_deleted_segments_without_a_checkpoint_is_no_loss() {
+    for checkpointed in [false, true] {
         let mut fixture = filled();
-        full.iter().for_each(|name| std::os::unix::fs::symlink("/dev/full", fixture.log.path().join(name)).unwrap());
-        fixture.log.run(fixture.log.sync()).unwrap();
+        if checkpointed {
+            fixture.checkpoint();
+        }
+        let full = fixture.log.path().join(if checkpointed { "checkpoint.0" } else { "checkpoint.draft" });
+        std::os::unix::fs::symlink("/dev/full", &full).unwrap();
         let job = fixture.log.raise_start_durably(Offset(100));
         assert!(matches!(fixture.log.run(job), Err(LogError::Full(_))));
-        assert_eq!(files(fixture.log.path(), "log").len(), segments_left);
+        assert_eq!(files(fixture.log.path(), "log").len(), 1);
+        assert_eq!(Vec::from_iter(files(fixture.log.path(), "first").iter().map(|mark| size(mark))), [0]);
+
+        let fixture = fixture.crash(|_| fs::remove_file(&full).unwrap());
+        assert_eq!((fixture.recovery.lost, ranges(&fixture), fixture.log.end()), (false, vec![], Offset(132)));
+        assert!((1..=100).contains(&fixture.log.start().0));
+        assert!(files(fixture.log.path(), "first").is_empty());
     }
 }
 

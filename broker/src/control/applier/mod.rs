@@ -96,7 +96,7 @@ impl Applier {
             Some(Event::Revived(opened)) => self.revive(*opened).await,
             Some(Event::Retry) | None => {}
         }
-        true
+        !self.control.shutdown.stopped.is_cancelled()
     }
 
     /// Brings the replicas in line with the metadata and the volumes.
@@ -157,6 +157,7 @@ impl Applier {
             }
             Err(error @ Rejected::NeedsSnapshot(_)) => {
                 tracing::warn!(%error, "asking the controller for its whole state");
+                control.unsaved.lock().handle_gap(session);
                 return control.controller.disconnect();
             }
         };
@@ -164,7 +165,7 @@ impl Applier {
             return;
         }
         if !journals::save(control, &metadata, delta).await {
-            control.unsaved.lock().end_saving();
+            control.unsaved.lock().handle_gap(session);
             return control.controller.disconnect();
         }
         control.cache.stored.store(Some(metadata.clone()));

@@ -55,8 +55,6 @@ pub struct Copies {
 pub struct Records {
     known: BTreeMap<(PartitionId, Offset, LeaderEpoch), Record>,
     pub copies: Vec<Copies>,
-    /// The highest start that any log of each partition has had.
-    pub deleted_below: BTreeMap<PartitionId, Offset>,
 }
 
 impl Records {

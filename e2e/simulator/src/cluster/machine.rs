@@ -1,6 +1,7 @@
 //! A broker's machine: its disks, and the process that runs on them.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -68,6 +69,9 @@ pub struct Process {
     pub stored: Option<Arc<Metadata>>,
     /// The newest metadata that it has synced to a volume which has not failed since.
     pub saved: Option<Version>,
+    /// The last decision that has arrived, and the producer IDs that it may use once it has taken each decision.
+    arrived: Version,
+    pub producer_ids: Vec<(Version, Range<i64>)>,
     /// It ends so once one of its disks has counted down to a failure.
     pub doomed: Option<(Ending, u64)>,
     sessions: mpsc::Sender<BrokerSession>,
@@ -165,6 +169,8 @@ impl Machine {
             replicas,
             stored: None,
             saved: None,
+            arrived: Version::default(),
+            producer_ids: Vec::new(),
             doomed: None,
             sessions,
             is_serving,
@@ -296,7 +302,7 @@ impl Machine {
     }
 
     pub fn receive(&mut self, env: &mut Env, sockets: &mut Sockets, packet: Packet) {
-        match (&self.process, &packet.body) {
+        match (&mut self.process, &packet.body) {
             (Some(process), &Body::Connect(port))
                 if matches!(port, Port::Session | Port::Queries) || process.is_serving.load(Ordering::Relaxed) =>
             {
@@ -308,9 +314,14 @@ impl Machine {
                 let serve = platform::serve(process.broker.clone(), process.sessions.clone(), port, socket);
                 env.executor.spawner.spawn(self.node(), Box::pin(serve));
             }
-            (Some(_), body) => {
-                if let Body::ToBroker(ToBroker::Answer { answer: Ok(Outcome::ProducerIds(ids)), .. }) = body {
-                    env.notes.push(Note::ProducerIds(ids.clone()));
+            (Some(process), body) => {
+                match body {
+                    Body::ToBroker(ToBroker::Snapshot(metadata)) => process.arrived = metadata.version,
+                    Body::ToBroker(ToBroker::Delta(delta)) => process.arrived = delta.to,
+                    Body::ToBroker(ToBroker::Answer { answer: Ok(Outcome::ProducerIds(ids)), .. }) => {
+                        process.producer_ids.push((process.arrived, ids.clone()));
+                    }
+                    _ => {}
                 }
                 sockets.deliver(env, packet);
             }

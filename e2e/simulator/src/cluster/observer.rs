@@ -62,8 +62,6 @@ fn copy(
 ) -> Result<(), Box<dyn Error>> {
     let (partition, end) = (real.id(), real.end());
     log.start = real.start();
-    let deleted_below = env.records.deleted_below.entry(partition).or_default();
-    *deleted_below = log.start.max(*deleted_below);
     log.records.truncate(from.min(end).0 as usize);
     log.records.resize(end.0 as usize, None);
     for (offset, epoch, content) in logs::read(real, from.max(real.start()).min(end))? {
@@ -135,6 +133,11 @@ impl Machine {
             process.saved = Some(stored.version).filter(|_| is_saved).or(process.saved);
             (process.stored, self.stored) = (Some(stored.clone()), Some(stored));
         }
+        let taken = process.stored.as_ref().map(|stored| stored.version);
+        let usable = process
+            .producer_ids
+            .extract_if(.., |(after, _)| taken.is_some_and(|taken| taken.branch == after.branch && taken >= *after));
+        env.notes.extend(usable.map(|(_, ids)| Note::ProducerIds(ids)));
         let (broker, incarnation) = (self.index, process.broker.incarnation());
         let mut observer = Observer { env, broker, incarnation, logs: &mut self.logs };
         let mut open = 0;
@@ -150,7 +153,12 @@ impl Machine {
         if open < process.replicas.len() || is_new {
             let mut open = Vec::new();
             process.broker.inspect_replicas(|state, _, _| open.push(state.log.id()));
-            process.replicas.retain(|id, _| open.contains(id));
+            for (id, seen) in process.replicas.extract_if(.., |id, _| !open.contains(id)) {
+                // A truncation that finds no room takes its volume offline half way.
+                if self.volumes.0[usize::from(seen.volume.0)].disk.state().is_full {
+                    self.logs.entry(id).and_modify(|log| log.synced_end = Offset(0));
+                }
+            }
             let is_deleted = |log: &Log| {
                 self.volumes.size(&log.path).is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
             };

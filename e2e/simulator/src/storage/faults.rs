@@ -35,11 +35,7 @@ pub fn strike(env: &mut Env, world: &mut World) -> Result {
     match env.rng.u8(..25) {
         0 if may_fail => disk.state().fails_in = Some(0),
         1..6 if may_fail => disk.state().fails_in = Some(env.rng.u32(1..60)),
-        6 if may_fail => {
-            disk.state().is_full = true;
-            // To make room, a log deletes expired segments even if it cannot record that first.
-            cluster.machines[broker].is_excused |= env.deletes_records;
-        }
+        6 if may_fail => disk.state().is_full = true,
         7..11 if cluster.is_in_sync(broker) => cluster.elect(env, id(broker))?,
         11..13 => cluster.break_link(env, broker)?,
         13 => cluster.slow = env.rng.bool().then_some(broker),

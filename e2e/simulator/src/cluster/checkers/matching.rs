@@ -39,10 +39,6 @@ pub fn finish(scene: Scene<'_>) -> Result<(), String> {
     for (id, partition) in scene.history.decided.partitions() {
         let logs = Vec::from_iter(partition.brokers().filter_map(|at| scene.machines[index_of(at)].log(id)));
         let (Some(start), Some(first)) = (logs.iter().map(|log| log.start).max(), logs.first()) else { continue };
-        // A full disk deletes segments before it can save the new start, and a crash in between leaves them as damage.
-        let is_damaged =
-            scene.machines.iter().any(|machine| machine.replica(id).is_some_and(|it| it.damaged_ranges > 0));
-        let start = scene.env.records.deleted_below.get(&id).filter(|_| is_damaged).map_or(start, |deleted| *deleted);
         // Compaction may have removed a record before one of them was copied.
         let compacted =
             scene.history.decided.topic(id.topic).is_some_and(|topic| topic.is_internal() || is_compacted(topic));

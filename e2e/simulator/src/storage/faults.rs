@@ -51,7 +51,7 @@ pub fn strike(env: &mut Env, world: &mut World) -> Result {
             if let Some((process, below)) = cluster.processes[broker].as_mut().zip(everywhere) {
                 // Until the position of a sync is written back, damage below it would pass for a torn tail.
                 disk.state().sync_all();
-                damage(env, process, below)?;
+                damage(env, process, below.min(process.log.synced_end()))?;
             }
         }
         17..19 if env.deletes_records => {

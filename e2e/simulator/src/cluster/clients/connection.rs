@@ -100,7 +100,8 @@ impl Client {
             match self.call(broker, version, request.clone()).await {
                 Some(answer) if code(&answer).is_ok() => return Ok(answer),
                 Some(answer) if !is_retriable(code(&answer)) => return Err(code(&answer)),
-                _ => {}
+                Some(_) => {}
+                None => self.unanswered += 1,
             }
             self.start_over(broker).await;
         }

@@ -58,6 +58,8 @@ struct Client {
     rng: Rng,
     /// The leaders and coordinators that it knows of, by partition or by key.
     leaders: std::collections::BTreeMap<(Str, i32), usize>,
+    /// How many of its requests to coordinators got no answer.
+    unanswered: u32,
 }
 
 impl Clients {
@@ -86,7 +88,12 @@ impl Clients {
     }
 
     fn spawn<F: Future + Send + 'static>(&mut self, run: impl FnOnce(Client) -> F) {
-        let task = run(Client { shared: self.shared.clone(), rng: self.rng.fork(), leaders: Default::default() });
+        let task = run(Client {
+            shared: self.shared.clone(),
+            rng: self.rng.fork(),
+            leaders: Default::default(),
+            unanswered: 0,
+        });
         let shared = self.shared.clone();
         shared.running.fetch_add(1, Relaxed);
         let counted = async move {

@@ -25,12 +25,15 @@ struct Session {
     has_epoch_per_transaction: bool,
     producer: Producer,
     sequences: BTreeMap<PartitionId, i32>,
+    /// An EndTxn of this epoch may still be on its way. Nothing tells it from that of a later transaction of the epoch.
+    is_excused: bool,
 }
 
 pub async fn run(mut client: Client, number: u8, targets: Vec<Target>) {
     let (id, has_epoch_per_transaction) = (Str::from(format!("transactional{number}")), client.rng.bool());
     let producer = Producer { id: -1, epoch: -1 };
-    let mut session = Session { client, id, has_epoch_per_transaction, producer, sequences: BTreeMap::new() };
+    let mut session =
+        Session { client, id, has_epoch_per_transaction, producer, sequences: BTreeMap::new(), is_excused: false };
     // After any error it starts anew, as a restarted application would.
     while session.run(&targets).await.is_err() {
         session.client.back_off().await;
@@ -63,6 +66,7 @@ impl Session {
     fn begin_epoch(&mut self, id: i64, epoch: i16) {
         self.producer = Producer { id, epoch };
         self.sequences.clear();
+        self.is_excused = false;
     }
 
     async fn transact(&mut self, targets: &[Target], must_commit: bool) -> Result<(), ErrorCode> {
@@ -73,6 +77,10 @@ impl Session {
         }
         let has_offsets = self.client.rng.u8(..3) == 0;
         if has_offsets {
+            if self.is_excused {
+                let (group, commit) = (self.id.clone(), Commit::Unanswered);
+                self.client.note(Note::OffsetCommit { group, offset: transaction, commit });
+            }
             self.commit_offset(transaction, &targets[0]).await?;
         }
         self.client.pause().await;
@@ -82,6 +90,9 @@ impl Session {
             dice => dice > 4,
         };
         let note = |session: &Self, commit| {
+            if session.is_excused {
+                return;
+            }
             session.client.note(Note::TransactionCommit { transaction, commit });
             if has_offsets {
                 session.client.note(Note::OffsetCommit { group: session.id.clone(), offset: transaction, commit });
@@ -93,11 +104,13 @@ impl Session {
         let Producer { id: producer_id, epoch: producer_epoch } = self.producer;
         let request = EndTxnRequest { transactional_id: self.id.clone(), producer_id, producer_epoch, committed };
         let version = if self.has_epoch_per_transaction { 5 } else { 3 };
+        let unanswered = self.client.unanswered;
         let answer =
             self.client.coordinate((TRANSACTION, &self.id), version, request, |answer| answer.error_code).await?;
         if committed {
             note(self, Commit::Acknowledged);
         }
+        self.is_excused |= self.client.unanswered > unanswered;
         if self.has_epoch_per_transaction {
             self.begin_epoch(answer.producer_id, answer.producer_epoch);
         }
@@ -122,7 +135,9 @@ impl Session {
         }
         let sequence = self.sequences.entry(target.id).or_default();
         let batch = self.client.batch(target, self.producer, sequence, Some(&self.id));
-        self.client.note(Note::TransactionWrite { transaction, partition: target.id, origin: batch.origin });
+        if !self.is_excused {
+            self.client.note(Note::TransactionWrite { transaction, partition: target.id, origin: batch.origin });
+        }
         self.client.send(target, if self.has_epoch_per_transaction { 12 } else { 11 }, [batch].into()).await
     }
 

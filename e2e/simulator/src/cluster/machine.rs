@@ -72,6 +72,8 @@ pub struct Process {
     /// The last decision that has arrived, and the producer IDs that it may use once it has taken each decision.
     arrived: Version,
     pub producer_ids: Vec<(Version, Range<i64>)>,
+    /// A volume failed while it was starting, so it may have opened files there that now give errors.
+    pub may_hold_lost_files: bool,
     /// It ends so once one of its disks has counted down to a failure.
     pub doomed: Option<(Ending, u64)>,
     sessions: mpsc::Sender<BrokerSession>,
@@ -171,6 +173,7 @@ impl Machine {
             saved: None,
             arrived: Version::default(),
             producer_ids: Vec::new(),
+            may_hold_lost_files: false,
             doomed: None,
             sessions,
             is_serving,
@@ -230,7 +233,12 @@ impl Machine {
                     volume.disk.state().empty(volume.path);
                 }
                 self.health[slot] = Health::Broken;
-                self.process.iter_mut().for_each(|process| process.saved = None);
+                if let Some(process) = &mut self.process {
+                    process.saved = None;
+                    process.may_hold_lost_files |= process.replicas.is_empty();
+                    // A controller that knows only earlier processes cannot have heard of this.
+                    self.trusted_from = self.trusted_from.max(process.broker.incarnation());
+                }
                 self.inspect_disks(env);
                 env.notes.push(Note::Damaged);
                 if self.process.is_none() {

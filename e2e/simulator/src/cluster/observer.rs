@@ -80,12 +80,13 @@ struct Observer<'a> {
     env: &'a mut Env,
     broker: usize,
     incarnation: Incarnation,
+    may_hold_lost_files: bool,
     logs: &'a mut BTreeMap<PartitionId, Log>,
 }
 
 impl Observer<'_> {
     fn note_change(&mut self, state: &mut ReplicaState, metadata: &Metadata, before: Option<Seen>, seen: Seen) {
-        let Observer { env, broker, incarnation, logs } = self;
+        let Observer { env, broker, incarnation, may_hold_lost_files, logs } = self;
         let (broker, partition, position) = (*broker, state.log.id(), seen.position);
         env.trace(format_args!("broker {broker} {partition}: {seen:?}"));
         let log = logs.entry(partition).or_default();
@@ -96,7 +97,9 @@ impl Observer<'_> {
         // A log that has just been opened or repaired is read whole.
         let unrepaired = before.filter(|before| before.damaged_ranges == seen.damaged_ranges);
         let (from, synced) = unrepaired.map_or_else(Default::default, |before| (before.end, before.synced_end));
-        if let Err(error) = copy(env, broker, log, &mut state.log, from) {
+        if let Err(error) = copy(env, broker, log, &mut state.log, from)
+            && !*may_hold_lost_files
+        {
             env.notes.push(Note::Unreadable(format!("broker {broker} cannot read {partition}: {error}")));
         }
         (log.saved_start, log.synced_end) = (seen.starts[1], seen.synced_end);
@@ -139,7 +142,8 @@ impl Machine {
             .extract_if(.., |(after, _)| taken.is_some_and(|taken| taken.branch == after.branch && taken >= *after));
         env.notes.extend(usable.map(|(_, ids)| Note::ProducerIds(ids)));
         let (broker, incarnation) = (self.index, process.broker.incarnation());
-        let mut observer = Observer { env, broker, incarnation, logs: &mut self.logs };
+        let may_hold_lost_files = process.may_hold_lost_files;
+        let mut observer = Observer { env, broker, incarnation, may_hold_lost_files, logs: &mut self.logs };
         let mut open = 0;
         process.broker.inspect_replicas(|state, volume, metadata| {
             let (id, seen) = (state.log.id(), Seen::of(state, volume));

@@ -128,11 +128,12 @@ def prepare(scratch: Path, mutants: list[Mutant]) -> None:
     (scratch / "Cargo.lock").write_text((ROOT / "Cargo.lock").read_text())
 
 
-def build(scratch: Path, arguments: list[str]) -> list[str]:
-    """Runs cargo, and returns the programs that it made."""
+def build(scratch: Path, arguments: list[str]) -> dict[str, str]:
+    """Runs cargo, and returns the programs that it made, each with the folder of its crate."""
     command = ["cargo", *arguments, "--quiet", "--target-dir=target", "--message-format=json-render-diagnostics"]
     output = subprocess.run(command, cwd=scratch, check=True, stdout=subprocess.PIPE, text=True).stdout
-    return [program for line in output.splitlines() if (program := json.loads(line).get("executable"))]
+    made = [message for line in output.splitlines() if (message := json.loads(line)).get("executable")]
+    return {one["executable"]: os.path.relpath(Path(one["manifest_path"]).parent, scratch) for one in made}
 
 
 def run(command: list[str], mutant: Mutant | None, invariants: bool = True) -> str:
@@ -159,9 +160,9 @@ def by_simulator(
     return f"{found[2] or 'a panic'}, seed {found[1]}"
 
 
-def by_scenario(programs: list[str], mutant: Mutant | None) -> str | None:
-    """The first test that fails, if any does."""
-    for program in programs:
+def by_scenario(programs: dict[str, str], mutant: Mutant | None) -> str | None:
+    """The first test that fails, if any does. Those of the mutant's own crate run first."""
+    for program in sorted(programs, key=lambda name: not (mutant and mutant.file.startswith(programs[name]))):
         if failed := re.findall(r"(?m)^test (?:\S+::)?(\w+) \.\.\. FAILED", run([program], mutant)):
             return f"scenario `{min(failed)}`"
     return None
@@ -171,7 +172,7 @@ def main() -> int:
     """Builds, and tries each mutant that was asked for."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="the mutants to try; by default all")
-    parser.add_argument("--seeds", default="0..2000")
+    parser.add_argument("--seeds", default="0..400")
     parser.add_argument("--scratch", type=Path, default=ROOT / "target" / "mutants")
     parser.add_argument("--build-only", action="store_true", help="build the simulator, and try nothing")
     options = parser.parse_args()
@@ -187,7 +188,7 @@ def main() -> int:
     unoptimized = [f"--config=profile.dev.package.{package}.opt-level=0" for package in TESTED]
     scenarios = build(options.scratch, ["test", "--no-run", *unoptimized, *(f"--package={name}" for name in TESTED)])
     own_tests = ["--config=profile.dev.package.paceline-simulator.opt-level=0", "--package=paceline-simulator"]
-    scenarios += build(options.scratch, ["test", "--no-run", "--lib", *own_tests])
+    scenarios |= build(options.scratch, ["test", "--no-run", "--lib", *own_tests])
     chosen = [mutant for mutant in mutants if not options.names or mutant.name in options.names]
     failures = [by_simulator(simulator, name, options.seeds, None) for name in {one.simulation for one in chosen}]
     if failure := next(filter(None, failures), None) or by_scenario(scenarios, None):

@@ -86,6 +86,17 @@ fn throttled_follower_is_sent_two_runs_ahead_and_holds_up_no_commit() {
 }
 
 #[test]
+fn throttle_does_not_slow_a_follower_in_the_isr() {
+    let mut stage = Stage::new();
+    stage.throttled.push(id(2));
+    stage.commit(&[0, 1, 2]);
+    stage.write(1);
+    stage.replicate(&[1, 2]);
+    stage.write(100);
+    assert_eq!([(); 4].map(|()| stage.send(2, 10)), [true; 4]);
+}
+
+#[test]
 fn idle_followers_and_those_one_round_behind_stay_in_sync() {
     let mut stage = Stage::new();
     stage.wait_ms(100_000);

@@ -8,6 +8,8 @@ use paceline_protocol::epochs::EpochTable;
 use paceline_protocol::{LeaderEpoch, Offset, PartitionId};
 use paceline_records::{Batch, BatchError, batches};
 
+pub type ReadError = Box<dyn std::error::Error>;
+
 /// Who wrote a record: a producer ID, its epoch and a sequence. Without an ID, the value takes the sequence's place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Origin(pub i64, pub i16, pub i32);
@@ -144,10 +146,7 @@ pub fn contents(batch: &Batch<'_>) -> Result<Vec<(Offset, Content)>, BatchError>
 }
 
 /// All sound records from `from` on, each with the leader epoch of its batch.
-pub fn read(
-    log: &mut paceline_log::Log,
-    mut from: Offset,
-) -> Result<Vec<(Offset, LeaderEpoch, Content)>, Box<dyn std::error::Error>> {
+pub fn read(log: &mut paceline_log::Log, mut from: Offset) -> Result<Vec<(Offset, LeaderEpoch, Content)>, ReadError> {
     let (first, mut found) = (from, Vec::new());
     loop {
         if let Some(damage) = log.damage().iter().find(|damage| (damage.from..damage.to).contains(&from)) {

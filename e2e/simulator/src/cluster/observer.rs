@@ -1,7 +1,6 @@
 //! Looking into a broker after each of its steps, and at its disks after each crash.
 
 use std::collections::BTreeMap;
-use std::error::Error;
 use std::sync::Arc;
 
 use paceline_broker::ReplicaState;
@@ -15,7 +14,7 @@ use paceline_storage::Storage;
 
 use super::checkers::{Note, Position};
 use super::env::{Env, broker_id, index_of};
-use super::logs::{self, Log};
+use super::logs::{self, Log, ReadError};
 use super::machine::Machine;
 
 /// What an open replica looked like. Nothing that the checkers care for changes unless this does.
@@ -59,7 +58,7 @@ fn copy(
     log: &mut Log,
     real: &mut paceline_log::Log,
     from: Offset,
-) -> Result<(), Box<dyn Error>> {
+) -> Result<(), ReadError> {
     let (partition, end) = (real.id(), real.end());
     log.start = real.start();
     log.records.truncate(from.min(end).0 as usize);
@@ -195,7 +194,7 @@ impl Machine {
         }
     }
 
-    fn recover_copy(&self, env: &mut Env) -> Result<(BTreeMap<PartitionId, Log>, Option<Metadata>), Box<dyn Error>> {
+    fn recover_copy(&self, env: &mut Env) -> Result<(BTreeMap<PartitionId, Log>, Option<Metadata>), ReadError> {
         let (volumes, mut found, mut stored) = (Arc::new(self.volumes.copy()), BTreeMap::<_, Log>::new(), Vec::new());
         let files = Files::on(volumes.clone(), 64);
         for path in volumes.0.iter().map(|volume| volume.path) {

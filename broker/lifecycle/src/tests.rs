@@ -184,3 +184,9 @@ fn decision_of_an_earlier_session_is_named_in_the_registration_or_void() {
     unsaved.handle_gap(later);
     assert!(!unsaved.is_current(later) && unsaved.newest(None).is_none());
 }
+
+#[test]
+fn longer_of_two_copies_that_a_move_has_left_is_kept() {
+    let (short, long) = (paceline_protocol::Offset(3), paceline_protocol::Offset(4));
+    assert!(replicas::keeps_first_copy(long, short) && !replicas::keeps_first_copy(short, long));
+}

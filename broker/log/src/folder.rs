@@ -89,6 +89,12 @@ impl Folder {
         self.storage().open(&mark, Access::Write).and_then(|file| file.set_size(0)).during("truncate", &mark)
     }
 
+    /// Once a durable checkpoint begins at `first`. Release 0.1 does not know the mark, and would leave it in a log
+    /// that begins again at a lower offset.
+    pub fn unmark_first(&self, first: Offset) -> Result<()> {
+        self.storage().remove_if_present(&self.file(first, FIRST))
+    }
+
     /// Unlinks a segment. The slow part, freeing its blocks, happens when the returned file is dropped.
     pub fn remove_segment(&self, base: Offset) -> Result<Option<Arc<dyn File>>> {
         let held = self.storage().open(&self.file(base, LOG), Access::Read).ok();

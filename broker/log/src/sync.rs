@@ -139,7 +139,11 @@ impl Plan {
 
     fn conclude(self, origin: &Origin) -> Result<Finish<()>> {
         self.delete_dropped(origin)?;
-        let settled = origin.folder.enter(origin.cuts)?.checkpoint.settled();
+        let saved = origin.folder.enter(origin.cuts)?;
+        if !self.to_delete.is_empty() {
+            origin.folder.unmark_first(self.checkpoint.segments[0].base)?;
+        }
+        let settled = saved.checkpoint.settled();
         let Plan { unsynced: Unsynced { end, .. }, changes, to_delete, checkpoint: Checkpoint { start, .. }, .. } =
             self;
         Ok(Box::new(move |log| {

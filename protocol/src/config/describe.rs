@@ -157,12 +157,7 @@ fn describe(name: &str, key: &Key, default: &str, set: impl Iterator<Item = (Syn
 fn ignored(level: Level, layers: &[Layer]) -> impl Iterator<Item = Described> {
     let entries = layers.iter().flat_map(|&(source, configs)| configs.iter().map(move |entry| (source, entry)));
     entries.filter(move |(_, (name, _))| super::key(level, name).is_none()).map(|(source, (name, value))| Described {
-        name: name.clone(),
-        value: value.clone(),
-        source,
         read_only: false,
-        type_code: Type::OneOf(&[]).code(),
-        doc: NO_MEANING,
-        synonyms: vec![Synonym { name: name.clone(), value: value.clone(), source }],
+        ..fixed(name, Type::OneOf(&[]), value.clone(), source, NO_MEANING)
     })
 }

@@ -112,6 +112,19 @@ fn crash_after_a_full_disk_has_deleted_segments_without_a_checkpoint_is_no_loss(
 }
 
 #[test]
+fn mark_of_the_first_segment_goes_once_a_checkpoint_has_room() {
+    let mut fixture = filled();
+    let full = fixture.log.path().join("checkpoint.draft");
+    std::os::unix::fs::symlink("/dev/full", &full).unwrap();
+    let job = fixture.log.raise_start_durably(Offset(100));
+    assert!(fixture.log.run(job).is_err());
+    assert_eq!(files(fixture.log.path(), "first").len(), 1);
+    fs::remove_file(&full).unwrap();
+    fixture.checkpoint();
+    assert!(files(fixture.log.path(), "first").is_empty());
+}
+
+#[test]
 fn losing_what_was_synced_is_reported_until_the_replica_has_a_role() {
     for checkpointed in [false, true] {
         let mut fixture = filled();

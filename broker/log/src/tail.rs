@@ -70,12 +70,19 @@ impl Tail {
 
     /// The bounds of a read, which are equal if there is nothing to read. None if `from` is too far back.
     pub fn span(&self, from: Offset, upto: Offset, max_bytes: u64) -> Option<(BatchEnd, BatchEnd)> {
-        let first = self.ends.partition_point(|batch_end| batch_end.offset <= from).checked_sub(1)?;
+        let first = self.count_while(|batch_end| batch_end.offset <= from).checked_sub(1)?;
         let start = self.ends[first];
-        let allowed = self.ends.partition_point(|batch_end| batch_end.offset <= upto).max(first + 1) - 1;
-        let fitting =
-            self.ends.partition_point(|batch_end| batch_end.position <= start.position.saturating_add(max_bytes)) - 1;
+        let allowed = self.count_while(|batch_end| batch_end.offset <= upto).max(first + 1) - 1;
+        let fitting = self.count_while(|batch_end| batch_end.position <= start.position.saturating_add(max_bytes)) - 1;
         Some((start, self.ends[allowed.min(fitting.max(first + 1))]))
+    }
+
+    /// Most reads are of the last few batches, where a binary search would miss the cache at every step.
+    fn count_while(&self, holds: impl Fn(&BatchEnd) -> bool) -> usize {
+        match self.ends.iter().rev().take(OWN_MARKS).position(&holds) {
+            Some(from_back) => self.ends.len() - from_back,
+            None => self.ends.partition_point(holds),
+        }
     }
 }
 

@@ -39,7 +39,7 @@ impl Client {
             let leader = leader.ok_or_else(|| io::Error::other("a partition has no leader"))?;
             let partitions = vec![ListOffsetsPartition { partition_index, timestamp: LATEST, ..Default::default() }];
             let topics = vec![ListOffsetsTopic { name: topic.into(), partitions }];
-            let request = ListOffsetsRequest { replica_id: -1, isolation_level, topics };
+            let request = ListOffsetsRequest { replica_id: -1, isolation_level, topics, timeout_ms: 0 };
             let response = Connection::open(&format!("{}:{}", leader.host, leader.port))?.try_call(5, &request)?;
             let answer = &response.topics[0].partitions[0];
             if answer.error_code.is_ok() {

@@ -1,12 +1,15 @@
 //! What can be asked of the controller, by a Kafka client through a broker, by the operator or by the CLI.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::metadata::{Brokers, Configs, DeletionPolicy, PlannedStop, Policy, Resource};
+use crate::dynamic::{AclBinding, AclFilter, QuotaEntity, QuotaKey};
+use crate::encoding::{Format, since};
+use crate::metadata::{Brokers, Configs, DeletionPolicy, Metadata, PlannedStop, Policy, Resource};
 use crate::reassignment::ReassignmentDeclaration;
-use crate::users::User;
+use crate::users::{Credential, Mechanism, User};
 use crate::{BrokerId, Offset, PartitionId, TopicId};
 
 /// A request to change the cluster. It takes effect whole or not at all, unless it is answered partition by
@@ -55,6 +58,8 @@ pub enum Command {
         broker: BrokerId,
         moves: Vec<(PartitionId, String)>,
     },
+    /// Answered with [`Outcome::DeletedAcls`] if it deletes ACLs.
+    AlterAccess(#[serde(serialize_with = "since::<2, _, _>")] AccessEdit),
 
     /// Answered with [`Outcome::Accepted`]. A controller that cannot decide yet says so, but keeps the latest one
     /// and makes it part of its first decision.
@@ -102,7 +107,17 @@ impl Command {
                 | Self::Elect { .. }
                 | Self::MovePartitions { .. }
                 | Self::MoveToVolumes { .. }
+                | Self::AlterAccess(_)
         )
+    }
+
+    /// It may be sent, and carried out, only once every process of the cluster can read it.
+    pub fn check_format(&self, metadata: &Metadata) -> Result<(), Refusal> {
+        let is_new = matches!(self, Self::AlterAccess(_) | Self::AlterConfig { target: ConfigTarget::Group(_), .. });
+        if is_new && metadata.format() < Format::SECOND {
+            return Err(Reason::Unsupported.because(Format::SECOND.requirement()));
+        }
+        Ok(())
     }
 }
 
@@ -112,6 +127,26 @@ pub enum ConfigTarget {
     Topic(String),
     Broker(BrokerId),
     AllBrokers,
+    Group(#[serde(serialize_with = "since::<2, _, _>")] String),
+}
+
+/// A client's change to who may log in, what they may do, and how fast.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum AccessEdit {
+    CreateAcl(AclBinding),
+    DeleteAcls(AclFilter),
+    /// None deletes it.
+    Credential {
+        user: String,
+        mechanism: Mechanism,
+        credential: Option<Credential>,
+    },
+    /// None deletes a value.
+    Quotas {
+        entity: QuotaEntity,
+        values: BTreeMap<QuotaKey, Option<f64>>,
+        validate_only: bool,
+    },
 }
 
 /// A change to one config key.
@@ -181,6 +216,7 @@ pub enum Outcome {
     Declared { id: TopicId, warnings: Vec<String> },
     Partitions(Vec<(PartitionId, Result<(), Refusal>)>),
     UncleanPreview(Vec<UncleanPreview>),
+    DeletedAcls(#[serde(serialize_with = "since::<2, _, _>")] Vec<(AclBinding, Result<(), Refusal>)>),
 }
 
 /// Why a command was not carried out.
@@ -213,6 +249,10 @@ pub enum Reason {
     MoveInProgress,
     NoMoveInProgress,
     UnknownVolume,
+    /// Only commands of format 2 are refused for this reason and the next.
+    UnknownCredential,
+    /// The cluster's format is too old.
+    Unsupported,
 }
 
 impl Reason {

@@ -7,13 +7,15 @@
 mod broker;
 mod describe;
 mod foreign;
+mod group;
 mod key;
 mod topic;
 mod validate;
 mod value;
 
 pub use broker::BrokerConfig;
-pub use describe::{Described, Source, Synonym, describe_broker, describe_topic};
+pub use describe::{Described, Source, Synonym, describe_broker, describe_group, describe_topic};
+pub use group::GroupConfig;
 pub use key::{Change, Key, Type};
 pub use topic::TopicConfig;
 pub use validate::{ConfigError, Level, key, restart_only, size, validate, validate_one};

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::encoding::since;
 use crate::metadata::{Broker, Cluster, Metadata, Partition, Topic, TopicSettings, Version};
 use crate::reassignment::Reassignment;
 use crate::users::User;
-use crate::{BrokerId, PartitionId, TopicId};
+use crate::{BrokerId, PartitionId, TopicId, dynamic};
 
 /// One decision, which is committed in one write and applied whole.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +33,7 @@ pub enum Change {
     Reassignment(String, Option<Arc<Reassignment>>),
     /// None removes it.
     User(String, Option<Arc<User>>),
+    Dynamic(#[serde(serialize_with = "since::<2, _, _>")] dynamic::Change),
 }
 
 /// A delta was offered to a state that it does not follow.
@@ -79,6 +81,7 @@ impl Metadata {
             Change::Reassignment(name, None) => drop(self.reassignments.remove(name)),
             Change::User(name, Some(user)) => drop(self.users.insert(name.clone(), user.clone())),
             Change::User(name, None) => drop(self.users.remove(name)),
+            Change::Dynamic(change) => self.dynamic.change(change),
         }
     }
 

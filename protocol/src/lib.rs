@@ -6,6 +6,7 @@ pub mod admin;
 pub mod config;
 pub mod control;
 pub mod delta;
+pub mod dynamic;
 pub mod encoding;
 pub mod epochs;
 pub mod ids;

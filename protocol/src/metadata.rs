@@ -8,6 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use crate::dynamic::Dynamic;
 use crate::epochs::EpochOffset;
 use crate::reassignment::Reassignment;
 use crate::users::User;
@@ -17,7 +18,7 @@ use crate::{
 };
 
 /// The newest cluster format that this release understands.
-pub const CLUSTER_FORMAT: u32 = 1;
+pub const CLUSTER_FORMAT: u32 = 2;
 
 /// The internal topic that holds consumer groups and their offsets.
 pub const GROUPS_TOPIC: &str = "__consumer_offsets";
@@ -61,6 +62,9 @@ pub struct Metadata {
     /// By the name that they log in with.
     #[serde(default)]
     pub users: BTreeMap<String, Arc<User>>,
+    /// It is empty before format 2.
+    #[serde(default, skip_serializing_if = "Dynamic::is_empty")]
+    pub dynamic: Dynamic,
 }
 
 /// What holds for the cluster as a whole.

@@ -134,6 +134,9 @@ pub struct GroupStatus {
     pub state: String,
     pub members: u32,
     pub offsets: Vec<CommittedOffset>,
+    /// Whether it uses the consumer protocol of KIP-848, rather than the classic one.
+    #[serde(default)]
+    pub is_consumer_protocol: bool,
 }
 
 /// How far a group has read one partition.

@@ -1,4 +1,4 @@
-//! Clients' credentials and rights. The controller only stores them and passes them on.
+//! The credentials and rights that `BrokerUser` resources declare.
 
 use std::fmt;
 
@@ -35,6 +35,39 @@ pub struct Password {
 pub struct ScramKeys {
     pub stored: Bytes,
     pub server: Bytes,
+}
+
+/// A SCRAM mechanism. The numbers are those of the Kafka protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[repr(i8)]
+pub enum Mechanism {
+    Sha256 = 1,
+    Sha512 = 2,
+}
+
+impl Mechanism {
+    pub const ALL: [Self; 2] = [Self::Sha256, Self::Sha512];
+}
+
+/// A password, for one mechanism.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Credential {
+    pub salt: Bytes,
+    pub iterations: u32,
+    pub keys: ScramKeys,
+}
+
+impl Password {
+    pub fn credential(&self, mechanism: Mechanism) -> Credential {
+        let keys = if mechanism == Mechanism::Sha256 { &self.sha256 } else { &self.sha512 };
+        Credential { salt: self.salt.clone(), iterations: self.iterations, keys: keys.clone() }
+    }
+}
+
+impl fmt::Debug for Credential {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Credential").finish_non_exhaustive()
+    }
 }
 
 /// Shows nothing, as guesses could be tried against the keys.
@@ -89,6 +122,11 @@ pub enum Operation {
 }
 
 impl Operation {
+    pub const ALL: [Self; 10] = {
+        use Operation::*;
+        [All, Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs, IdempotentWrite]
+    };
+
     /// As in Kafka, whoever may use or change something may also describe it.
     pub fn implies(self, wanted: Operation) -> bool {
         use Operation::*;

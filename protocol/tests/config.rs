@@ -18,7 +18,9 @@ fn topic(entries: &[(&str, &str)]) -> Topic {
 
 #[test]
 fn every_default_is_a_valid_value() {
-    for (level, keys) in [(Level::Topic, TopicConfig::KEYS), (Level::Cluster, BrokerConfig::KEYS)] {
+    for (level, keys) in
+        [(Level::Topic, TopicConfig::KEYS), (Level::Group, GroupConfig::KEYS), (Level::Cluster, BrokerConfig::KEYS)]
+    {
         for key in keys.iter().filter(|key| !key.default.is_empty()) {
             assert_eq!(validate_one(level, key.name, key.default), Ok(None));
         }
@@ -107,6 +109,10 @@ fn manual() -> String {
     for key in TopicConfig::KEYS {
         let synonyms: Vec<_> = key.synonyms.iter().map(|(name, _)| format!("`{name}`")).collect();
         page += &format!("| `{}` | {} | {} | {} |\n", key.name, default(key), synonyms.join(", "), meaning(key));
+    }
+    page += "\n## Group keys\n\n| Key | Default | Cluster key for all groups | Meaning |\n|---|---|---|---|\n";
+    for key in GroupConfig::KEYS {
+        page += &format!("| `{}` | {} | `{}` | {} |\n", key.name, default(key), key.synonyms[0].0, meaning(key));
     }
     page += "\n## Cluster keys\n\n| Key | Default | Change | Meaning |\n|---|---|---|---|\n";
     for key in BrokerConfig::KEYS {

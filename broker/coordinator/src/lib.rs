@@ -9,10 +9,13 @@
 //! 2. If a write cannot be appended, the machine is dropped and a new one is loaded.
 
 pub mod groups;
+mod pattern;
 pub mod transactions;
 
 use paceline_protocol::Moment;
 use paceline_wire::DecodeError;
+
+pub use self::pattern::Pattern;
 
 /// The longest group ID, transactional ID or instance ID. Each is repeated in many records.
 pub const MAX_ID_BYTES: usize = 2048;

@@ -35,8 +35,10 @@ impl Hosted for HostedGroups {
     const TOPIC: &'static str = GROUPS_TOPIC;
 
     fn new(context: &Context, view: &View, _: &Partition) -> Self {
+        let mut machine = Coordinator::new(view.config.clone(), context.platform.random(), coordinators::now());
+        machine.set_metadata(view.metadata.clone());
         Self {
-            machine: Coordinator::new(view.config.clone(), context.platform.random(), coordinators::now()),
+            machine,
             waiting: HashMap::new(),
             tickets: 0,
             seen: Weak::new(),
@@ -59,6 +61,7 @@ impl Hosted for HostedGroups {
             return;
         }
         self.seen = Arc::downgrade(&view.metadata);
+        self.machine.set_metadata(view.metadata.clone());
         let deleted = &view.metadata.tombstones;
         let digest = deleted.iter().fold(0, |digest, id| digest ^ id.0);
         if self.tombstones.replace(digest) != Some(digest) {

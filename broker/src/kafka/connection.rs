@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
+use paceline_protocol::dynamic::QuotaKey;
 use paceline_protocol::metadata::Metadata;
 use paceline_wire::{ApiKey, DecodeError, RequestHeader, decode_counted};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -18,7 +19,6 @@ use super::client::Client;
 use super::queue::{InFlight, Queue, Work};
 use crate::kafka::api::produce::Intake;
 use crate::kafka::api::{self, Call, Services};
-use crate::kafka::security::Direction;
 use crate::platform::log_limit::LogLimit;
 use crate::platform::net::{Inbox, MemoryPool, Outbox, Socket};
 
@@ -75,6 +75,8 @@ struct QuotaCharge {
 pub struct Connection {
     services: Arc<Services>,
     client: Arc<Client>,
+    /// That of its last request. A write is charged before its own header is read.
+    client_id: Arc<str>,
     inbox: Inbox,
     outbox: Outbox,
     intake: Intake,
@@ -94,6 +96,7 @@ impl Connection {
         Connection {
             services,
             client,
+            client_id: Arc::default(),
             inbox,
             outbox,
             intake: Intake::default(),
@@ -206,6 +209,9 @@ impl Connection {
         while let Some(mut body) = self.next_frame(&view.metadata, max_bytes)? {
             self.receiving_since = None;
             let (header, quota_charge) = (RequestHeader::decode(&mut body)?, self.quota_charge.take());
+            if let Some(id) = header.client_id.as_deref().filter(|id| **id != *self.client_id) {
+                self.client_id = id.into();
+            }
             let (key, pool) = (header.api_key, &self.client.pool);
             if key == ApiKey::Metadata
                 && self.services.out_of_touch.load(Ordering::Relaxed)
@@ -236,7 +242,8 @@ impl Connection {
             && let Some((bytes, key)) = self.inbox.peek().filter(|(bytes, _)| *bytes <= max_bytes)
             && i16::from_be_bytes(key) == ApiKey::Produce as i16
         {
-            let wait = self.client.charge(metadata, Direction::Produce, bytes);
+            let wait =
+                self.client.charge(&self.services.meters, metadata, &self.client_id, QuotaKey::ProducerByteRate, bytes);
             self.quota_charge = Some(QuotaCharge { wait, until: (!wait.is_zero()).then(|| Instant::now() + wait) });
         }
         let may_start = self.queue.has_room(&self.client.pool)

@@ -25,6 +25,6 @@ pub async fn serve(
 ) {
     let new_pool = || MemoryPool::new(services.cache.view().config.queued_max_request_bytes as usize);
     let pool = services.metrics.request_memory.get_or_init(new_pool).clone();
-    let user = principal.map(|principal| (services.meters.of(&principal.name), principal));
+    let user = principal.map(|principal| (Arc::new(principal.asker(address.ip())), principal));
     Connection::new(services, Arc::new(Client { listener, address, pool, user }), socket).run().await;
 }

@@ -68,8 +68,12 @@ pub async fn serve(
         let (listener, pending_logins) = (listener.clone(), pending_logins.clone());
         tokio::spawn(async move {
             let services = &permit.0;
-            let admission =
-                listener.admit(tcp, &pending_logins, || services.cache.view().metadata.clone(), api::served_versions);
+            let admission = listener.admit(
+                tcp,
+                &pending_logins,
+                || services.cache.view().metadata.clone(),
+                |version, request| api::api_versions(&services.cache.view(), version, request),
+            );
             match admission.await {
                 Ok((stream, principal)) => {
                     crate::kafka::serve(services.clone(), stream.into(), listener.name, address, principal).await;

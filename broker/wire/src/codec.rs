@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use crate::internal::ClassicMemberMetadata;
 use crate::{Cursor, ErrorCode, MemberAssignment, Str};
 
 const MAX_STRING_BYTES: usize = i16::MAX as usize;
@@ -230,7 +231,7 @@ pub(crate) fn write_empty<T: Wire + Default>(_: &Option<T>, writer: &mut Writer<
     T::default().write(writer);
 }
 
-macro_rules! integers {
+macro_rules! numbers {
     ($($type:ty),*) => {$(
         impl Wire for $type {
             fn read(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
@@ -244,7 +245,7 @@ macro_rules! integers {
     )*};
 }
 
-integers!(i8, i16, i32, i64, u128);
+numbers!(i8, i16, u16, i32, i64, u128, f64);
 
 impl Wire for bool {
     fn read(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
@@ -389,4 +390,4 @@ macro_rules! nullable {
     )*};
 }
 
-nullable!(Cursor, MemberAssignment);
+nullable!(Cursor, MemberAssignment, ClassicMemberMetadata);

@@ -3,7 +3,7 @@
 
 use bytes::Bytes;
 
-use crate::{DecodeError, Reader, Str, Wire, Writer};
+use crate::{DecodeError, JoinGroupRequestProtocol, MemberTopicPartitions, Reader, Str, Wire, Writer};
 
 structs! {
     /// Names one committed offset.
@@ -48,6 +48,89 @@ structs! {
         session_timeout_ms: i32,
         subscription: Bytes,
         assignment: Bytes,
+    }
+
+    /// Names a group of the consumer protocol (KIP-848).
+    struct ConsumerGroupKey {
+        group: Str,
+    }
+
+    /// Its epoch, and a hash of the topics that it reads. Tag 1000 is ours.
+    struct ConsumerGroupValue {
+        epoch: i32,
+    } tagged {
+        0 => metadata_hash: i64,
+        1000 => timestamp: i64,
+    }
+
+    /// Names a member's [`MemberMetadataValue`].
+    struct MemberMetadataKey {
+        group: Str,
+        member_id: Str,
+    }
+
+    /// What a member has said of itself.
+    struct MemberMetadataValue {
+        instance_id: Option<Str>,
+        rack_id: Option<Str>,
+        client_id: Str,
+        client_host: Str,
+        subscribed_topic_names: Vec<Str>,
+        subscribed_topic_regex: Option<Str>,
+        rebalance_timeout_ms: i32 = -1,
+        server_assignor: Option<Str>,
+    } tagged {
+        0 => classic: Option<ClassicMemberMetadata>,
+    }
+
+    /// What a member that speaks the classic protocol has joined with.
+    struct ClassicMemberMetadata {
+        session_timeout_ms: i32,
+        supported_protocols: Vec<JoinGroupRequestProtocol>,
+    }
+
+    /// Names a group's [`AssignmentEpochValue`].
+    struct AssignmentEpochKey {
+        group: Str,
+    }
+
+    /// The group epoch for which the target assignment was made.
+    struct AssignmentEpochValue {
+        assignment_epoch: i32,
+    }
+
+    /// Names a member's [`TargetAssignmentValue`].
+    struct TargetAssignmentKey {
+        group: Str,
+        member_id: Str,
+    }
+
+    /// The partitions that a member is to have.
+    struct TargetAssignmentValue {
+        topic_partitions: Vec<MemberTopicPartitions>,
+    }
+
+    /// Names a member's [`CurrentAssignmentValue`].
+    struct CurrentAssignmentKey {
+        group: Str,
+        member_id: Str,
+    }
+
+    /// The partitions that a member has.
+    struct CurrentAssignmentValue {
+        member_epoch: i32,
+        previous_member_epoch: i32,
+        state: i8,
+        assigned_partitions: Vec<HeldPartitions>,
+        partitions_pending_revocation: Vec<HeldPartitions>,
+    }
+
+    /// Some partitions of one topic, and the epoch in which the member was given each.
+    struct HeldPartitions {
+        topic_id: u128,
+        partitions: Vec<i32>,
+    } tagged {
+        0 => assignment_epochs: Option<Vec<i32>>,
     }
 
     /// Names a transactional producer.
@@ -102,6 +185,23 @@ structs! {
         topics: Vec<Str>,
     }
 
+    /// All of that metadata, in the version that it starts with.
+    struct FullSubscription {
+        version: i16,
+        topics: Vec<Str>,
+        user_data: Option<Bytes>,
+        owned_partitions: Vec<TopicPartitions> [1..],
+        generation_id: i32 [2..] = -1,
+        rack_id: Option<Str> [3..],
+    }
+
+    /// All that a consumer is assigned.
+    struct FullAssignment {
+        version: i16,
+        topics: Vec<TopicPartitions>,
+        user_data: Option<Bytes>,
+    }
+
     /// The start of what a consumer is assigned, which all its versions share.
     struct Assignment {
         version: i16,
@@ -148,11 +248,29 @@ stored! {
     OffsetValue: 4, true;
     GroupKey: 2, false;
     GroupValue: 3, false;
+    ConsumerGroupKey: 3, false;
+    ConsumerGroupValue: 0, true;
+    MemberMetadataKey: 5, false;
+    MemberMetadataValue: 0, true;
+    AssignmentEpochKey: 6, false;
+    AssignmentEpochValue: 0, true;
+    TargetAssignmentKey: 7, false;
+    TargetAssignmentValue: 0, true;
+    CurrentAssignmentKey: 8, false;
+    CurrentAssignmentValue: 0, true;
     TransactionKey: 0, false;
     TransactionValue: 1, true;
 }
 
-/// Reads a [`Subscription`] or an [`Assignment`]. Clients choose these bytes, so they may be anything.
+/// Reads a subscription or an assignment. Clients choose these bytes, so they may be anything.
 pub fn decode_consumer<T: Wire>(bytes: &Bytes) -> Option<T> {
-    T::read(&mut Reader::new(bytes, 0, false, crate::MAX_REQUEST_ELEMENTS)).ok()
+    let version = i16::from_be_bytes(*bytes.first_chunk()?);
+    T::read(&mut Reader::new(bytes, version, false, crate::MAX_REQUEST_ELEMENTS)).ok()
+}
+
+/// Writes a subscription or an assignment. `version` is the one that it starts with.
+pub fn encode_consumer(value: &impl Wire, version: i16) -> Bytes {
+    let mut out = Vec::new();
+    value.write(&mut Writer::new(&mut out, &mut Vec::new(), version, false));
+    out.into()
 }

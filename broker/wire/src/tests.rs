@@ -50,6 +50,8 @@ random! {
     bool: |source| source.rng.bool();
     i8: |source| source.rng.i8(..);
     i16: |source| source.rng.i16(..);
+    u16: |source| source.rng.u16(..);
+    f64: |source| source.rng.i32(..).into();
     i32: |source| source.rng.i32(..);
     i64: |source| source.rng.i64(..);
     u128: |source| source.rng.u128(..);
@@ -74,6 +76,8 @@ impl<T: Random> Random for Vec<T> {
 /// The checks for one API, each for a version and a seed.
 pub(crate) struct Subject {
     key: ApiKey,
+    /// The differential test has Kafka itself read and write later ones.
+    oracle_max_version: i16,
     compare: fn(i16, u64),
     damage: fn(i16, u64),
 }
@@ -85,7 +89,12 @@ impl Subject {
         Theirs: OracleRequest<Response: Debug> + Debug,
     {
         assert_eq!(Ours::KEY as i16, Theirs::KEY);
-        Self { key: Ours::KEY, compare: compare::<Ours, Theirs>, damage: damage::<Ours> }
+        Self {
+            key: Ours::KEY,
+            oracle_max_version: Theirs::VERSIONS.max,
+            compare: compare::<Ours, Theirs>,
+            damage: damage::<Ours>,
+        }
     }
 }
 
@@ -108,9 +117,12 @@ where
     assert!(rest.is_empty(), "bytes left over in {context}");
 
     // Equal bytes would not show two fields of one type in each other's place. The oracle also has
-    // the fields of versions that are not served.
+    // the fields of versions that are not served, and lacks those of versions that are newer than it.
     let mut theirs = words(&body);
-    for word in words(ours) {
+    let (text, later) =
+        (format!("{body:?}"), ["topic_id=0", "node_id=-1", "transaction_version=0", "is_cordoned=false"]);
+    let is_later = |word: &String| later.contains(&word.as_str()) && !text.contains(word.split('=').next().unwrap());
+    for word in words(ours).into_iter().filter(|word| !is_later(word)) {
         let found = theirs.iter().position(|other| *other == word);
         theirs.swap_remove(found.unwrap_or_else(|| panic!("{word} differs in {context}: the oracle has {body:?}")));
     }
@@ -186,7 +198,7 @@ fn damage<R: Request + Random>(version: i16, seed: u64) {
 #[test]
 fn every_served_version_agrees_with_the_oracle_in_both_directions() {
     for subject in api::subjects() {
-        for version in subject.key.versions() {
+        for version in subject.key.versions().filter(|version| *version <= subject.oracle_max_version) {
             (0..40).for_each(|seed| (subject.compare)(version, seed));
         }
     }

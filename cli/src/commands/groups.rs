@@ -30,6 +30,8 @@ pub struct Args {
 #[derive(Serialize)]
 struct Group {
     name: String,
+    /// `classic` or `consumer`.
+    protocol: &'static str,
     state: String,
     members: u32,
     /// None if the lag of any partition is unknown.
@@ -107,19 +109,27 @@ impl Group {
         });
         let partitions: Vec<_> = partitions.collect();
         let lag = partitions.iter().map(|position| position.lag).sum();
-        Self { name: status.name, state: status.state, members: status.members, lag, partitions }
+        let protocol = if status.is_consumer_protocol { "consumer" } else { "classic" };
+        Self { name: status.name, protocol, state: status.state, members: status.members, lag, partitions }
     }
 }
 
 fn overview(groups: &[Group]) -> String {
     let rows = groups.iter().map(|group| {
         let topics: BTreeSet<_> = group.partitions.iter().map(|position| &position.topic).collect();
-        vec![cell(&group.name), cell(&group.state), cell(group.members), cell(or_dash(group.lag)), cell(list(topics))]
+        vec![
+            cell(&group.name),
+            cell(&group.state),
+            cell(group.members),
+            cell(or_dash(group.lag)),
+            cell(list(topics)),
+            cell(group.protocol),
+        ]
     });
     if groups.is_empty() {
         "No groups.".to_owned()
     } else {
-        table(["GROUP", "STATE", "MEMBERS", "LAG", "TOPICS"], rows)
+        table(["GROUP", "STATE", "MEMBERS", "LAG", "TOPICS", "PROTOCOL"], rows)
     }
 }
 
@@ -135,11 +145,12 @@ fn detail(group: &Group) -> String {
         ]
     });
     format!(
-        "{}: {}, {}, lag {}\n\n{}",
+        "{}: {}, {}, lag {}, {} protocol\n\n{}",
         printable(&group.name),
         group.state,
         count(group.members, "member"),
         or_dash(group.lag),
+        group.protocol,
         table(["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "CLIENT"], rows)
     )
 }

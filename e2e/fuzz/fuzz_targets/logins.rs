@@ -14,13 +14,13 @@ mod scram;
 use std::sync::LazyLock;
 
 use paceline_protocol::metadata::Metadata;
-use paceline_protocol::users::{Password, User};
+use paceline_protocol::users::{Credential, Mechanism, User};
 use sasl::{Exchange, MECHANISMS, Step};
 
 struct Principal;
 
 impl Principal {
-    fn by_password(_: String, _: &Password) -> Self {
+    fn by_password(_: &str, _: Mechanism, _: &Credential) -> Self {
         Principal
     }
 }

@@ -66,6 +66,15 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         ApiKey::DescribeTransactions => check::<DescribeTransactionsRequest>,
         ApiKey::ListTransactions => check::<ListTransactionsRequest>,
         ApiKey::DescribeTopicPartitions => check::<DescribeTopicPartitionsRequest>,
+        ApiKey::CreateAcls => check::<CreateAclsRequest>,
+        ApiKey::DeleteAcls => check::<DeleteAclsRequest>,
+        ApiKey::DescribeClientQuotas => check::<DescribeClientQuotasRequest>,
+        ApiKey::AlterClientQuotas => check::<AlterClientQuotasRequest>,
+        ApiKey::DescribeUserScramCredentials => check::<DescribeUserScramCredentialsRequest>,
+        ApiKey::AlterUserScramCredentials => check::<AlterUserScramCredentialsRequest>,
+        ApiKey::DescribeQuorum => check::<DescribeQuorumRequest>,
+        ApiKey::ConsumerGroupDescribe => check::<ConsumerGroupDescribeRequest>,
+        ApiKey::ListConfigResources => check::<ListConfigResourcesRequest>,
     };
     check(&frame, header.api_version);
 });

@@ -1,10 +1,11 @@
 //! Deterministic simulations of the production code. The same seed always gives the same run.
 //!
-//! [`cluster`] runs whole brokers and the controller. [`storage`] and [`transactions`] each run one part, under more
-//! faults of that part than a whole cluster would meet in the same time.
+//! [`cluster`] runs whole brokers and the controller. [`storage`], [`transactions`] and [`groups`] each run one part,
+//! under more faults of that part than a whole cluster would meet in the same time.
 
 pub mod cluster;
 mod disk;
+pub mod groups;
 pub mod storage;
 pub mod transactions;
 

@@ -14,6 +14,7 @@ const SIMULATIONS: &[(&str, Run)] = &[
     ("cluster", paceline_simulator::cluster::run),
     ("storage", paceline_simulator::storage::run),
     ("transactions", paceline_simulator::transactions::run),
+    ("groups", paceline_simulator::groups::run),
 ];
 
 thread_local! {

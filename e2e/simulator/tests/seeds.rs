@@ -3,10 +3,11 @@
 
 use std::thread;
 
-use paceline_simulator::{Failure, Tally, cluster::run, storage, transactions};
+use paceline_simulator::{Failure, Tally, cluster::run, groups, storage, transactions};
 
 const SEEDS: u64 = 150;
 const TRANSACTION_SEEDS: u64 = 400;
+const GROUP_SEEDS: u64 = 200;
 const STORAGE_SEEDS: u64 = 120;
 
 fn run_all(run: fn(u64, bool) -> Result<Tally, Failure>, seeds: u64) -> Tally {
@@ -94,11 +95,27 @@ fn no_seed_breaks_a_transaction() {
 }
 
 #[test]
+fn no_seed_gives_a_partition_two_owners() {
+    let total = run_all(groups::run, GROUP_SEEDS);
+    for name in [
+        "changes to the classic protocol",
+        "changes to the consumer protocol",
+        "failovers within a step",
+        "late commits refused",
+        "members stuck",
+        "revocations",
+    ] {
+        assert!(total.0.get(name).is_some_and(|&count| count >= GROUP_SEEDS / 10), "too few {name}: {total:?}");
+    }
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     for seed in 0..10 {
         assert_eq!(run(seed, false), run(seed, false));
     }
     assert_eq!(storage::run(0, false), storage::run(0, false));
     assert_eq!(transactions::run(0, false), transactions::run(0, false));
+    assert_eq!(groups::run(0, false), groups::run(0, false));
     assert_ne!(run(0, false), run(1, false));
 }

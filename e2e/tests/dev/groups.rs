@@ -60,7 +60,7 @@ pub fn offsets(cluster: &Cluster, group: &str) -> Vec<i64> {
 
 pub fn reset(cluster: &Cluster, group: &str, committed_offset: i64) -> ErrorCode {
     let partitions = vec![OffsetCommitRequestPartition { committed_offset, ..Default::default() }];
-    let topics = vec![OffsetCommitRequestTopic { name: "orders".into(), partitions }];
+    let topics = vec![OffsetCommitRequestTopic { name: "orders".into(), topic_id: 0, partitions }];
     let code = |response: &OffsetCommitResponse| response.topics[0].partitions[0].error_code;
     code(&ask(
         cluster,
@@ -203,7 +203,7 @@ fn commit_is_not_acknowledged_while_only_the_coordinator_has_it() {
     cluster.brokers().filter(|broker| *broker != alone).for_each(|broker| cluster.crash(broker));
 
     let partitions = vec![OffsetCommitRequestPartition { committed_offset: 2, ..Default::default() }];
-    let topics = vec![OffsetCommitRequestTopic { name: "orders".into(), partitions }];
+    let topics = vec![OffsetCommitRequestTopic { name: "orders".into(), topic_id: 0, partitions }];
     let request = OffsetCommitRequest { group_id: "readers".into(), topics, ..Default::default() };
     let mut connection = cluster.connect(alone);
     assert!(connection.call(8, &request).topics[0].partitions[0].error_code.is_err());

@@ -104,7 +104,7 @@ impl<'a> Bare<'a> {
             group_id: "readers".into(),
             producer_id: self.id,
             producer_epoch: self.epoch,
-            topics: vec![TxnOffsetCommitRequestTopic { name: "out".into(), partitions }],
+            topics: vec![TxnOffsetCommitRequestTopic { topic_id: 0, name: "out".into(), partitions }],
             ..Default::default()
         };
         let code = |response: &TxnOffsetCommitResponse| response.topics[0].partitions[0].error_code;

@@ -1,5 +1,6 @@
 //! Commands from Kafka clients, the operator and the CLI.
 
+mod access;
 mod configs;
 mod declared;
 mod elect;
@@ -55,6 +56,7 @@ impl Controller {
 
     /// None if the answer comes later.
     fn carry_out(&mut self, asker: Asker, command: Command) -> Result<Option<Outcome>, Refusal> {
+        command.check_format(&self.draft)?;
         let mut outcome = Outcome::Done;
         match command {
             Command::CreateTopic { topic, validate_only } => {
@@ -86,6 +88,7 @@ impl Controller {
                 let results = moves.into_iter().map(|(id, path)| (id, self.move_to_volume(id, broker, &path)));
                 outcome = Outcome::Partitions(results.collect());
             }
+            Command::AlterAccess(edit) => outcome = self.alter_access(edit)?,
             Command::Configure { config, policy } => {
                 outcome = Outcome::Accepted { warnings: configs::check_cluster(&config)? };
                 self.set_declared(config, policy);
@@ -99,7 +102,7 @@ impl Controller {
             Command::WaiveBroker(_) => {
                 return Err(Reason::InvalidRequest.because("the controller is active, and waits for no broker"));
             }
-            Command::DeclareUser { name, user } => self.draft.put_user(&name, Some(user)),
+            Command::DeclareUser { name, user } => self.declare_user(&name, user),
             Command::RemoveUser(name) => self.draft.put_user(&name, None),
         }
         Ok(Some(outcome))

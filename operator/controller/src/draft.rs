@@ -9,7 +9,7 @@ use paceline_protocol::delta::{Change, Delta};
 use paceline_protocol::metadata::{Broker, Cluster, Metadata, Partition, Topic, TopicSettings, Version};
 use paceline_protocol::reassignment::Reassignment;
 use paceline_protocol::users::User;
-use paceline_protocol::{BrokerId, ControllerEpoch, PartitionId, TopicId, invariant};
+use paceline_protocol::{BrokerId, ControllerEpoch, PartitionId, TopicId, dynamic, invariant};
 
 use crate::{Commit, invariants};
 
@@ -37,6 +37,7 @@ struct Dirty {
     partitions: BTreeSet<PartitionId>,
     reassignments: BTreeSet<String>,
     users: BTreeSet<String>,
+    dynamic: Vec<dynamic::Change>,
 }
 
 impl Deref for Draft {
@@ -174,6 +175,12 @@ impl Draft {
         }
     }
 
+    /// Unlike the other writes, this is recorded even if it changes nothing.
+    pub fn change_dynamic(&mut self, change: dynamic::Change) {
+        self.state.change(&Change::Dynamic(change.clone()));
+        self.dirty.dynamic.push(change);
+    }
+
     pub fn put_reassignment(&mut self, name: &str, record: Option<Reassignment>) {
         if self.reassignments.get(name).map(Deref::deref) != record.as_ref() {
             self.dirty.reassignments.insert(name.to_owned());
@@ -221,6 +228,7 @@ impl Draft {
         for name in dirty.users {
             changes.push(Change::User(name.clone(), self.users.get(&name).cloned()));
         }
+        changes.extend(dirty.dynamic.into_iter().map(Change::Dynamic));
         changes
     }
 }

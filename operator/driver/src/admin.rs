@@ -24,6 +24,7 @@ impl Handle {
             Ask::Metadata => {
                 let mut metadata = Arc::unwrap_or_clone(self.metadata()?);
                 metadata.users.values_mut().for_each(|user| Arc::make_mut(user).password = None);
+                metadata.dynamic.credentials = Arc::default();
                 Ok(AdminReply::Metadata(Arc::new(metadata)))
             }
         }

@@ -70,8 +70,30 @@ settings! {
         group_max_session_timeout: Duration = "group.max.session.timeout.ms", Int(0, MAX), "1800000", Live;
         /// How long an empty group waits for more members before its first rebalance.
         group_initial_rebalance_delay: Duration = "group.initial.rebalance.delay.ms", Int(0, MAX), "3000", Live;
-        /// The most members that one group may have.
+        /// The most members that a classic group may have.
         group_max_size: usize = "group.max.size", Int(1, MAX), "10000", Live;
+        /// The session timeout in groups that use the consumer protocol, unless a group's config has another.
+        consumer_session_timeout: Duration = "group.consumer.session.timeout.ms", Int(1, MAX), "45000", Live;
+        /// The shortest `consumer.session.timeout.ms` that a group's config may have.
+        consumer_min_session_timeout: Duration = "group.consumer.min.session.timeout.ms", Int(1, MAX), "45000", Live;
+        /// The longest `consumer.session.timeout.ms` that a group's config may have.
+        consumer_max_session_timeout: Duration = "group.consumer.max.session.timeout.ms", Int(1, MAX), "60000", Live;
+        /// How often the members of such a group send heartbeats, unless its config says otherwise.
+        consumer_heartbeat_interval: Duration = "group.consumer.heartbeat.interval.ms", Int(1, MAX), "5000", Live;
+        /// The shortest `consumer.heartbeat.interval.ms` that a group's config may have.
+        consumer_min_heartbeat_interval: Duration = "group.consumer.min.heartbeat.interval.ms", Int(1, MAX), "5000", Live;
+        /// The longest `consumer.heartbeat.interval.ms` that a group's config may have.
+        consumer_max_heartbeat_interval: Duration = "group.consumer.max.heartbeat.interval.ms", Int(1, MAX), "15000",
+            Live;
+        /// The least time between two assignments of such a group, unless its config says otherwise.
+        consumer_assignment_interval: Duration = "group.consumer.assignment.interval.ms", Int(0, MAX), "1000", Live;
+        /// The shortest `consumer.assignment.interval.ms` that a group's config may have.
+        consumer_min_assignment_interval: Duration = "group.consumer.min.assignment.interval.ms", Int(0, MAX), "0", Live;
+        /// The longest `consumer.assignment.interval.ms` that a group's config may have.
+        consumer_max_assignment_interval: Duration = "group.consumer.max.assignment.interval.ms", Int(0, MAX), "15000",
+            Live;
+        /// The most members that such a group may have.
+        consumer_group_max_size: usize = "group.consumer.max.size", Int(1, MAX), "10000", Live;
         /// Committed offsets expire once their group has been empty for this long.
         offsets_retention: Duration = "offsets.retention.minutes", Int(1, MAX), "10080", Live;
         /// How often expired offsets are looked for.

@@ -1,7 +1,7 @@
 //! Values with their sources, as DescribeConfigs reports them.
 
 use super::topic::scaled;
-use super::{BrokerConfig, Change, Key, Level, TopicConfig, Type, foreign};
+use super::{BrokerConfig, Change, GroupConfig, Key, Level, TopicConfig, Type, foreign};
 use crate::BrokerId;
 use crate::metadata::{Configs, Metadata, Topic};
 
@@ -15,6 +15,7 @@ pub enum Source {
     /// The cluster's declared config, which Kafka calls static.
     Cluster = 4,
     Default = 5,
+    Group = 8,
 }
 
 /// One key's value in force.
@@ -70,6 +71,17 @@ pub fn describe_topic(metadata: &Metadata, topic: &Topic) -> Vec<Described> {
     }));
     described.sort_by(|a, b| a.name.cmp(&b.name));
     described
+}
+
+/// Every key of a group, which need not exist, and the ignored Kafka keys that it sets.
+pub fn describe_group(metadata: &Metadata, group: &str) -> Vec<Described> {
+    let own = Vec::from_iter(metadata.dynamic.group_configs.get(group).map(|own| (Source::Group, &**own)));
+    let cluster = cluster_layers(metadata);
+    let keys = GroupConfig::KEYS.iter().map(|key| {
+        let inherited = key.synonyms.iter().flat_map(|&(name, factor)| settings(&cluster, name, factor));
+        describe(key.name, key, key.default, settings(&own, key.name, 1).chain(inherited))
+    });
+    keys.chain(ignored(Level::Group, &own)).collect()
 }
 
 /// Every key of one broker, by name. Without a broker, only what clients have set for all, as in Kafka.

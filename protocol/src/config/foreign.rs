@@ -16,7 +16,11 @@ const TOPIC_KEYS: &str = "
     compression.gzip.level compression.lz4.level compression.zstd.level file.delete.delay.ms local.retention.bytes
     local.retention.ms message.downconversion.enable message.format.version message.timestamp.difference.max.ms
     preallocate remote.log.copy.disable remote.log.delete.on.disable remote.storage.enable segment.index.bytes
-    segment.jitter.ms index.interval.bytes";
+    segment.jitter.ms index.interval.bytes max.decompressed.message.bytes remote.copy.lag.bytes remote.copy.lag.ms
+    errors.deadletterqueue.group.enable";
+
+/// Those of share groups and Streams groups, and of work that is not done on other threads here.
+const GROUP_FAMILIES: &str = "share. streams. errors.deadletterqueue. consumer.assignor.offload.";
 
 const BROKER_KEYS: &str = "
     add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms advertised.listeners
@@ -49,12 +53,14 @@ const BROKER_KEYS: &str = "
     socket.listen.backlog.size socket.receive.buffer.bytes socket.send.buffer.bytes super.users telemetry.max.bytes
     transaction.partition.verification.enable transaction.remove.expired.transaction.cleanup.interval.ms
     transaction.state.log.load.buffer.size transaction.state.log.min.isr transaction.two.phase.commit.enable
-    unstable.api.versions.enable unstable.feature.versions.enable";
+    unstable.api.versions.enable unstable.feature.versions.enable cordoned.log.dirs
+    follower.fetch.last.tiered.offset.enable log.remote.copy.lag.bytes log.remote.copy.lag.ms
+    max.decompressed.message.bytes server.max.startup.time.ms unclean.leader.election.interval.ms";
 
 /// Whole features that Paceline lacks, or sets up by other means.
 const BROKER_FAMILIES: &str = "
-    controller. delegation.token. group.consumer. group.coordinator. group.share. group.streams. kafka.metrics.
-    listener.name. metadata. password.encoder. remote. sasl. share. ssl. zookeeper.";
+    controller. delegation.token. errors.deadletterqueue. group.consumer. group.coordinator. group.share. group.streams.
+    kafka.metrics. listener.name. metadata. password.encoder. remote. sasl. share. ssl. zookeeper.";
 
 pub(super) fn contains(level: Level, name: &str) -> bool {
     if level == Level::Topic {
@@ -62,8 +68,11 @@ pub(super) fn contains(level: Level, name: &str) -> bool {
     }
     // A family admits names that nobody listed, and they end up in warnings and logs.
     let tidy = name.len() <= 200 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-    BROKER_KEYS.split_whitespace().any(|key| key == name)
-        || (tidy && BROKER_FAMILIES.split_whitespace().any(|family| name.starts_with(family)))
+    let is_in = |families: &str| tidy && families.split_whitespace().any(|family| name.starts_with(family));
+    match level {
+        Level::Group => is_in(GROUP_FAMILIES),
+        _ => BROKER_KEYS.split_whitespace().any(|key| key == name) || is_in(BROKER_FAMILIES),
+    }
 }
 
 pub(super) fn is_secret(name: &str) -> bool {

@@ -1,6 +1,6 @@
 //! The check that a config passes before it enters metadata.
 
-use super::{BrokerConfig, Change, Key, TopicConfig, Type, foreign};
+use super::{BrokerConfig, Change, GroupConfig, Key, TopicConfig, Type, foreign};
 use crate::metadata::Configs;
 
 /// Input is echoed in errors only up to this many characters.
@@ -13,6 +13,7 @@ const TOTAL_BYTES: usize = 4 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {
     Topic,
+    Group,
     /// `BrokerCluster.spec.config`, or `--set`.
     Cluster,
     /// By a client, for all brokers.
@@ -75,7 +76,9 @@ pub fn validate_one(level: Level, name: &str, value: &str) -> Result<Option<Stri
     match (level, key(Level::Topic, name).and_then(|key| key.synonyms.first()), inheritor(name)) {
         (Level::Topic, _, Some(key)) => misplaced(format!("on a topic it is called {}", key.name)),
         (Level::Topic, ..) if key(Level::Cluster, name).is_some() => misplaced("it belongs to the cluster".to_owned()),
-        (_, Some((synonym, _)), _) => misplaced(format!("the default for all topics is called {synonym}")),
+        (_, Some((synonym, _)), _) if level != Level::Group => {
+            misplaced(format!("the default for all topics is called {synonym}"))
+        }
         _ => {
             let key = echo(name);
             let nearest = names(level).min_by_key(|known| strsim::damerau_levenshtein(known, &key)).unwrap_or_default();
@@ -89,6 +92,7 @@ pub fn validate_one(level: Level, name: &str, value: &str) -> Result<Option<Stri
 pub fn key(level: Level, name: &str) -> Option<&'static Key> {
     match level {
         Level::Topic => TopicConfig::KEYS.iter().find(|key| key.name == name),
+        Level::Group => GroupConfig::KEYS.iter().find(|key| key.name == name),
         _ => BrokerConfig::KEYS.iter().find(|key| key.name == name).or_else(|| inheritor(name)),
     }
 }
@@ -106,8 +110,9 @@ fn inheritor(name: &str) -> Option<&'static Key> {
 }
 
 fn names(level: Level) -> Box<dyn Iterator<Item = &'static str>> {
-    if level == Level::Topic {
-        return Box::new(TopicConfig::KEYS.iter().map(|key| key.name));
+    if let Level::Topic | Level::Group = level {
+        let keys = if level == Level::Topic { TopicConfig::KEYS } else { GroupConfig::KEYS };
+        return Box::new(keys.iter().map(|key| key.name));
     }
     let synonyms = TopicConfig::KEYS.iter().flat_map(|key| key.synonyms).map(|&(name, _)| name);
     Box::new(BrokerConfig::KEYS.iter().map(|key| key.name).chain(synonyms))

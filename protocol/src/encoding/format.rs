@@ -20,8 +20,15 @@ pub struct Format(pub u16);
 impl Format {
     /// What every release reads.
     pub const FIRST: Self = Self(1);
+    /// It adds [`crate::dynamic`], and the records of groups that use the consumer protocol.
+    pub const SECOND: Self = Self(2);
     /// The newest that this release reads and writes.
     pub const NEWEST: Self = Self(CLUSTER_FORMAT as u16);
+
+    /// What a client is told that asks too early for something of this format.
+    pub fn requirement(self) -> String {
+        format!("this needs cluster format {self}, which begins once every broker and the operator have been upgraded")
+    }
 }
 
 impl Default for Format {

@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use paceline_protocol::Moment;
+use paceline_protocol::metadata::Metadata;
 use paceline_wire::ErrorCode;
 
 use super::group::{Group, Member};
@@ -33,18 +34,19 @@ pub(super) fn offset_bytes((topic, _): &TopicPartition, committed: &Committed) -
 }
 
 impl Group {
-    fn bytes(&self) -> usize {
+    fn bytes(&self, metadata: &Metadata) -> usize {
         let members = self.members.values().map(|member: &Member| member.bytes() + member.assignment.len());
         let invited = self.invited.keys().map(|id| ENTRY_BYTES + id.len());
         let offsets = self.offsets.iter().chain(self.pending.values().flatten());
         let offsets = offsets.map(|(partition, stored)| offset_bytes(partition, &stored.committed));
-        self.protocol_type.len() + members.chain(invited).chain(offsets).sum::<usize>()
+        let consumers = self.consumer.as_ref().map_or(0, |consumer| consumer.bytes(metadata));
+        self.protocol_type.len() + consumers + members.chain(invited).chain(offsets).sum::<usize>()
     }
 }
 
 impl Groups {
     pub(super) fn measure(&mut self) {
-        self.footprint.counted = self.groups.values().map(Group::bytes).sum();
+        self.footprint.counted = self.groups.values().map(|group| group.bytes(&self.metadata)).sum();
     }
 
     /// Accounts for something of `new` bytes that takes the place of `old`. What does not grow is never refused.

@@ -1,4 +1,4 @@
-//! One group's members, and the phases of a rebalance.
+//! One group, with the members and the phases of the classic protocol.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -8,6 +8,7 @@ use paceline_protocol::Moment;
 use paceline_wire::internal::{GroupValue, Subscription, decode_consumer};
 use paceline_wire::{ErrorCode, JoinGroupResponse, JoinGroupResponseMember, Str, SyncGroupResponse};
 
+use super::consumer::ConsumerGroup;
 use super::footprint::ENTRY_BYTES;
 use super::offsets::StoredOffset;
 use super::{Outbox, Reply, Ticket};
@@ -115,11 +116,24 @@ pub(super) struct Group {
     pub alarm: Option<Moment>,
     /// The group's record in the log, if that has static members.
     pub stored: Option<Box<GroupValue>>,
+    /// Whether the log has that record at all.
+    pub is_stored: bool,
+    /// While there is one, the classic protocol has no members and is `Empty`.
+    pub consumer: Option<Box<ConsumerGroup>>,
 }
 
 impl Group {
     pub fn new(id: &str, now: Now) -> Self {
         Self { id: id.into(), changed_unix_ms: now.unix_ms, ..Default::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.consumer.as_ref().map_or(self.state == State::Empty, |consumer| consumer.is_empty())
+    }
+
+    pub fn forget_classic_state(&mut self) {
+        let Self { id, changed_unix_ms, offsets, pending, alarm, consumer, .. } = std::mem::take(self);
+        *self = Self { id, changed_unix_ms, offsets, pending, alarm, consumer, ..Default::default() };
     }
 
     pub fn insert_member(&mut self, id: String, member: Member) {
@@ -236,6 +250,9 @@ impl Group {
     }
 
     pub fn next_deadline(&self, now: Moment) -> Option<Moment> {
+        if let Some(consumer) = &self.consumer {
+            return consumer.next_deadline();
+        }
         let phase = match self.state {
             State::Joining { linger, deadline } => [linger.filter(|until| *until > now), Some(deadline)],
             _ => [None, None],
@@ -246,7 +263,7 @@ impl Group {
 
     /// The topics that its members read, or `None` if that cannot be told.
     pub fn subscribed_topics(&self) -> Option<BTreeSet<Str>> {
-        let mut topics = BTreeSet::new();
+        let mut topics = self.consumer.as_ref().map(|consumer| consumer.subscribed_topics()).unwrap_or_default();
         for member in self.members.values() {
             topics.extend(self.subscription(member)?);
         }

@@ -11,7 +11,7 @@ use super::{Groups, Identity, Outbox, Reply, Ticket};
 use crate::{MAX_ID_BYTES, Now};
 
 /// From this version, a new member is first given its ID, so that a retried join adds no second member.
-const INVITES_FROM_VERSION: i16 = 4;
+pub(super) const INVITES_FROM_VERSION: i16 = 4;
 const SKIPS_ASSIGNMENT_FROM_VERSION: i16 = 9;
 const MAX_PROTOCOLS: usize = 64;
 
@@ -42,6 +42,14 @@ impl Groups {
     ) -> Result<Option<JoinGroupResponse>, ErrorCode> {
         let member = requested_member(&self.config, request, client, now)?;
         let is_new = request.member_id.is_empty();
+        if let Some((group, mut env)) = self.group(&request.group_id, now).filter(|(group, _)| group.consumer.is_some())
+        {
+            if !group.is_empty() {
+                return self.join_consumer_group(request, &member, client, now).map(Some);
+            } else if is_new {
+                group.end_consumer_group(&mut env);
+            }
+        }
         let id = if is_new {
             self.admit(&request.group_id, now)?;
             self.new_member_id(member.instance_id.as_deref().unwrap_or(client.id))
@@ -84,7 +92,7 @@ impl Groups {
         Ok(response)
     }
 
-    fn new_member_id(&mut self, prefix: &str) -> String {
+    pub(super) fn new_member_id(&mut self, prefix: &str) -> String {
         // A full-period generator, so that no ID comes twice.
         self.next_member = self.next_member.wrapping_mul(0x2360_ed05_1fc6_5da4_4385_df64_9fcc_f645).wrapping_add(1);
         let hex = format!("{:032x}", self.next_member);

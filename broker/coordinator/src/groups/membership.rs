@@ -26,6 +26,11 @@ impl Groups {
     }
 
     fn sync(&mut self, ticket: Ticket, request: &SyncGroupRequest, now: Now) -> Result<(), ErrorCode> {
+        if let Ok((group, env)) = self.consumer_group(&request.group_id, now) {
+            let response = group.sync(request, &env)?;
+            self.outbox.replies.push_back((ticket, Reply::Sync(response)));
+            return Ok(());
+        }
         let assigned: usize = request.assignments.iter().map(|each| each.assignment.len()).sum();
         if assigned > MAX_GROUP_BYTES {
             return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);
@@ -41,6 +46,15 @@ impl Groups {
 
     /// Renews a member's session, and tells it of a rebalance.
     pub fn handle_heartbeat(&mut self, group: &str, identity: Identity<'_>, now: Now) -> Result<(), ErrorCode> {
+        if let Ok((consumer, env)) = self.consumer_group(group, now) {
+            let answer = consumer.classic_heartbeat(identity, &env);
+            if answer.is_err() {
+                self.settle(group, now)
+            } else {
+                self.settle_if_changed(group, now)
+            }
+            return answer;
+        }
         let (group, _) = self.joined_group(group)?;
         group.current_member(identity)?.renew(now);
         match group.state {
@@ -52,6 +66,9 @@ impl Groups {
     /// Removes members, and answers for each. An administrator names a static member by its instance ID alone.
     pub fn handle_leave(&mut self, id: &str, members: &[Identity<'_>], now: Now) -> Vec<Result<(), ErrorCode>> {
         let mut leave = |identity: &Identity<'_>| {
+            if let Ok((consumer, env)) = self.consumer_group(id, now) {
+                return consumer.classic_leave(*identity, &env);
+            }
             let (group, outbox) = self.joined_group(id)?;
             let member_id = match identity.instance_id.and_then(|instance| group.instances.get(instance)) {
                 Some(member_id) if identity.member_id.is_empty() => member_id.clone(),

@@ -1,8 +1,10 @@
-//! Consumer groups by the classic protocol, and their committed offsets.
+//! Groups and their committed offsets. A group uses the classic protocol, or the one in `consumer`.
 //!
-//! A group is stored when a generation completes, when it becomes empty and when a static member gets a new ID. A
-//! rebalance that a failover interrupts starts again from the last stored generation.
+//! A classic group is stored when a generation completes, when it becomes empty and when a static member gets a new ID.
+//! A rebalance that a failover interrupts starts again from the last stored generation.
 
+mod consumer;
+mod describe;
 mod footprint;
 mod group;
 mod invariants;
@@ -16,15 +18,15 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use paceline_protocol::Moment;
 use paceline_protocol::config::BrokerConfig;
-use paceline_protocol::{Moment, Offset, query};
-use paceline_wire::internal::{Assignment, decode_consumer};
-use paceline_wire::{
-    DecodeError, DescribedGroup, DescribedGroupMember, ErrorCode, JoinGroupResponse, ListedGroup, SyncGroupResponse,
-};
+use paceline_protocol::metadata::Metadata;
+use paceline_wire::{DecodeError, ErrorCode, JoinGroupResponse, SyncGroupResponse};
 
+pub use self::consumer::Refusal;
+use self::consumer::{ConsumerGroup, Env};
 use self::footprint::Footprint;
-use self::group::{Group, State};
+use self::group::Group;
 pub use self::join::Client;
 pub use self::membership::Identity;
 pub use self::offsets::Committed;
@@ -49,6 +51,7 @@ struct Outbox {
 /// The groups of one partition of `__consumer_offsets`.
 pub struct Groups {
     config: Arc<BrokerConfig>,
+    metadata: Arc<Metadata>,
     /// How many groups it may hold.
     capacity: usize,
     footprint: Footprint,
@@ -77,6 +80,7 @@ impl Groups {
             next_expiry: now.moment + config.offsets_retention_check_interval,
             next_member: seed,
             outbox: Outbox::default(),
+            metadata: Arc::default(),
             config,
         }
     }
@@ -88,85 +92,40 @@ impl Groups {
         self.config = config;
     }
 
+    /// Takes the cluster's topics and the groups' configs. Call it before [`Groups::handle_loaded`] too.
+    pub fn set_metadata(&mut self, metadata: Arc<Metadata>) {
+        self.metadata = metadata;
+    }
+
     /// The next answer to a JoinGroup or SyncGroup.
     pub fn poll_reply(&mut self) -> Option<(Ticket, Reply)> {
         self.outbox.replies.pop_front()
     }
 
-    /// Every group, by ID.
-    pub fn list(&self) -> impl Iterator<Item = ListedGroup> {
-        self.groups.values().map(|group| ListedGroup {
-            group_id: (&group.id).into(),
-            protocol_type: (&group.protocol_type).into(),
-            group_state: group.state.name().into(),
-            group_type: "classic".into(),
-        })
-    }
-
-    /// A group and its members. One that does not exist is `Dead`.
-    pub fn describe(&self, id: &str) -> DescribedGroup {
-        let Some(group) = self.groups.get(id) else {
-            return DescribedGroup { group_id: id.into(), group_state: "Dead".into(), ..Default::default() };
-        };
-        let protocol = group.protocol.as_deref().filter(|_| group.state == State::Stable);
-        let members = group.members.iter().map(|(id, member)| DescribedGroupMember {
-            member_id: id.into(),
-            group_instance_id: member.instance_id.as_ref().map(Into::into),
-            client_id: (&member.client_id).into(),
-            client_host: (&member.client_host).into(),
-            member_metadata: member.metadata(protocol),
-            member_assignment: protocol.map(|_| member.assignment.clone()).unwrap_or_default(),
-        });
-        DescribedGroup {
-            group_id: id.into(),
-            group_state: group.state.name().into(),
-            protocol_type: (&group.protocol_type).into(),
-            protocol_data: protocol.unwrap_or_default().into(),
-            members: members.collect(),
-            ..Default::default()
-        }
-    }
-
-    /// Every group with its offsets and who reads them, for the CLI and for lag metrics.
-    pub fn statuses(&self) -> impl Iterator<Item = query::GroupStatus> {
-        self.groups.values().map(|group| {
-            let mut readers = BTreeMap::new();
-            for member in group.members.values() {
-                for topic in decode_consumer::<Assignment>(&member.assignment).unwrap_or_default().topics {
-                    let name = topic.topic.to_string();
-                    let committed = topic.partitions.iter().map(|&index| (name.clone(), index));
-                    let committed = committed.filter(|partition| group.offsets.contains_key(partition));
-                    readers.extend(committed.map(|partition| (partition, &member.client_id)));
-                }
-            }
-            let offsets = group.offsets.iter().map(|(partition, stored)| query::CommittedOffset {
-                topic: partition.0.clone(),
-                partition: partition.1,
-                offset: Offset(stored.committed.offset),
-                client: readers.get(partition).map(|client| client.to_string()),
-            });
-            query::GroupStatus {
-                name: group.id.clone(),
-                state: group.state.name().into(),
-                members: group.members.len() as u32,
-                offsets: offsets.collect(),
-            }
-        })
-    }
-
     /// Deletes an empty group and its offsets.
-    pub fn delete(&mut self, id: &str) -> Result<(), ErrorCode> {
-        let group = self.groups.get_mut(id).ok_or(ErrorCode::GROUP_ID_NOT_FOUND)?;
-        if group.state != State::Empty {
+    pub fn delete(&mut self, id: &str, now: Now) -> Result<(), ErrorCode> {
+        let (group, mut env) = self.group(id, now).ok_or(ErrorCode::GROUP_ID_NOT_FOUND)?;
+        if !group.is_empty() {
             return Err(ErrorCode::NON_EMPTY_GROUP);
         }
-        group.remove_offsets(&mut self.outbox, |_, _| true);
+        group.remove_offsets(env.outbox, |_, _| true);
+        group.end_consumer_group(&mut env);
         if let Some(alarm) = group.alarm {
             self.alarms.remove(&(alarm, id.into()));
         }
         self.outbox.writes.push_back(records::group_tombstone(id));
         self.groups.remove(id);
         Ok(())
+    }
+
+    fn group(&mut self, id: &str, now: Now) -> Option<(&mut Group, Env<'_>)> {
+        let env = Env { config: &self.config, metadata: &self.metadata, outbox: &mut self.outbox, now };
+        Some((self.groups.get_mut(id)?, env))
+    }
+
+    fn consumer_group(&mut self, id: &str, now: Now) -> Result<(&mut ConsumerGroup, Env<'_>), ErrorCode> {
+        let found = self.group(id, now).and_then(|(group, env)| Some((group.consumer.as_deref_mut()?, env)));
+        found.ok_or(ErrorCode::GROUP_ID_NOT_FOUND)
     }
 
     /// Makes sure that the group exists, within the limits.
@@ -185,14 +144,25 @@ impl Groups {
 
     /// Lets the group's rebalance advance after a change, and sets its alarm.
     fn settle(&mut self, id: &str, now: Now) {
-        let Some(group) = self.groups.get_mut(id) else { return };
-        group.complete_join_if_due(&mut self.outbox, now);
+        let Some((group, mut env)) = self.group(id, now) else { return };
+        if let Some(consumer) = &mut group.consumer {
+            consumer.flush(env.outbox);
+        }
+        group.downgrade_if_due(&mut env);
+        group.complete_join_if_due(env.outbox, now);
         group.check_phase();
-        if let Some(alarm) = std::mem::take(&mut group.alarm) {
+        let next = group.next_deadline(now.moment);
+        if let Some(alarm) = std::mem::replace(&mut group.alarm, next) {
             self.alarms.remove(&(alarm, id.into()));
         }
-        group.alarm = group.next_deadline(now.moment);
-        self.alarms.extend(group.alarm.map(|alarm| (alarm, id.into())));
+        self.alarms.extend(next.map(|alarm| (alarm, id.into())));
+    }
+
+    /// After a heartbeat in a consumer group, which mostly changes nothing.
+    fn settle_if_changed(&mut self, id: &str, now: Now) {
+        if self.consumer_group(id, now).is_ok_and(|(group, env)| group.flush(env.outbox)) {
+            self.settle(id, now);
+        }
     }
 }
 
@@ -214,8 +184,9 @@ impl Machine for Groups {
     fn handle_tick(&mut self, now: Now) {
         let due = self.alarms.iter().take_while(|(alarm, _)| *alarm <= now.moment);
         for id in due.map(|(_, id)| id.clone()).collect::<Vec<_>>() {
-            if let Some(group) = self.groups.get_mut(&id) {
-                group.expire_members(&mut self.outbox, now);
+            if let Some((group, env)) = self.group(&id, now) {
+                group.consumer.iter_mut().for_each(|consumer| consumer.expire_members(&env));
+                group.expire_members(env.outbox, now);
             }
             self.settle(&id, now);
         }

@@ -48,8 +48,8 @@ impl Groups {
         if identity.generation < 0 && !offsets.is_empty() {
             self.admit(id, now)?;
         }
-        let group = self.groups.get_mut(id).ok_or(ErrorCode::ILLEGAL_GENERATION)?;
-        group.check_committer(identity, transaction.is_some(), now)?;
+        let group = self.groups.get_mut(id).ok_or(ErrorCode::GROUP_ID_NOT_FOUND)?;
+        group.check_committer(identity, &offsets, transaction.is_some(), now)?;
         let replaced = match transaction {
             None => Some(&group.offsets),
             Some(producer) => group.pending.get(&producer.id),
@@ -117,6 +117,16 @@ impl Groups {
         Ok(group.offsets.get(partition).map(|stored| &stored.committed))
     }
 
+    /// A member of a consumer group reads offsets only under its current epoch.
+    pub fn check_reader(&self, id: &str, member_id: Option<&str>, epoch: i32) -> Result<(), ErrorCode> {
+        match self.groups.get(id).and_then(|group| group.consumer.as_ref()) {
+            Some(consumer) if member_id.is_some() || epoch >= 0 => {
+                consumer.check_epoch(member_id.unwrap_or_default(), epoch)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The partitions for which a group has offsets, in order.
     pub fn committed_partitions(&self, id: &str) -> impl Iterator<Item = &TopicPartition> {
         self.groups.get(id).into_iter().flat_map(|group| group.offsets.keys())
@@ -148,34 +158,45 @@ impl Groups {
         let horizon = now.unix_ms.saturating_sub(millis(self.config.offsets_retention));
         let mut unused = Vec::new();
         for group in self.groups.values_mut().filter(|group| group.pending.is_empty()) {
-            let is_due = match group.state {
-                State::Empty => group.protocol_type.is_empty() || group.changed_unix_ms <= horizon,
-                state => state == State::Stable,
+            let is_due = match (&group.consumer, group.state) {
+                (Some(consumer), _) => !consumer.is_empty() || consumer.changed_unix_ms <= horizon,
+                (None, State::Empty) => group.protocol_type.is_empty() || group.changed_unix_ms <= horizon,
+                (None, state) => state == State::Stable,
             };
             if is_due && let Some(subscribed) = group.subscribed_topics() {
                 group.remove_offsets(&mut self.outbox, |(topic, _), stored| {
                     stored.unix_ms <= horizon && !subscribed.contains(topic.as_str())
                 });
             }
-            if group.state == State::Empty && group.offsets.is_empty() && group.invited.is_empty() {
+            if group.is_empty() && group.offsets.is_empty() && group.invited.is_empty() {
                 unused.push(group.id.clone());
             }
         }
         for id in unused {
-            let deleted = self.delete(&id);
+            let deleted = self.delete(&id, now);
             invariant!(deleted.is_ok(), "only an empty group expires", id, deleted);
         }
     }
 }
 
 impl Group {
-    fn check_committer(&mut self, identity: Identity<'_>, transactional: bool, now: Now) -> Result<(), ErrorCode> {
-        if identity.generation < 0 && self.state == State::Empty {
+    fn check_committer(
+        &mut self,
+        identity: Identity<'_>,
+        offsets: &BTreeMap<TopicPartition, Committed>,
+        transactional: bool,
+        now: Now,
+    ) -> Result<(), ErrorCode> {
+        if identity.generation < 0 && self.is_empty() {
             return Ok(());
         }
         if identity.generation < 0 && identity.member_id.is_empty() && identity.instance_id.is_none() {
             // Older transactional producers do not know their consumer's identity.
             return if transactional { Ok(()) } else { Err(ErrorCode::UNKNOWN_MEMBER_ID) };
+        }
+        if let Some(consumer) = &self.consumer {
+            let partitions = offsets.iter().map(|((_, index), committed)| (committed.topic_id, *index));
+            return consumer.check_commit(identity, partitions);
         }
         let is_syncing = self.state == State::Syncing;
         let member = self.current_member(identity)?;

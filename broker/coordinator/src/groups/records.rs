@@ -79,6 +79,7 @@ impl Group {
 
     fn remember(&mut self, value: &GroupValue) {
         let has_static_members = value.members.iter().any(|member| member.group_instance_id.is_some());
+        self.is_stored = true;
         self.stored = has_static_members.then(|| Box::new(value.clone()));
     }
 
@@ -114,11 +115,16 @@ impl Group {
 impl Groups {
     /// Starts the sessions of the members that were replayed, since loading may have taken a while.
     pub fn handle_loaded(&mut self, now: Now) {
-        self.measure();
-        self.groups.values_mut().flat_map(|group| group.members.values_mut()).for_each(|member| member.renew(now));
         for id in self.groups.keys().cloned().collect::<Vec<_>>() {
+            let Some((group, mut env)) = self.group(&id, now) else { continue };
+            group.finish_loading(&mut env);
+            group.members.values_mut().for_each(|member| member.renew(now));
+            if group.state == State::Stable && group.leader.is_empty() {
+                group.begin_rebalance(env.outbox, now);
+            }
             self.settle(&id, now);
         }
+        self.measure();
     }
 
     pub(super) fn replay_record(
@@ -132,9 +138,15 @@ impl Groups {
             let id = GroupKey::from_bytes(key)?.group;
             match value.map(GroupValue::from_bytes).transpose()? {
                 Some(value) => self.replayed_group(&id, now).restore(value, now),
-                None => drop(self.groups.remove(id.as_str())),
+                None => {
+                    self.replayed_group(&id, now).forget_classic_state();
+                    self.forget_if_unused(&id);
+                }
             }
             return Ok(());
+        }
+        if !key.starts_with(&OffsetKey::VERSION.to_be_bytes()) {
+            return self.replay_consumer_record(key, value, now);
         }
         let key = OffsetKey::from_bytes(key)?;
         let partition = (key.topic.to_string(), key.partition);
@@ -153,8 +165,18 @@ impl Groups {
         Ok(())
     }
 
+    /// After a tombstone. A group that changes its protocol keeps its offsets.
+    pub(super) fn forget_if_unused(&mut self, id: &str) {
+        let has_offsets =
+            |group: &Group| !group.offsets.is_empty() || group.pending.values().any(|some| !some.is_empty());
+        if self.groups.get(id).is_some_and(|group| !group.is_stored && group.consumer.is_none() && !has_offsets(group))
+        {
+            self.groups.remove(id);
+        }
+    }
+
     /// The limits do not apply to what is in the log already.
-    fn replayed_group(&mut self, id: &str, now: Now) -> &mut Group {
+    pub(super) fn replayed_group(&mut self, id: &str, now: Now) -> &mut Group {
         self.groups.entry(id.into()).or_insert_with(|| Group::new(id, now))
     }
 }

@@ -269,12 +269,12 @@ fn live_group_cannot_be_reset_or_deleted_but_an_empty_one_can() {
         scene.commit(identity(&members[0]), None, topic, 5).unwrap();
     }
     assert_eq!(scene.commit(NOBODY, None, "orders", 0), Err(ErrorCode::UNKNOWN_MEMBER_ID));
-    assert_eq!(scene.groups.delete("g"), Err(ErrorCode::NON_EMPTY_GROUP));
+    assert_eq!(scene.groups.delete("g", at(0)), Err(ErrorCode::NON_EMPTY_GROUP));
     let kept = scene.groups.delete_offsets("g", [partition("orders"), partition("retired")].into());
     assert_eq!((kept, scene.offset("retired")), (Ok([partition("orders")].into()), Ok(None)));
     scene.groups.handle_leave("g", &members.each_ref().map(identity), at(scene.ms));
     assert_eq!(scene.commit(NOBODY, None, "orders", 0), Ok(()));
-    assert_eq!(scene.groups.delete("g"), Ok(()));
+    assert_eq!(scene.groups.delete("g", at(0)), Ok(()));
     scene.fail_over();
     assert_eq!(scene.groups.list().count(), 0);
 }
@@ -346,7 +346,7 @@ fn state_stops_growing_at_its_limit_until_some_is_freed() {
     assert_eq!(scene.join_at_once(&large).error_code, ErrorCode::POLICY_VIOLATION);
     assert_eq!(scene.join_at_once(&join_request(&members[1].member_id, None, "orders")).error_code, ErrorCode::NONE);
 
-    scene.groups.delete("b").unwrap();
+    scene.groups.delete("b", at(0)).unwrap();
     scene.wait(1000);
     assert_eq!(commit(&mut scene, "c"), Ok(()));
 }

@@ -1,41 +1,47 @@
-//! DescribeAcls. ACLs are declared in `BrokerUser` resources, so clients can only read them.
+//! DescribeAcls, CreateAcls and DeleteAcls.
 
 use std::collections::BTreeMap;
 
-use paceline_protocol::users::{Acl, CLUSTER_RESOURCE, ResourceType};
-use paceline_wire::{AclDescription, DescribeAclsRequest, DescribeAclsResource, DescribeAclsResponse, Str};
+use paceline_protocol::admin::{AccessEdit, Command, Outcome, Reason, Refusal};
+use paceline_protocol::dynamic::{AclBinding, AclFilter};
+use paceline_wire::*;
 
-use super::Call;
+use super::{Call, entries, refusal};
 
-const ANY: i8 = 1;
-const MATCH: i8 = 2;
-const LITERAL: i8 = 3;
-const PREFIXED: i8 = 4;
-const ALLOW: i8 = 3;
+/// Each has the controller read every ACL, on the thread that also holds elections.
+const FILTERS_AT_ONCE: usize = 16;
+const MAX_FILTERS: usize = 10_000;
 
-pub async fn describe_acls(call: Call, filter: DescribeAclsRequest) -> DescribeAclsResponse {
-    let metadata = &call.view().metadata;
-    let passes = |wanted: i8, found: i8| wanted == ANY || wanted == found;
-    let passes_text = |wanted: &Option<Str>, found: &str| wanted.as_deref().is_none_or(|wanted| wanted == found);
-    let mut found = BTreeMap::<_, Vec<_>>::new();
-    for (user_name, user) in &metadata.users {
-        let principal = Str::from(format!("User:{user_name}"));
-        let shown = passes_text(&filter.principal_filter, &principal) && passes_text(&filter.host_filter, "*");
-        for acl in user.acls.iter().filter(|_| shown && passes(filter.permission_type, ALLOW)) {
-            let (name, pattern) = pattern(acl);
-            let named = match (filter.pattern_type_filter, &filter.resource_name_filter) {
-                (MATCH, wanted) => wanted.as_ref().is_none_or(|wanted| acl.covers(wanted)),
-                (wanted_pattern, wanted) => passes(wanted_pattern, pattern) && passes_text(wanted, name),
-            };
-            let operations = acl.operations.iter().map(|&operation| operation as i8);
-            for operation in operations.filter(|&operation| passes(filter.operation, operation)) {
-                if named && passes(filter.resource_type_filter, acl.resource as i8) {
-                    let (principal, host) = (principal.clone(), Str::from_static("*"));
-                    let entry = AclDescription { principal, host, operation, permission_type: ALLOW };
-                    found.entry((acl.resource as i8, name, pattern)).or_default().push(entry);
-                }
-            }
+fn filter(asked: &DescribeAclsRequest) -> Result<AclFilter, Refusal> {
+    let text = |text: &Option<Str>| text.as_ref().map(ToString::to_string);
+    let filter = AclFilter {
+        principal: text(&asked.principal_filter),
+        resource_type: asked.resource_type_filter,
+        pattern_type: asked.pattern_type_filter,
+        resource_name: text(&asked.resource_name_filter),
+        host: text(&asked.host_filter),
+        operation: asked.operation,
+        permission_type: asked.permission_type,
+    };
+    let unknown = || Reason::InvalidRequest.because("the filter has an unknown type, pattern, operation or permission");
+    if filter.is_valid() { Ok(filter) } else { Err(unknown()) }
+}
+
+pub async fn describe(call: Call, request: DescribeAclsRequest) -> DescribeAclsResponse {
+    let filter = match filter(&request).map_err(refusal::explain) {
+        Ok(filter) => filter,
+        Err((error_code, error_message)) => {
+            return DescribeAclsResponse { error_code, error_message, ..Default::default() };
         }
+    };
+    let metadata = &call.view().metadata;
+    let declared = metadata.declared_acls().map(|(_, acl)| acl).filter(|acl| filter.matches(acl));
+    let created = metadata.dynamic.acls.iter().filter(|acl| filter.matches(acl)).map(|acl| AclBinding::clone(acl));
+    let mut found = BTreeMap::<_, Vec<_>>::new();
+    for acl in declared.chain(created) {
+        let AclBinding { principal, host, operation, permission_type, .. } = acl;
+        let entry = AclDescription { principal: principal.into(), host: host.into(), operation, permission_type };
+        found.entry((acl.resource_type, acl.resource_name, acl.pattern_type)).or_default().push(entry);
     }
     let resources = found.into_iter().map(|((resource_type, name, pattern_type), acls)| DescribeAclsResource {
         resource_type,
@@ -46,10 +52,60 @@ pub async fn describe_acls(call: Call, filter: DescribeAclsRequest) -> DescribeA
     DescribeAclsResponse { resources: resources.collect(), ..DescribeAclsResponse::default() }
 }
 
-fn pattern(acl: &Acl) -> (&str, i8) {
-    match (acl.resource, acl.prefix) {
-        (ResourceType::Cluster, _) => (CLUSTER_RESOURCE, LITERAL),
-        (_, true) => (&acl.name, PREFIXED),
-        (_, false) => (&acl.name, LITERAL),
+pub async fn create(call: Call, request: CreateAclsRequest) -> CreateAclsResponse {
+    let create = async |acl: AclCreation| {
+        let binding = AclBinding {
+            principal: acl.principal.to_string(),
+            resource_type: acl.resource_type,
+            pattern_type: acl.resource_pattern_type,
+            resource_name: acl.resource_name.to_string(),
+            host: acl.host.to_string(),
+            operation: acl.operation,
+            permission_type: acl.permission_type,
+        };
+        let (error_code, error_message) =
+            entries::outcome(call.command(Command::AlterAccess(AccessEdit::CreateAcl(binding))).await);
+        AclCreationResult { error_code, error_message }
+    };
+    CreateAclsResponse { results: entries::each(request.creations, create).await, throttle_time_ms: 0 }
+}
+
+pub async fn delete(call: Call, request: DeleteAclsRequest) -> DeleteAclsResponse {
+    let delete = async |asked: &DescribeAclsRequest| {
+        if request.filters.len() > MAX_FILTERS {
+            return Err(Reason::InvalidRequest.because(format!("one request may have {MAX_FILTERS} filters")));
+        }
+        call.command(Command::AlterAccess(AccessEdit::DeleteAcls(filter(asked)?))).await
+    };
+    let mut filter_results = Vec::new();
+    for some in request.filters.chunks(FILTERS_AT_ONCE) {
+        filter_results.extend(futures::future::join_all(some.iter().map(&delete)).await.into_iter().map(|answer| {
+            match answer {
+                Ok(Outcome::DeletedAcls(acls)) => DeleteAclsFilterResult {
+                    matching_acls: acls.into_iter().map(matched).collect(),
+                    ..Default::default()
+                },
+                other => {
+                    let (error_code, error_message) = entries::outcome(other);
+                    DeleteAclsFilterResult { error_code, error_message, matching_acls: Vec::new() }
+                }
+            }
+        }));
+    }
+    DeleteAclsResponse { filter_results, throttle_time_ms: 0 }
+}
+
+fn matched((acl, deleted): (AclBinding, Result<(), Refusal>)) -> DeleteAclsMatchingAcl {
+    let (error_code, error_message) = entries::outcome(deleted);
+    DeleteAclsMatchingAcl {
+        error_code,
+        error_message,
+        resource_type: acl.resource_type,
+        resource_name: acl.resource_name.into(),
+        pattern_type: acl.pattern_type,
+        principal: acl.principal.into(),
+        host: acl.host.into(),
+        operation: acl.operation,
+        permission_type: acl.permission_type,
     }
 }

@@ -1,4 +1,4 @@
-//! DescribeCluster and DescribeTopicPartitions.
+//! DescribeCluster, DescribeQuorum and DescribeTopicPartitions.
 
 use std::collections::BTreeSet;
 
@@ -8,12 +8,14 @@ use paceline_wire::*;
 
 use super::Call;
 use super::metadata::offline_replicas;
+use crate::platform::clock;
 
 /// Every operation that applies to a cluster, a topic and a group, as bits by Kafka's numbers for operations.
 pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-pub const GROUP_OPERATIONS: i32 = 0b1_0100_1000;
+pub const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 
+const METADATA_TOPIC: &str = "__cluster_metadata";
 const BROKER_ENDPOINTS: i8 = 1;
 const PARTITIONS_PER_PAGE: i32 = 2000;
 
@@ -50,6 +52,42 @@ pub async fn describe(call: Call, request: DescribeClusterRequest) -> DescribeCl
         brokers,
         ..Default::default()
     }
+}
+
+/// Kubernetes holds the metadata, and no quorum of brokers. So this broker shows its own copy, as a quorum of one.
+pub async fn describe_quorum(call: Call, request: DescribeQuorumRequest) -> DescribeQuorumResponse {
+    let view = call.view();
+    let (version, node_id) = (view.metadata.version, view.me.0);
+    let high_watermark = i64::try_from(version.sequence).unwrap_or(i64::MAX);
+    let now_ms = clock::wall_ms();
+    let describe = |topic: &Str, partition_index: i32| match (topic.as_str(), partition_index) {
+        (METADATA_TOPIC, 0) => DescribedQuorum {
+            leader_id: node_id,
+            leader_epoch: i32::try_from(version.controller_epoch.0).unwrap_or(i32::MAX),
+            high_watermark,
+            current_voters: vec![QuorumReplica {
+                replica_id: node_id,
+                replica_directory_id: 0,
+                log_end_offset: high_watermark,
+                last_fetch_timestamp: now_ms,
+                last_caught_up_timestamp: now_ms,
+            }],
+            ..Default::default()
+        },
+        _ => {
+            DescribedQuorum { partition_index, error_code: ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, ..Default::default() }
+        }
+    };
+    let topics = request.topics.into_iter().map(|QuorumTopic { topic_name, partitions }| {
+        let partitions = partitions.iter().map(|asked| describe(&topic_name, asked.partition_index)).collect();
+        DescribedQuorumTopic { topic_name, partitions }
+    });
+    let address = view.metadata.brokers.get(&view.me).and_then(|me| me.addresses.clients.get(&*call.client.listener));
+    let name = call.client.listener.to_uppercase();
+    let listeners =
+        address.map(|address| QuorumListener { name: name.into(), host: (&address.host).into(), port: address.port });
+    let nodes = vec![QuorumNode { node_id, listeners: Vec::from_iter(listeners) }];
+    DescribeQuorumResponse { topics: topics.collect(), nodes, ..Default::default() }
 }
 
 pub async fn describe_partitions(

@@ -1,10 +1,10 @@
-//! DescribeConfigs, AlterConfigs and IncrementalAlterConfigs.
+//! ListConfigResources, DescribeConfigs, AlterConfigs and IncrementalAlterConfigs.
 
 use std::collections::BTreeSet;
 
 use paceline_protocol::BrokerId;
 use paceline_protocol::admin::{Command, ConfigEdit, ConfigTarget, Reason, Refusal};
-use paceline_protocol::config::{Described, describe_broker, describe_topic};
+use paceline_protocol::config::{Described, describe_broker, describe_group, describe_topic};
 use paceline_protocol::metadata::Metadata;
 use paceline_wire::*;
 
@@ -12,6 +12,9 @@ use super::{Call, entries, refusal};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const LOGGER: i8 = 8;
+const CLIENT_METRICS: i8 = 16;
+const GROUP: i8 = 32;
 
 type Edits = Result<Vec<(String, ConfigEdit)>, Refusal>;
 
@@ -23,8 +26,37 @@ fn target(resource_type: i8, name: &str) -> Result<ConfigTarget, Refusal> {
             Ok(id) => Ok(ConfigTarget::Broker(BrokerId(id))),
             Err(_) => Err(Reason::InvalidRequest.because(format!("{name:?} is not a broker's number"))),
         },
-        other => Err(Reason::InvalidRequest.because(format!("only topics and brokers have configs, not type {other}"))),
+        GROUP if name.is_empty() => Err(Reason::InvalidRequest.because("a group's name cannot be empty")),
+        GROUP => Ok(ConfigTarget::Group(name.into())),
+        other => {
+            Err(Reason::InvalidRequest
+                .because(format!("only topics, groups and brokers have configs, not type {other}")))
+        }
     }
+}
+
+pub async fn list(call: Call, request: ListConfigResourcesRequest) -> ListConfigResourcesResponse {
+    let metadata = &call.view().metadata;
+    // The first version asks only for subscriptions to clients' metrics.
+    let all = if call.version == 0 { Vec::new() } else { vec![TOPIC, BROKER, GROUP] };
+    let mut config_resources = Vec::new();
+    for resource_type in if request.resource_types.is_empty() { all } else { entries::distinct(request.resource_types) }
+    {
+        let names: Vec<Str> = match resource_type {
+            TOPIC => metadata.topics().map(|topic| Str::from(&*topic.name)).collect(),
+            BROKER => metadata.brokers.keys().map(|id| id.to_string().into()).collect(),
+            GROUP => metadata.dynamic.group_configs.keys().map(Str::from).collect(),
+            LOGGER | CLIENT_METRICS => Vec::new(),
+            _ => {
+                return ListConfigResourcesResponse {
+                    error_code: ErrorCode::UNSUPPORTED_VERSION,
+                    ..Default::default()
+                };
+            }
+        };
+        config_resources.extend(names.into_iter().map(|resource_name| ConfigResource { resource_name, resource_type }));
+    }
+    ListConfigResourcesResponse { config_resources, ..Default::default() }
 }
 
 pub async fn describe(call: Call, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
@@ -61,6 +93,7 @@ fn look_up(call: &Call, metadata: &Metadata, target: ConfigTarget) -> Result<Vec
         }
         ConfigTarget::Broker(id) => Err(Reason::InvalidRequest.because(format!("there is no broker {id}"))),
         ConfigTarget::AllBrokers => Ok(describe_broker(metadata, None, None)),
+        ConfigTarget::Group(name) => Ok(describe_group(metadata, &name)),
     }
 }
 
@@ -135,8 +168,7 @@ async fn alter(
             }
             Ok(Command::AlterConfig { target: target(resource_type, &resource_name)?, edits, replace, validate_only })
         });
-        let (error_code, error_message) =
-            entries::outcome(async { call.services.controller.command(command?).await }.await);
+        let (error_code, error_message) = entries::outcome(async { call.command(command?).await }.await);
         AlterConfigsResourceResponse { error_code, error_message, resource_type, resource_name }
     };
     entries::each(resources, alter_one).await

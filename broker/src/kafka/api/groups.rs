@@ -1,4 +1,4 @@
-//! FindCoordinator, and the APIs of group membership.
+//! FindCoordinator, the classic protocol of groups, and listing and deleting groups.
 
 use paceline_coordinator::groups::{Client, Groups, Identity, Reply};
 use paceline_protocol::metadata::{GROUPS_TOPIC, TRANSACTIONS_TOPIC};
@@ -8,6 +8,8 @@ use super::Call;
 use super::cluster::GROUP_OPERATIONS;
 use super::entries::{code, distinct, each};
 use crate::coordinators::{self, locate};
+
+const MISSING_GROUP_IS_AN_ERROR_FROM_VERSION: i16 = 6;
 
 pub async fn find_coordinator(call: Call, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
     let topic = match request.key_type {
@@ -51,7 +53,7 @@ pub async fn find_coordinator(call: Call, request: FindCoordinatorRequest) -> Fi
 
 pub async fn join(call: Call, request: JoinGroupRequest) -> JoinGroupResponse {
     let (group, member_id) = (request.group_id.to_string(), request.member_id.to_string());
-    let host = format!("/{}", call.client.address.ip());
+    let host = call.host();
     let client = Client { id: &call.client_id, host: &host, version: call.version };
     let join = move |groups: &mut Groups, ticket| groups.handle_join(ticket, &request, client, coordinators::now());
     let error_code = match call.services.groups.wait_for_reply(&group, join).await {
@@ -73,15 +75,6 @@ pub async fn sync(call: Call, request: SyncGroupRequest) -> SyncGroupResponse {
         Err(error_code) => error_code,
     };
     SyncGroupResponse { error_code, ..Default::default() }
-}
-
-/// Answers as Kafka does with that protocol switched off. Were the API not listed, librdkafka would wait in silence.
-pub async fn refuse_new_protocol(_: Call, _: ConsumerGroupHeartbeatRequest) -> ConsumerGroupHeartbeatResponse {
-    ConsumerGroupHeartbeatResponse {
-        error_code: ErrorCode::UNSUPPORTED_VERSION,
-        error_message: Some("this cluster has only the classic group protocol; set group.protocol=classic".into()),
-        ..Default::default()
-    }
 }
 
 pub async fn heartbeat(call: Call, request: HeartbeatRequest) -> HeartbeatResponse {
@@ -136,6 +129,10 @@ pub async fn describe(call: Call, request: DescribeGroupsRequest) -> DescribeGro
         .request(&group_id, |groups| Ok(groups.describe(&group_id)))
         .await
     {
+        Ok(group) if group.group_state == "Dead" && call.version >= MISSING_GROUP_IS_AN_ERROR_FROM_VERSION => {
+            let error_message = Some(format!("there is no classic group {group_id:?}").into());
+            DescribedGroup { error_code: ErrorCode::GROUP_ID_NOT_FOUND, error_message, ..group }
+        }
         Ok(group) => DescribedGroup { authorized_operations, ..group },
         Err(error_code) => DescribedGroup { error_code, group_id, ..Default::default() },
     };
@@ -160,8 +157,9 @@ pub async fn list(call: Call, request: ListGroupsRequest) -> ListGroupsResponse 
 
 pub async fn delete(call: Call, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
     let delete = async |group_id: Str| {
-        let error_code = code(call.services.groups.request(&group_id, |groups| groups.delete(&group_id)).await);
-        DeletableGroupResult { group_id, error_code }
+        let error_code =
+            code(call.services.groups.request(&group_id, |groups| groups.delete(&group_id, coordinators::now())).await);
+        DeletableGroupResult { group_id, error_code, error_message: None }
     };
     DeleteGroupsResponse { results: each(distinct(request.groups_names), delete).await, throttle_time_ms: 0 }
 }

@@ -19,6 +19,7 @@ const EARLIEST: i64 = -2;
 const MAX_TIMESTAMP: i64 = -3;
 const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;
+const EARLIEST_PENDING_UPLOAD: i64 = -6;
 const READ_COMMITTED: i8 = 1;
 const FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
 
@@ -77,7 +78,7 @@ async fn find(
                 }
                 LATEST | MAX_TIMESTAMP if !settled => return Err(ErrorCode::OFFSET_NOT_AVAILABLE),
                 LATEST => return at(readable, state.replica.leader_epoch()),
-                LATEST_TIERED => return Ok(None),
+                LATEST_TIERED | EARLIEST_PENDING_UPLOAD => return Ok(None),
                 MAX_TIMESTAMP => state.log.find_max_timestamp(readable),
                 timestamp @ 0.. => state.log.find_timestamp(timestamp, readable),
                 _ => return Err(ErrorCode::UNSUPPORTED_VERSION),

@@ -3,6 +3,8 @@
 mod acls;
 mod cluster;
 mod configs;
+mod consumer_groups;
+mod credentials;
 mod delete_records;
 mod entries;
 pub mod fetch;
@@ -14,6 +16,7 @@ mod metadata;
 mod offsets;
 mod partitions;
 pub mod produce;
+mod quotas;
 mod refusal;
 mod replicas;
 mod reply;
@@ -27,6 +30,7 @@ mod write_txn_markers;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use paceline_protocol::admin::{Answer, Command};
 use paceline_wire::{ApiKey, DecodeError, Request, RequestHeader, decode_counted};
 
 use crate::kafka::client::Client;
@@ -35,7 +39,7 @@ use crate::platform::net::Charge;
 use crate::replicas::view::View;
 pub use reply::{PendingReply, Reply};
 pub use services::Services;
-pub use versions::served_versions;
+pub use versions::answer as api_versions;
 
 /// Heartbeats and the like, which never wait for memory.
 const SMALL_REQUEST_BYTES: usize = 1024;
@@ -45,18 +49,29 @@ pub struct Call {
     pub services: Arc<Services>,
     pub client: Arc<Client>,
     pub version: i16,
-    pub client_id: String,
+    pub client_id: Arc<str>,
     correlation_id: i32,
 }
 
 impl Call {
     pub fn new(services: Arc<Services>, client: Arc<Client>, header: &RequestHeader) -> Self {
-        let client_id = header.client_id.as_deref().unwrap_or_default().to_owned();
+        let client_id = header.client_id.as_deref().unwrap_or_default().into();
         Call { services, client, version: header.api_version, client_id, correlation_id: header.correlation_id }
     }
 
     pub fn view(&self) -> Arc<View> {
         self.services.cache.view()
+    }
+
+    /// Has the controller carry out a command, if the cluster's format allows it.
+    async fn command(&self, command: Command) -> Answer {
+        command.check_format(&self.view().metadata)?;
+        self.services.controller.command(command).await
+    }
+
+    /// The client's address, as groups show it.
+    fn host(&self) -> String {
+        format!("/{}", self.client.address.ip())
     }
 
     async fn decode<R: Request>(&self, body: Bytes) -> Result<(R, Charge), DecodeError> {
@@ -111,7 +126,6 @@ macro_rules! served {
 served! {
     SaslHandshake => sasl::late_handshake,
     SaslAuthenticate => sasl::late_authenticate,
-    DescribeAcls => acls::describe_acls,
     ListOffsets => list_offsets::list,
     Metadata => metadata::handle,
     CreateTopics => topics::create,
@@ -124,11 +138,12 @@ served! {
     JoinGroup => groups::join,
     SyncGroup => groups::sync,
     Heartbeat => groups::heartbeat,
-    ConsumerGroupHeartbeat => groups::refuse_new_protocol,
     LeaveGroup => groups::leave,
     DescribeGroups => groups::describe,
     ListGroups => groups::list,
     DeleteGroups => groups::delete,
+    ConsumerGroupHeartbeat => consumer_groups::heartbeat,
+    ConsumerGroupDescribe => consumer_groups::describe,
     OffsetCommit => offsets::commit,
     OffsetFetch => offsets::fetch,
     OffsetDelete => offsets::delete,
@@ -144,6 +159,8 @@ served! {
 
     DescribeCluster => cluster::describe,
     DescribeTopicPartitions => cluster::describe_partitions,
+    DescribeQuorum => cluster::describe_quorum,
+    ListConfigResources => configs::list,
     DescribeConfigs => configs::describe,
     AlterConfigs => configs::replace,
     IncrementalAlterConfigs => configs::edit,
@@ -153,4 +170,12 @@ served! {
     ListPartitionReassignments => partitions::list_moves,
     DescribeLogDirs => replicas::describe_volumes,
     AlterReplicaLogDirs => replicas::move_to_volumes,
+
+    DescribeAcls => acls::describe,
+    CreateAcls => acls::create,
+    DeleteAcls => acls::delete,
+    DescribeUserScramCredentials => credentials::describe,
+    AlterUserScramCredentials => credentials::alter,
+    DescribeClientQuotas => quotas::describe,
+    AlterClientQuotas => quotas::alter,
 }

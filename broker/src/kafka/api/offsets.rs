@@ -4,40 +4,55 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use paceline_coordinator::groups::{Committed, Groups, Identity};
 use paceline_coordinator::{Producer, TopicPartition};
-use paceline_protocol::TopicId;
 use paceline_wire::*;
 
 use super::Call;
 use super::entries::{code, each};
 use crate::coordinators::{self, transactions};
-use crate::replicas::view::View;
+use crate::replicas::view::{LocalTopic, View};
 
 /// From this version, the commit itself adds the group to the transaction.
 const IMPLICIT_ADD_FROM_VERSION: i16 = 5;
 
-fn topic_id(view: &View, topic: &str, index: i32) -> Result<TopicId, ErrorCode> {
-    let topic = view.metadata.topic_named(topic).filter(|topic| topic.partition(index).is_some());
-    topic.map(|topic| topic.id).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+/// Before this version of OffsetCommit, and the next of TxnOffsetCommit, clients know only the classic errors.
+const MEMBER_EPOCH_FROM_VERSION: i16 = 9;
+const TRANSACTIONAL_IDS_FROM_VERSION: i16 = 6;
+const IDS_FROM_VERSION: i16 = 10;
+
+/// A request names a topic by `id` if `by_id`, and else by `name`.
+fn find<'a>(view: &'a View, by_id: bool, (id, name): (u128, &str), index: i32) -> Result<&'a LocalTopic, ErrorCode> {
+    let topic = view.topic(by_id, id, name)?;
+    topic.topic.partition(index).map(|_| &**topic).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
 }
 
-fn check(view: &View, topic: &str, index: i32, metadata: &Option<Str>) -> Result<TopicId, ErrorCode> {
-    if metadata.as_ref().is_some_and(|metadata| metadata.len() > view.config.offset_metadata_max_bytes) {
-        return Err(ErrorCode::OFFSET_METADATA_TOO_LARGE);
+fn check<'a>(
+    view: &View,
+    found: Result<&'a LocalTopic, ErrorCode>,
+    metadata: &Option<Str>,
+) -> Result<&'a LocalTopic, ErrorCode> {
+    let is_too_large = metadata.as_ref().is_some_and(|metadata| metadata.len() > view.config.offset_metadata_max_bytes);
+    found.and_then(|topic| if is_too_large { Err(ErrorCode::OFFSET_METADATA_TOO_LARGE) } else { Ok(topic) })
+}
+
+fn in_classic_terms(error: ErrorCode) -> ErrorCode {
+    match error {
+        ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::STALE_MEMBER_EPOCH => ErrorCode::ILLEGAL_GENERATION,
+        other => other,
     }
-    topic_id(view, topic, index)
 }
 
 /// The two kinds of commit have the same fields in different types.
 macro_rules! acceptable_offsets {
-    ($view:expr, $request:expr) => {{
+    ($view:expr, $by_id:expr, $request:expr) => {{
         let mut offsets = BTreeMap::new();
         for topic in &$request.topics {
             for each in &topic.partitions {
-                if let Ok(topic_id) = check($view, &topic.name, each.partition_index, &each.committed_metadata) {
+                let found = find($view, $by_id, (topic.topic_id, &topic.name), each.partition_index);
+                if let Ok(found) = check($view, found, &each.committed_metadata) {
                     let metadata = each.committed_metadata.as_deref().unwrap_or_default().into();
                     let (offset, leader_epoch) = (each.committed_offset, each.committed_leader_epoch);
-                    let committed = Committed { offset, leader_epoch, metadata, topic_id };
-                    offsets.insert((topic.name.to_string(), each.partition_index), committed);
+                    let committed = Committed { offset, leader_epoch, metadata, topic_id: found.topic.id };
+                    offsets.insert((found.name.to_string(), each.partition_index), committed);
                 }
             }
         }
@@ -46,38 +61,44 @@ macro_rules! acceptable_offsets {
 }
 
 macro_rules! commit_results {
-    ($view:expr, $request:expr, $result:expr, $topic:ident, $partition:ident) => {{
+    ($view:expr, $by_id:expr, $request:expr, $result:expr, $topic:ident, $partition:ident) => {{
         let topics = $request.topics.iter().map(|topic| {
-            let partitions = topic.partitions.iter().map(|each| $partition {
-                partition_index: each.partition_index,
-                error_code: code(
-                    check($view, &topic.name, each.partition_index, &each.committed_metadata).and($result),
-                ),
+            let partitions = topic.partitions.iter().map(|each| {
+                let found = find($view, $by_id, (topic.topic_id, &topic.name), each.partition_index);
+                let error_code = code(check($view, found, &each.committed_metadata).and($result));
+                $partition { partition_index: each.partition_index, error_code }
             });
-            $topic { name: topic.name.clone(), partitions: partitions.collect() }
+            $topic { name: topic.name.clone(), topic_id: topic.topic_id, partitions: partitions.collect() }
         });
         topics.collect()
     }};
 }
 
 pub async fn commit(call: Call, request: OffsetCommitRequest) -> OffsetCommitResponse {
-    let view = call.view();
-    let offsets = acceptable_offsets!(&view, request);
+    let (view, by_id) = (call.view(), call.version >= IDS_FROM_VERSION);
+    let offsets = acceptable_offsets!(&view, by_id, request);
     let identity = Identity {
         member_id: &request.member_id,
         instance_id: request.group_instance_id.as_deref(),
         generation: request.generation_id_or_member_epoch,
     };
-    let commit =
-        |groups: &mut Groups| groups.handle_commit(&request.group_id, identity, None, offsets, coordinators::now());
+    let is_classic = call.version < MEMBER_EPOCH_FROM_VERSION;
+    let commit = |groups: &mut Groups| {
+        if is_classic && groups.is_consumer(&request.group_id, &request.member_id) {
+            return Err(ErrorCode::UNSUPPORTED_VERSION);
+        }
+        groups.handle_commit(&request.group_id, identity, None, offsets, coordinators::now())
+    };
     let result = call.services.groups.request(&request.group_id, commit).await;
-    let topics = commit_results!(&view, request, result, OffsetCommitResponseTopic, OffsetCommitResponsePartition);
+    let result = if is_classic { result.map_err(in_classic_terms) } else { result };
+    let topics =
+        commit_results!(&view, by_id, request, result, OffsetCommitResponseTopic, OffsetCommitResponsePartition);
     OffsetCommitResponse { topics, throttle_time_ms: 0 }
 }
 
 pub async fn commit_in_transaction(call: Call, request: TxnOffsetCommitRequest) -> TxnOffsetCommitResponse {
-    let view = call.view();
-    let offsets = acceptable_offsets!(&view, request);
+    let (view, by_id) = (call.view(), call.version >= TRANSACTIONAL_IDS_FROM_VERSION);
+    let offsets = acceptable_offsets!(&view, by_id, request);
     let identity = Identity {
         member_id: &request.member_id,
         instance_id: request.group_instance_id.as_deref(),
@@ -94,8 +115,9 @@ pub async fn commit_in_transaction(call: Call, request: TxnOffsetCommitRequest) 
     };
     let result =
         transactions::request_in_transaction(&call.services.transactions, &request.group_id, writer, commit).await;
+    let result = if by_id { result } else { result.map_err(in_classic_terms) };
     let topics =
-        commit_results!(&view, request, result, TxnOffsetCommitResponseTopic, TxnOffsetCommitResponsePartition);
+        commit_results!(&view, by_id, request, result, TxnOffsetCommitResponseTopic, TxnOffsetCommitResponsePartition);
     TxnOffsetCommitResponse { topics, throttle_time_ms: 0 }
 }
 
@@ -108,8 +130,11 @@ pub async fn fetch(call: Call, request: OffsetFetchRequest) -> OffsetFetchRespon
         return OffsetFetchResponse { groups, ..Default::default() };
     }
     let topics = request.topics.map(|topics| {
-        let renamed =
-            |OffsetFetchRequestTopic { name, partition_indexes }| OffsetFetchRequestTopics { name, partition_indexes };
+        let renamed = |OffsetFetchRequestTopic { name, partition_indexes }| OffsetFetchRequestTopics {
+            name,
+            topic_id: 0,
+            partition_indexes,
+        };
         topics.into_iter().map(renamed).collect()
     });
     let asked = OffsetFetchRequestGroup { group_id: request.group_id, topics, ..Default::default() };
@@ -127,19 +152,32 @@ pub async fn fetch(call: Call, request: OffsetFetchRequest) -> OffsetFetchRespon
     OffsetFetchResponse { topics: topics.collect(), error_code: group.error_code, ..Default::default() }
 }
 
+/// The partitions to answer for, by topic name and ID. A topic that is asked for by an unknown ID has no name.
+type Wanted = BTreeMap<(Str, u128), BTreeSet<i32>>;
+
 async fn fetch_group(call: &Call, asked: OffsetFetchRequestGroup, require_stable: bool) -> OffsetFetchResponseGroup {
-    let OffsetFetchRequestGroup { group_id, topics, .. } = asked;
+    let OffsetFetchRequestGroup { group_id, topics, member_id, member_epoch } = asked;
+    let (view, by_id) = (call.view(), call.version >= IDS_FROM_VERSION);
     let wanted = topics.map(|topics| {
-        let mut wanted: BTreeMap<Str, BTreeSet<i32>> = BTreeMap::new();
-        topics.into_iter().for_each(|topic| wanted.entry(topic.name).or_default().extend(topic.partition_indexes));
+        let mut wanted = Wanted::new();
+        for topic in topics {
+            let name = view.topic(by_id, topic.topic_id, &topic.name).map_or(topic.name, |known| known.name.clone());
+            wanted.entry((name, topic.topic_id)).or_default().extend(topic.partition_indexes);
+        }
         wanted
     });
     let read = |groups: &mut Groups| {
-        let mut all: BTreeMap<Str, BTreeSet<i32>> = BTreeMap::new();
+        groups.check_reader(&group_id, member_id.as_deref(), member_epoch)?;
+        let mut all = Wanted::new();
         for (topic, index) in groups.committed_partitions(&group_id).take_while(|_| wanted.is_none()) {
-            all.entry(topic.into()).or_default().insert(*index);
+            if let Ok(topic) = view.topic_named(topic) {
+                all.entry((topic.name.clone(), topic.topic.id.0)).or_default().insert(*index);
+            }
         }
-        Ok(render(wanted.as_ref().unwrap_or(&all), |partition| groups.offset(&group_id, partition, require_stable)))
+        Ok(render(wanted.as_ref().unwrap_or(&all), |partition| match by_id && partition.0.is_empty() {
+            true => Err(ErrorCode::UNKNOWN_TOPIC_ID),
+            false => groups.offset(&group_id, partition, require_stable),
+        }))
     };
     let (topics, error_code) = match call.services.groups.request(&group_id, read).await {
         Ok(topics) => (topics, ErrorCode::NONE),
@@ -151,10 +189,10 @@ async fn fetch_group(call: &Call, asked: OffsetFetchRequestGroup, require_stable
 }
 
 fn render<'a>(
-    wanted: &BTreeMap<Str, BTreeSet<i32>>,
+    wanted: &Wanted,
     look_up: impl Fn(&TopicPartition) -> Result<Option<&'a Committed>, ErrorCode>,
 ) -> Vec<OffsetFetchResponseTopics> {
-    let topics = wanted.iter().map(|(name, indexes)| {
+    let topics = wanted.iter().map(|((name, topic_id), indexes)| {
         let mut key = (name.to_string(), 0);
         let partitions = indexes.iter().map(|&partition_index| {
             key.1 = partition_index;
@@ -168,14 +206,14 @@ fn render<'a>(
                 error_code: code(found),
             }
         });
-        OffsetFetchResponseTopics { name: name.clone(), partitions: partitions.collect() }
+        OffsetFetchResponseTopics { name: name.clone(), topic_id: *topic_id, partitions: partitions.collect() }
     });
     topics.collect()
 }
 
 pub async fn delete(call: Call, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
     let view = call.view();
-    let known = |topic: &str, index| topic_id(&view, topic, index).map(|_| (topic.to_owned(), index));
+    let known = |topic: &str, index| find(&view, false, (0, topic), index).map(|_| (topic.to_owned(), index));
     let mut asked = BTreeSet::new();
     for topic in &request.topics {
         asked.extend(topic.partitions.iter().flat_map(|each| known(&topic.name, each.partition_index)));

@@ -32,8 +32,7 @@ pub async fn command_for_each<T>(
             results.entry(name).or_default().insert(index, (ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, Some(message)));
         }
     }
-    if let Outcome::Partitions(answers) = call.services.controller.command(command(known.into_iter().collect())).await?
-    {
+    if let Outcome::Partitions(answers) = call.command(command(known.into_iter().collect())).await? {
         for (id, answer) in answers {
             let Some(topic) = metadata.topic(id.topic) else { continue };
             results.entry(Str::from(&*topic.name)).or_default().insert(id.index, entries::outcome(answer));
@@ -56,7 +55,7 @@ pub async fn create(call: Call, request: CreatePartitionsRequest) -> CreateParti
         } else if repeated.contains(&name) {
             Err(Reason::InvalidRequest.because(format!("the request names topic {name:?} more than once")))
         } else {
-            call.services.controller.command(command).await
+            call.command(command).await
         });
         CreatePartitionsTopicResult { name, error_code, error_message }
     };

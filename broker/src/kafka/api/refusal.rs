@@ -22,6 +22,8 @@ pub fn explain(refusal: Refusal) -> (ErrorCode, Option<Str>) {
         Reason::MoveInProgress => ErrorCode::REASSIGNMENT_IN_PROGRESS,
         Reason::NoMoveInProgress => ErrorCode::NO_REASSIGNMENT_IN_PROGRESS,
         Reason::UnknownVolume => ErrorCode::LOG_DIR_NOT_FOUND,
+        Reason::UnknownCredential => ErrorCode::RESOURCE_NOT_FOUND,
+        Reason::Unsupported => ErrorCode::UNSUPPORTED_VERSION,
     };
     (code, Some(refusal.message.into()))
 }

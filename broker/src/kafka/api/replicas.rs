@@ -43,6 +43,7 @@ pub async fn describe_volumes(call: Call, request: DescribeLogDirsRequest) -> De
             topics: topics.map(|(name, partitions)| DescribeLogDirsTopic { name: name.into(), partitions }).collect(),
             total_bytes: report.total_bytes as i64,
             usable_bytes: report.free_bytes as i64,
+            is_cordoned: false,
         }
     });
     DescribeLogDirsResponse { results: results.collect(), ..Default::default() }

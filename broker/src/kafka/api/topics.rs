@@ -56,7 +56,7 @@ async fn create_one(call: &Call, asked: CreatableTopic, validate_only: bool) -> 
     let name = asked.name.clone();
     let topic = new_topic(asked)?;
     let settings = TopicSettings { config: topic.config.clone(), ..Default::default() };
-    let outcome = call.services.controller.command(Command::CreateTopic { topic, validate_only }).await?;
+    let outcome = call.command(Command::CreateTopic { topic, validate_only }).await?;
     let Outcome::Created { id, partitions, replication_factor } = outcome else {
         return Err(Reason::Unavailable.because("the controller gave an answer of the wrong kind"));
     };
@@ -119,7 +119,7 @@ async fn delete_one(call: &Call, DeleteTopicState { name, topic_id }: DeleteTopi
         Err(unknown) => (unknown, Some("there is no such topic".into())),
         Ok(local) => {
             (result.name, result.topic_id) = (Some(local.name.clone()), local.topic.id.0);
-            let answer = call.services.controller.command(Command::DeleteTopic(local.topic.id)).await;
+            let answer = call.command(Command::DeleteTopic(local.topic.id)).await;
             answer.map_or_else(refusal::explain, |_| (ErrorCode::NONE, None))
         }
     };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use paceline_coordinator::transactions::{STATE_NAMES, Transactions};
-use paceline_coordinator::{Producer, TopicPartition, partition_for};
+use paceline_coordinator::{Pattern, Producer, TopicPartition, partition_for};
 use paceline_protocol::metadata::GROUPS_TOPIC;
 use paceline_wire::*;
 
@@ -110,10 +110,15 @@ pub async fn describe(call: Call, request: DescribeTransactionsRequest) -> Descr
 pub async fn list(call: Call, request: ListTransactionsRequest) -> ListTransactionsResponse {
     let states: BTreeSet<_> = request.state_filters.into_iter().collect();
     let producers: BTreeSet<_> = request.producer_id_filters.into_iter().collect();
+    let expression = request.transactional_id_pattern.filter(|expression| !expression.is_empty());
+    let Ok(pattern) = expression.map(|expression| Pattern::new(&expression)).transpose() else {
+        return ListTransactionsResponse { error_code: ErrorCode::INVALID_REGULAR_EXPRESSION, ..Default::default() };
+    };
     let started_before = clock::wall_ms().saturating_sub(request.duration_filter);
     let passes = |each: &DescribedTransaction| {
         (states.is_empty() || states.contains(&each.transaction_state))
             && (producers.is_empty() || producers.contains(&each.producer_id))
+            && pattern.as_ref().is_none_or(|pattern| pattern.matches(&each.transactional_id))
             && (request.duration_filter < 0 || each.transaction_start_time_ms < started_before)
     };
     let found =

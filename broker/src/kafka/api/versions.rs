@@ -4,6 +4,19 @@ use bytes::Bytes;
 use paceline_wire::*;
 
 use super::{Call, PendingReply, Reply, SERVED};
+use crate::replicas::view::View;
+
+/// Each with its lowest level and the one in force.
+const FEATURES: [(&str, i16, i16); 4] = [
+    ("eligible.leader.replicas.version", 0, 1),
+    ("group.version", 0, 1),
+    // Kafka 4.0's. Consoles choose their requests by it, and later levels stand for share groups and Streams groups.
+    ("metadata.version", 25, 25),
+    // Level 2 has newer clients take a new producer epoch for every transaction (KIP-890).
+    ("transaction.version", 0, 2),
+];
+/// Clients believe the broker with the highest epoch, so it must rise whenever the features change.
+const FEATURES_EPOCH: i64 = 2;
 
 pub fn start(call: Call, body: Bytes) -> PendingReply {
     if ApiKey::ApiVersions.versions().contains(&call.version) {
@@ -15,26 +28,40 @@ pub fn start(call: Call, body: Bytes) -> PendingReply {
     Box::pin(std::future::ready(Ok(Reply::of(call.correlation_id, 0, &response))))
 }
 
-async fn handle(call: Call, _: ApiVersionsRequest) -> ApiVersionsResponse {
-    served_versions(call.version)
+async fn handle(call: Call, request: ApiVersionsRequest) -> ApiVersionsResponse {
+    answer(&call.view(), call.version, &request)
 }
 
-/// Also the answer to a client that has not logged in yet.
-pub fn served_versions(version: i16) -> ApiVersionsResponse {
-    let api_keys = ApiKey::ALL.iter().filter(|key| SERVED.contains(key)).copied().map(range).collect();
-    // Level 2 has newer clients take a new producer epoch for every transaction (KIP-890).
-    let name = || Str::from_static("transaction.version");
-    ApiVersionsResponse {
-        api_keys,
+/// Also for a client that has not logged in yet.
+pub fn answer(view: &View, version: i16, request: &ApiVersionsRequest) -> ApiVersionsResponse {
+    // A client says whom it meant to reach, since an address may have passed to another broker (KIP-1242).
+    let error_code = match (&request.cluster_id, request.node_id) {
+        (None, -1) => ErrorCode::NONE,
+        (None, _) | (_, -1) => ErrorCode::INVALID_REQUEST,
+        (Some(cluster), node) if node == view.me.0 && **cluster == view.metadata.cluster.id.to_string() => {
+            ErrorCode::NONE
+        }
+        _ => ErrorCode::REBOOTSTRAP_REQUIRED,
+    };
+    if error_code.is_err() {
+        return ApiVersionsResponse { error_code, ..Default::default() };
+    }
+    let supported = FEATURES.map(|(name, least, level)| SupportedFeatureKey {
+        name: Str::from_static(name),
         // Before version 4, clients reject a range that starts at 0.
-        supported_features: vec![SupportedFeatureKey {
-            name: name(),
-            min_version: (version < 4).into(),
-            max_version: 2,
-        }],
-        // Clients believe the broker with the highest epoch, so it must rise if the features ever change.
-        finalized_features_epoch: 1,
-        finalized_features: vec![FinalizedFeatureKey { name: name(), max_version_level: 2, min_version_level: 2 }],
+        min_version: least.max((version < 4).into()),
+        max_version: level,
+    });
+    let finalized = FEATURES.map(|(name, _, level)| FinalizedFeatureKey {
+        name: Str::from_static(name),
+        max_version_level: level,
+        min_version_level: level,
+    });
+    ApiVersionsResponse {
+        api_keys: ApiKey::ALL.iter().filter(|key| SERVED.contains(key)).copied().map(range).collect(),
+        supported_features: supported.into(),
+        finalized_features_epoch: FEATURES_EPOCH,
+        finalized_features: finalized.into(),
         ..Default::default()
     }
 }

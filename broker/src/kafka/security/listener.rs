@@ -9,7 +9,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use paceline_protocol::metadata::Metadata;
 use paceline_rpc::{Credentials, SecurityError, Stream};
-use paceline_wire::ApiVersionsResponse;
+use paceline_wire::{ApiVersionsRequest, ApiVersionsResponse};
 use rustls::ServerConfig;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
@@ -117,7 +117,7 @@ impl Listener {
         tcp: TcpStream,
         pending_logins: &PendingLogins,
         metadata: impl Fn() -> Arc<Metadata>,
-        api_versions: impl Fn(i16) -> ApiVersionsResponse,
+        api_versions: impl Fn(i16, &ApiVersionsRequest) -> ApiVersionsResponse,
     ) -> io::Result<(Stream, Option<Principal>)> {
         if (self.authentication, self.tls.is_none()) == (Authentication::None, true) {
             return Ok((Stream::Plain(tcp), None));

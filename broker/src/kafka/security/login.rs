@@ -9,8 +9,8 @@ use bytes::Bytes;
 use paceline_protocol::metadata::Metadata;
 use paceline_rpc::Stream;
 use paceline_wire::{
-    ApiKey, ApiVersionsResponse, ErrorCode, RequestHeader, Response, SaslAuthenticateRequest, SaslAuthenticateResponse,
-    SaslHandshakeRequest, SaslHandshakeResponse, Str, decode_request, encode_response,
+    ApiKey, ApiVersionsRequest, ApiVersionsResponse, ErrorCode, RequestHeader, Response, SaslAuthenticateRequest,
+    SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse, Str, decode_request, encode_response,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Semaphore;
@@ -39,7 +39,7 @@ impl<'a> Login<'a> {
     pub async fn run(
         mut self,
         metadata: &impl Fn() -> Arc<Metadata>,
-        api_versions: &impl Fn(i16) -> ApiVersionsResponse,
+        api_versions: &impl Fn(i16, &ApiVersionsRequest) -> ApiVersionsResponse,
     ) -> io::Result<Principal> {
         let (mut exchange, wrapped) = self.agree_on_mechanism(api_versions).await?;
         loop {
@@ -77,18 +77,20 @@ impl<'a> Login<'a> {
     /// Also says whether tokens come wrapped in SaslAuthenticate. After a handshake of version 0 they come bare.
     async fn agree_on_mechanism(
         &mut self,
-        versions: &impl Fn(i16) -> ApiVersionsResponse,
+        versions: &impl Fn(i16, &ApiVersionsRequest) -> ApiVersionsResponse,
     ) -> io::Result<(Exchange, bool)> {
         for _ in 0..=MAX_API_VERSIONS_REQUESTS {
             let mut body = self.read().await?;
             let header = RequestHeader::decode(&mut body).map_err(io::Error::other)?;
             if header.api_key == ApiKey::ApiVersions {
-                let (version, error_code) = match ApiKey::ApiVersions.versions().contains(&header.api_version) {
-                    true => (header.api_version, ErrorCode::NONE),
-                    false => (0, ErrorCode::UNSUPPORTED_VERSION),
+                let (version, response) = match ApiKey::ApiVersions.versions().contains(&header.api_version) {
+                    true => (header.api_version, versions(header.api_version, &expect(&header, &body)?)),
+                    false => {
+                        let served = versions(0, &ApiVersionsRequest::default());
+                        (0, ApiVersionsResponse { error_code: ErrorCode::UNSUPPORTED_VERSION, ..served })
+                    }
                 };
-                self.respond(header.correlation_id, version, &ApiVersionsResponse { error_code, ..versions(version) })
-                    .await?;
+                self.respond(header.correlation_id, version, &response).await?;
                 continue;
             }
             let request: SaslHandshakeRequest = expect(&header, &body)?;

@@ -16,5 +16,5 @@ mod sasl;
 pub use guard::{Guarded, Screened};
 pub use listener::{Listener, ListenerSpec};
 pub use pending_logins::PendingLogins;
-pub use quota::{Direction, Meter, Meters};
+pub use quota::Meters;
 pub use rights::{Principal, Rights, permitted};

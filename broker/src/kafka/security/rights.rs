@@ -1,11 +1,13 @@
 //! An authenticated client, and its rights at one moment.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use paceline_protocol::TopicId;
+use paceline_protocol::dynamic::Asker;
 use paceline_protocol::metadata::Metadata;
-use paceline_protocol::users::{CLUSTER_RESOURCE, Operation, Password, ResourceType, User};
+use paceline_protocol::users::{CLUSTER_RESOURCE, Credential, Mechanism, Operation, ResourceType, User};
 use paceline_wire::ErrorCode;
 
 use crate::replicas::view::LocalTopic;
@@ -13,34 +15,40 @@ use crate::replicas::view::LocalTopic;
 /// Who a connection has proved to be.
 #[derive(Clone)]
 pub struct Principal {
-    pub name: String,
-    /// The stored key of the password that it used. None for a certificate.
-    password: Option<Bytes>,
+    pub name: Arc<str>,
+    /// The mechanism and the stored key of the password that it used. None for a certificate.
+    password: Option<(Mechanism, Bytes)>,
 }
 
 impl Principal {
-    pub(super) fn by_password(name: String, password: &Password) -> Self {
-        Self { name, password: Some(password.sha256.stored.clone()) }
+    pub(super) fn by_password(name: &str, mechanism: Mechanism, credential: &Credential) -> Self {
+        Self { name: name.into(), password: Some((mechanism, credential.keys.stored.clone())) }
     }
 
     pub(super) fn by_certificate(name: String) -> Self {
-        Self { name, password: None }
+        Self { name: name.into(), password: None }
     }
 
-    /// A certificate without a user has no rights, which the client can tell from a fault of the network.
-    pub fn rights(&self, metadata: Arc<Metadata>) -> Rights {
-        Rights { user: self.user(&metadata).cloned().unwrap_or_default(), metadata }
+    /// How ACLs that clients have created name it.
+    pub fn asker(&self, address: IpAddr) -> Asker {
+        Asker::new(&self.name, self.password.is_none(), address)
+    }
+
+    /// A certificate without ACLs has no rights, which the client can tell from a fault of the network.
+    pub fn rights(&self, asker: &Arc<Asker>, metadata: Arc<Metadata>) -> Rights {
+        let source = match metadata.users.get(&*self.name) {
+            _ if self.is_revoked(&metadata) => Source::Declared(Arc::default()),
+            Some(user) if self.password.is_some() || user.certificate => Source::Declared(user.clone()),
+            Some(_) => Source::Declared(Arc::default()),
+            None => Source::Created(asker.clone()),
+        };
+        Rights { source, metadata }
     }
 
     /// Whether its password is no longer valid. The connection then closes, so that the client logs in again.
     pub fn is_revoked(&self, metadata: &Metadata) -> bool {
-        self.password.is_some() && self.user(metadata).is_none()
-    }
-
-    fn user<'a>(&self, metadata: &'a Metadata) -> Option<&'a Arc<User>> {
-        metadata.users.get(&self.name).filter(|user| match &self.password {
-            Some(used) => user.password.as_ref().is_some_and(|now| now.sha256.stored == used),
-            None => user.certificate,
+        self.password.as_ref().is_some_and(|(mechanism, used)| {
+            metadata.credential(&self.name, *mechanism).is_none_or(|now| now.keys.stored != used)
         })
     }
 }
@@ -67,13 +75,34 @@ pub fn permitted<'a>(
 /// What one user may do, as of one version of the metadata.
 #[derive(Clone)]
 pub struct Rights {
-    pub(super) user: Arc<User>,
+    source: Source,
     pub(super) metadata: Arc<Metadata>,
 }
 
+/// A declared user has exactly the rights that its `BrokerUser` gives. Others have what clients have given them.
+#[derive(Clone)]
+enum Source {
+    Declared(Arc<User>),
+    Created(Arc<Asker>),
+}
+
 impl Rights {
+    fn may(&self, operation: Operation, resource: ResourceType, name: &str) -> bool {
+        match &self.source {
+            Source::Declared(user) => user.may(operation, resource, name),
+            Source::Created(asker) => self.metadata.dynamic.acls.may(asker, operation, resource, name),
+        }
+    }
+
+    pub(super) fn some_topic(&self, operation: Operation) -> bool {
+        match &self.source {
+            Source::Declared(user) => user.may_some(operation, ResourceType::Topic),
+            Source::Created(asker) => self.metadata.dynamic.acls.may_some(asker, operation, ResourceType::Topic),
+        }
+    }
+
     pub fn topic(&self, operation: Operation, name: &str) -> bool {
-        self.user.may(operation, ResourceType::Topic, name)
+        self.may(operation, ResourceType::Topic, name)
     }
 
     /// None if there is no such topic.
@@ -82,25 +111,23 @@ impl Rights {
     }
 
     pub fn group(&self, operation: Operation, name: &str) -> bool {
-        self.user.may(operation, ResourceType::Group, name)
+        self.may(operation, ResourceType::Group, name)
     }
 
     pub fn transaction(&self, operation: Operation, id: &str) -> bool {
-        self.user.may(operation, ResourceType::TransactionalId, id)
+        self.may(operation, ResourceType::TransactionalId, id)
     }
 
     pub fn cluster(&self, operation: Operation) -> bool {
-        self.user.may(operation, ResourceType::Cluster, CLUSTER_RESOURCE)
+        self.may(operation, ResourceType::Cluster, CLUSTER_RESOURCE)
     }
 
     /// Clears from a response's bit field of authorized operations those that the user lacks.
     pub(super) fn narrow(&self, bits: &mut i32, resource: ResourceType, name: &str) {
-        use Operation::*;
         if *bits == i32::MIN {
             return;
         }
-        let operations = [Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs, IdempotentWrite];
-        let held = operations.into_iter().filter(|&operation| self.user.may(operation, resource, name));
+        let held = Operation::ALL.into_iter().filter(|&operation| self.may(operation, resource, name));
         *bits &= held.fold(0, |mask, operation| mask | 1 << operation as i8);
     }
 }

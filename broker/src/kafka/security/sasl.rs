@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use paceline_protocol::metadata::Metadata;
-use paceline_protocol::users::Password;
-use paceline_rpc::scram::{self, Hash};
+use paceline_protocol::users::{Credential, Mechanism, Password};
+use paceline_rpc::scram;
 use uuid::Uuid;
 
 use super::Principal;
@@ -34,14 +34,14 @@ pub(super) enum Step {
 
 pub(super) enum Exchange {
     Plain,
-    Scram(Hash),
+    Scram(Mechanism),
     Challenged(Box<Challenged>),
 }
 
 pub(super) struct Challenged {
-    hash: Hash,
+    mechanism: Mechanism,
     name: String,
-    password: Password,
+    credential: Credential,
     /// What the client's last message must start with.
     binding: String,
     client_nonce: String,
@@ -52,8 +52,8 @@ pub(super) struct Challenged {
 impl Exchange {
     pub fn new(mechanism: &str) -> Option<Self> {
         match mechanism {
-            "SCRAM-SHA-256" => Some(Self::Scram(Hash::Sha256)),
-            "SCRAM-SHA-512" => Some(Self::Scram(Hash::Sha512)),
+            "SCRAM-SHA-256" => Some(Self::Scram(Mechanism::Sha256)),
+            "SCRAM-SHA-512" => Some(Self::Scram(Mechanism::Sha512)),
             "PLAIN" => Some(Self::Plain),
             _ => None,
         }
@@ -63,9 +63,9 @@ impl Exchange {
         let token = str::from_utf8(token).map_err(|_| Failure::Malformed)?;
         match self {
             Self::Plain => plain(token, metadata),
-            Self::Scram(hash) => {
+            Self::Scram(mechanism) => {
                 let (challenged, reply) =
-                    Challenged::new(*hash, token, metadata, &Uuid::new_v4().simple().to_string())?;
+                    Challenged::new(*mechanism, token, metadata, &Uuid::new_v4().simple().to_string())?;
                 *self = Self::Challenged(Box::new(challenged));
                 Ok(Step::Challenge(reply))
             }
@@ -74,10 +74,10 @@ impl Exchange {
     }
 }
 
-fn password_of(name: &str, metadata: &Metadata) -> Password {
-    metadata.users.get(name).and_then(|user| user.password.clone()).unwrap_or_else(|| {
+fn credential_of(name: &str, mechanism: Mechanism, metadata: &Metadata) -> Credential {
+    metadata.credential(name, mechanism).unwrap_or_else(|| {
         let salt = scram::salt(format!("{}{name}", metadata.cluster.id).as_bytes());
-        Password { salt, ..DECOY.clone() }
+        Credential { salt, ..DECOY.credential(mechanism) }
     })
 }
 
@@ -90,16 +90,23 @@ fn plain(token: &str, metadata: &Metadata) -> Result<Step, Failure> {
     if !acting_as.is_empty() && acting_as != name {
         return Err(Failure::Impersonation);
     }
-    let password = password_of(name, metadata);
-    if !scram::is_password(&password, guess.as_bytes()) {
+    let known = Mechanism::ALL.into_iter().find(|&mechanism| metadata.credential(name, mechanism).is_some());
+    let mechanism = known.unwrap_or(Mechanism::Sha256);
+    let credential = credential_of(name, mechanism, metadata);
+    if !scram::is_password(mechanism, &credential, guess.as_bytes()) {
         return Err(refuse(name));
     }
-    Ok(Step::Done(String::new(), Principal::by_password(name.to_owned(), &password)))
+    Ok(Step::Done(String::new(), Principal::by_password(name, mechanism, &credential)))
 }
 
 impl Challenged {
     /// Reads `n,[a=NAME],n=NAME,r=NONCE[,EXTENSIONS]`.
-    fn new(hash: Hash, first: &str, metadata: &Metadata, server_nonce: &str) -> Result<(Self, String), Failure> {
+    fn new(
+        mechanism: Mechanism,
+        first: &str,
+        metadata: &Metadata,
+        server_nonce: &str,
+    ) -> Result<(Self, String), Failure> {
         let ["n" | "y", acting_as, bare] = first.splitn(3, ',').collect::<Vec<_>>()[..] else {
             return Err(Failure::Malformed);
         };
@@ -110,12 +117,12 @@ impl Challenged {
             return Err(Failure::Impersonation);
         }
         let name = escaped_name.replace("=2C", ",").replace("=3D", "=");
-        let password = password_of(&name, metadata);
+        let credential = credential_of(&name, mechanism, metadata);
         let nonce = format!("{client_nonce}{server_nonce}");
-        let reply = format!("r={nonce},s={},i={}", STANDARD.encode(&password.salt), password.iterations);
+        let reply = format!("r={nonce},s={},i={}", STANDARD.encode(&credential.salt), credential.iterations);
         let binding = format!("c={},r=", STANDARD.encode(&first[..first.len() - bare.len()]));
         let (client_nonce, transcript) = (client_nonce.to_owned(), format!("{bare},{reply}"));
-        Ok((Self { hash, name, password, binding, client_nonce, nonce, transcript }, reply))
+        Ok((Self { mechanism, name, credential, binding, client_nonce, nonce, transcript }, reply))
     }
 
     /// Reads `c=BINDING,r=NONCE[,EXTENSIONS],p=PROOF`.
@@ -129,9 +136,9 @@ impl Challenged {
         }
         let proof = STANDARD.decode(proof).map_err(|_| Failure::Malformed)?;
         let transcript = format!("{},{unproven}", self.transcript);
-        let signature = self.hash.verify(&self.password, transcript.as_bytes(), &proof);
+        let signature = scram::verify(self.mechanism, &self.credential.keys, transcript.as_bytes(), &proof);
         let reply = format!("v={}", STANDARD.encode(signature.ok_or_else(|| refuse(&self.name))?));
-        Ok(Step::Done(reply, Principal::by_password(self.name.clone(), &self.password)))
+        Ok(Step::Done(reply, Principal::by_password(&self.name, self.mechanism, &self.credential)))
     }
 }
 
@@ -156,16 +163,16 @@ mod tests {
 
     #[test]
     fn standard_example_logs_in_but_cannot_be_replayed() {
-        let (challenged, _) = Challenged::new(Hash::Sha256, FIRST, &metadata(), SERVER_NONCE).unwrap();
+        let (challenged, _) = Challenged::new(Mechanism::Sha256, FIRST, &metadata(), SERVER_NONCE).unwrap();
         let Ok(Step::Done(reply, principal)) = challenged.finish(LAST) else { panic!("refused") };
         assert_eq!((&*reply, &*principal.name), ("v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=", "user"));
-        let (later, _) = Challenged::new(Hash::Sha256, FIRST, &metadata(), "another").unwrap();
+        let (later, _) = Challenged::new(Mechanism::Sha256, FIRST, &metadata(), "another").unwrap();
         assert!(later.finish(LAST).is_err());
     }
 
     #[test]
     fn unknown_user_fails_as_a_wrong_password_does() {
-        let challenge = || Challenged::new(Hash::Sha256, FIRST, &Metadata::default(), SERVER_NONCE).unwrap();
+        let challenge = || Challenged::new(Mechanism::Sha256, FIRST, &Metadata::default(), SERVER_NONCE).unwrap();
         assert_eq!(challenge().1, challenge().1);
         assert_eq!(challenge().0.finish(LAST).err(), Some(refuse("user")));
         assert_eq!(plain("\0user\0pen", &metadata()).err(), Some(refuse("user")));
@@ -182,7 +189,7 @@ mod tests {
             let start = random.usize(..altered.len());
             let end = random.usize(start..=altered.len().min(start + 8));
             altered.replace_range(start..end, random.choice(["", ",", "=", "é", ",p=", "\0", "x"]).unwrap());
-            let login = Challenged::new(Hash::Sha256, &messages[0], &metadata, SERVER_NONCE)
+            let login = Challenged::new(Mechanism::Sha256, &messages[0], &metadata, SERVER_NONCE)
                 .and_then(|(challenged, _)| challenged.finish(&messages[1]));
             assert_eq!(login.is_ok(), messages == [FIRST, LAST], "{messages:?}");
         }

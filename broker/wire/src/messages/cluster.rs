@@ -61,6 +61,8 @@ structs! {
     struct ApiVersionsRequest {
         client_software_name: Str [3..],
         client_software_version: Str [3..],
+        cluster_id: Option<Str> [5..],
+        node_id: i32 [5..] = -1,
     }
 
     /// The answer to [`ApiVersionsRequest`].

@@ -109,4 +109,22 @@ structs! {
         throttle_time_ms: i32,
         responses: Vec<AlterConfigsResourceResponse>,
     }
+
+    /// What a client sends for ListConfigResources.
+    struct ListConfigResourcesRequest {
+        resource_types: Vec<i8> [1..],
+    }
+
+    /// The answer to [`ListConfigResourcesRequest`].
+    struct ListConfigResourcesResponse {
+        throttle_time_ms: i32,
+        error_code: ErrorCode,
+        config_resources: Vec<ConfigResource>,
+    }
+
+    /// An element of [`ListConfigResourcesResponse::config_resources`].
+    struct ConfigResource {
+        resource_name: Str,
+        resource_type: i8 [1..] = 16,
+    }
 }

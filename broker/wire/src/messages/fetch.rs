@@ -110,6 +110,7 @@ structs! {
         replica_id: i32,
         isolation_level: i8 [2..],
         topics: Vec<ListOffsetsTopic>,
+        timeout_ms: i32 [10..],
     }
 
     /// An element of [`ListOffsetsRequest::topics`].

@@ -154,6 +154,7 @@ structs! {
     /// An element of [`DescribeGroupsResponse::groups`].
     struct DescribedGroup {
         error_code: ErrorCode,
+        error_message: Option<Str> [6..],
         group_id: Str,
         group_state: Str,
         protocol_type: Str,
@@ -208,41 +209,6 @@ structs! {
     struct DeletableGroupResult {
         group_id: Str,
         error_code: ErrorCode,
-    }
-
-    /// What a client sends to join a group by the newer consumer protocol.
-    struct ConsumerGroupHeartbeatRequest {
-        group_id: Str,
-        member_id: Str,
-        member_epoch: i32,
-        instance_id: Option<Str>,
-        rack_id: Option<Str>,
-        rebalance_timeout_ms: i32 = -1,
-        subscribed_topic_names: Option<Vec<Str>> = None,
-        subscribed_topic_regex: Option<Str> [1..],
-        server_assignor: Option<Str>,
-        topic_partitions: Option<Vec<MemberTopicPartitions>> = None,
-    }
-
-    /// Some partitions of one topic.
-    struct MemberTopicPartitions {
-        topic_id: u128,
-        partitions: Vec<i32>,
-    }
-
-    /// The answer to [`ConsumerGroupHeartbeatRequest`].
-    struct ConsumerGroupHeartbeatResponse {
-        throttle_time_ms: i32,
-        error_code: ErrorCode,
-        error_message: Option<Str>,
-        member_id: Option<Str>,
-        member_epoch: i32,
-        heartbeat_interval_ms: i32,
-        assignment: Option<MemberAssignment>,
-    }
-
-    /// The value of [`ConsumerGroupHeartbeatResponse::assignment`].
-    struct MemberAssignment {
-        topic_partitions: Vec<MemberTopicPartitions>,
+        error_message: Option<Str> [3..],
     }
 }

@@ -3,10 +3,13 @@
 
 mod cluster;
 mod configs;
+mod consumer_groups;
 mod fetch;
 mod groups;
 mod offsets;
 mod produce;
+mod quorum;
+mod quotas;
 mod replicas;
 mod security;
 mod topics;
@@ -14,10 +17,13 @@ mod transactions;
 
 pub use cluster::*;
 pub use configs::*;
+pub use consumer_groups::*;
 pub use fetch::*;
 pub use groups::*;
 pub use offsets::*;
 pub use produce::*;
+pub use quorum::*;
+pub use quotas::*;
 pub use replicas::*;
 pub use security::*;
 pub use topics::*;

@@ -15,7 +15,8 @@ structs! {
 
     /// An element of [`OffsetCommitRequest::topics`].
     struct OffsetCommitRequestTopic {
-        name: Str,
+        name: Str [..=9],
+        topic_id: u128 [10..],
         partitions: Vec<OffsetCommitRequestPartition>,
     }
 
@@ -35,7 +36,8 @@ structs! {
 
     /// An element of [`OffsetCommitResponse::topics`].
     struct OffsetCommitResponseTopic {
-        name: Str,
+        name: Str [..=9],
+        topic_id: u128 [10..],
         partitions: Vec<OffsetCommitResponsePartition>,
     }
 
@@ -69,7 +71,8 @@ structs! {
 
     /// An element of [`OffsetFetchRequestGroup::topics`].
     struct OffsetFetchRequestTopics {
-        name: Str,
+        name: Str [..=9],
+        topic_id: u128 [10..],
         partition_indexes: Vec<i32>,
     }
 
@@ -105,7 +108,8 @@ structs! {
 
     /// An element of [`OffsetFetchResponseGroup::topics`].
     struct OffsetFetchResponseTopics {
-        name: Str,
+        name: Str [..=9],
+        topic_id: u128 [10..],
         partitions: Vec<OffsetFetchResponsePartitions>,
     }
 
@@ -168,7 +172,8 @@ structs! {
 
     /// An element of [`TxnOffsetCommitRequest::topics`].
     struct TxnOffsetCommitRequestTopic {
-        name: Str,
+        name: Str [..=5],
+        topic_id: u128 [6..],
         partitions: Vec<TxnOffsetCommitRequestPartition>,
     }
 
@@ -188,7 +193,8 @@ structs! {
 
     /// An element of [`TxnOffsetCommitResponse::topics`].
     struct TxnOffsetCommitResponseTopic {
-        name: Str,
+        name: Str [..=5],
+        topic_id: u128 [6..],
         partitions: Vec<TxnOffsetCommitResponsePartition>,
     }
 

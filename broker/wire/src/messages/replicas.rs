@@ -136,6 +136,7 @@ structs! {
         topics: Vec<DescribeLogDirsTopic>,
         total_bytes: i64 [4..] = -1,
         usable_bytes: i64 [4..] = -1,
+        is_cordoned: bool [5..],
     }
 
     /// An element of [`DescribeLogDirsResult::topics`].

@@ -77,6 +77,7 @@ structs! {
         transaction_result: bool,
         topics: Vec<WritableTxnMarkerTopic>,
         coordinator_epoch: i32,
+        transaction_version: i8 [2..],
     }
 
     /// An element of [`WritableTxnMarker::topics`].
@@ -183,6 +184,7 @@ structs! {
         state_filters: Vec<Str>,
         producer_id_filters: Vec<i64>,
         duration_filter: i64 [1..] = -1,
+        transactional_id_pattern: Option<Str> [2..],
     }
 
     /// The answer to [`ListTransactionsRequest`].

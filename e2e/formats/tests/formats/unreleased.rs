@@ -1,12 +1,16 @@
 //! The values in `unreleased`: variants and fields that no release has written yet.
 
+use paceline_protocol::admin::{self, AccessEdit, Command, ConfigTarget, Reason};
 use paceline_protocol::delta::Change;
+use paceline_protocol::dynamic::{self, AclBinding, AclFilter, EntityName, QuotaEntity, QuotaKey};
 use paceline_protocol::metadata::Partition;
-use paceline_protocol::query::{KeyListing, ListedRecord, Query, ReplicaStatus, Reply};
+use paceline_protocol::query::{GroupStatus, KeyListing, ListedRecord, Query, ReplicaStatus, Reply};
 use paceline_protocol::transactions::*;
+use paceline_protocol::users::{Credential, Mechanism, ScramKeys};
 use paceline_protocol::{LeaderEpoch, Offset, TopicId};
 use paceline_replica::{Report, Stamp, ToLeader};
-use paceline_wire::internal::{TopicPartitions, TransactionStart, TransactionValue};
+use paceline_wire::internal::*;
+use paceline_wire::{JoinGroupRequestProtocol, MemberTopicPartitions};
 
 use crate::frames::Up;
 use crate::release_0_1_0::{PARTITION, metadata};
@@ -108,8 +112,105 @@ fn transaction_record() -> TransactionValue {
     }
 }
 
+fn access_samples(samples: &mut Samples) {
+    let acl = AclBinding {
+        principal: "User:ann".into(),
+        resource_type: 2,
+        pattern_type: 4,
+        resource_name: "team-".into(),
+        host: "10.0.0.0/8".into(),
+        operation: 3,
+        permission_type: 2,
+    };
+    let filter = AclFilter {
+        principal: Some("User:ann".into()),
+        resource_type: 2,
+        pattern_type: 1,
+        resource_name: Some("team-".into()),
+        host: None,
+        operation: 3,
+        permission_type: 2,
+    };
+    let (user, mechanism) = ("ann".to_owned(), Mechanism::Sha512);
+    let keys = ScramKeys { stored: "stored".into(), server: "server".into() };
+    let credential = Credential { salt: "salt".into(), iterations: 4096, keys };
+    let entity =
+        QuotaEntity { user: Some(EntityName::Named("ann".into())), client_id: Some(EntityName::Default), ip: None };
+    let changes = [
+        dynamic::Change::RemoveAcl(acl.clone().into()),
+        dynamic::Change::AddAcl(acl.clone().into()),
+        dynamic::Change::Credentials(user.clone(), [(mechanism, credential.clone())].into()),
+        dynamic::Change::Quotas(entity.clone(), [(QuotaKey::RequestPercentage, 2.5)].into()),
+        dynamic::Change::GroupConfig("readers".into(), [("consumer.session.timeout.ms".into(), "50000".into())].into()),
+    ];
+    let mut with_all = metadata();
+    changes.iter().for_each(|change| with_all.change(&Change::Dynamic(change.clone())));
+    samples.message("Metadata.dynamic", with_all);
+    samples.variants("Change", [Change::Dynamic(changes[1].clone())]);
+    samples.variants("DynamicChange", changes);
+    let edits = [
+        AccessEdit::CreateAcl(acl.clone()),
+        AccessEdit::DeleteAcls(filter),
+        AccessEdit::Credential { user, mechanism, credential: Some(credential) },
+        AccessEdit::Quotas { entity, values: [(QuotaKey::ProducerByteRate, Some(1024.0))].into(), validate_only: true },
+    ];
+    samples.variants("Command", [Command::AlterAccess(edits[0].clone())]);
+    samples.variants("AccessEdit", edits);
+    samples.variants("ConfigTarget", [ConfigTarget::Group("readers".into())]);
+    samples.variants("Outcome", [admin::Outcome::DeletedAcls(vec![(acl, Ok(()))])]);
+    samples.variants("Reason", [Reason::UnknownCredential, Reason::Unsupported]);
+    samples.variants("Mechanism", Mechanism::ALL);
+    samples.variants("QuotaKey", QuotaKey::ALL);
+    samples.variants("EntityName", [EntityName::Default, EntityName::Named("ann".into())]);
+}
+
+fn consumer_group_samples(samples: &mut Samples) {
+    let (group, member_id) = (|| "readers".into(), || "one".into());
+    samples.record("ConsumerGroupKey", ConsumerGroupKey { group: group() });
+    samples.record("ConsumerGroupValue", ConsumerGroupValue { epoch: 4, metadata_hash: -9, timestamp: 1000 });
+    samples.record("AssignmentEpochKey", AssignmentEpochKey { group: group() });
+    samples.record("AssignmentEpochValue", AssignmentEpochValue { assignment_epoch: 3 });
+    let supported_protocols = vec![JoinGroupRequestProtocol { name: "range".into(), metadata: "opaque".into() }];
+    let member = MemberMetadataValue {
+        instance_id: Some("instance".into()),
+        rack_id: Some("a".into()),
+        client_id: "app".into(),
+        client_host: "/::1".into(),
+        subscribed_topic_names: vec!["orders".into()],
+        subscribed_topic_regex: Some("team-.*".into()),
+        rebalance_timeout_ms: 300_000,
+        server_assignor: Some("uniform".into()),
+        classic: Some(ClassicMemberMetadata { session_timeout_ms: 45_000, supported_protocols }),
+    };
+    samples.record("MemberMetadataKey", MemberMetadataKey { group: group(), member_id: member_id() });
+    samples.record("MemberMetadataValue", member);
+    let topic_partitions = vec![MemberTopicPartitions { topic_id: 7, partitions: vec![1] }];
+    samples.record("TargetAssignmentKey", TargetAssignmentKey { group: group(), member_id: member_id() });
+    samples.record("TargetAssignmentValue", TargetAssignmentValue { topic_partitions });
+    let held = |index| vec![HeldPartitions { topic_id: 7, partitions: vec![index], assignment_epochs: Some(vec![2]) }];
+    let current = CurrentAssignmentValue {
+        member_epoch: 3,
+        previous_member_epoch: 2,
+        state: 1,
+        assigned_partitions: held(1),
+        partitions_pending_revocation: held(5),
+    };
+    samples.record("CurrentAssignmentKey", CurrentAssignmentKey { group: group(), member_id: member_id() });
+    samples.record("CurrentAssignmentValue", current);
+    let status = GroupStatus {
+        name: "readers".into(),
+        state: "Stable".into(),
+        members: 1,
+        offsets: Vec::new(),
+        is_consumer_protocol: true,
+    };
+    samples.variants("Reply", [Reply::Groups(vec![status])]);
+}
+
 pub fn samples() -> Samples {
     let mut samples = Samples::default();
+    access_samples(&mut samples);
+    consumer_group_samples(&mut samples);
     samples.variants("Query", queries());
     samples.variants("Reply", replies());
     samples.variants("Start", [Start::Unwritten, Start::Unknown, Start::Anywhere, START]);

@@ -81,7 +81,7 @@ fn offset_at(connection: &mut Connection, timestamp: i64) -> ListOffsetsPartitio
     let partitions = vec![ListOffsetsPartition { timestamp, ..Default::default() }];
     let topics = vec![ListOffsetsTopic { name: TOPIC.into(), partitions }];
     connection
-        .call(7, &ListOffsetsRequest { replica_id: -1, isolation_level: 0, topics })
+        .call(7, &ListOffsetsRequest { timeout_ms: 0, replica_id: -1, isolation_level: 0, topics })
         .topics
         .remove(0)
         .partitions

@@ -19,7 +19,14 @@ fn oldest_seconds(cluster: &Cluster) -> f64 {
 
 fn write_marker(cluster: &Cluster, producer_id: i64, producer_epoch: i16, transaction_result: bool) -> ErrorCode {
     let topics = vec![WritableTxnMarkerTopic { name: "out".into(), partition_indexes: vec![0] }];
-    let marker = WritableTxnMarker { producer_id, producer_epoch, transaction_result, topics, coordinator_epoch: 1000 };
+    let marker = WritableTxnMarker {
+        transaction_version: 0,
+        producer_id,
+        producer_epoch,
+        transaction_result,
+        topics,
+        coordinator_epoch: 1000,
+    };
     let response = cluster.connect(cluster.leader("out", 0)).call(1, &WriteTxnMarkersRequest { markers: vec![marker] });
     response.markers[0].topics[0].partitions[0].error_code
 }

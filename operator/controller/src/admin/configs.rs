@@ -1,19 +1,22 @@
-//! Changes to the configs of topics, brokers and the cluster.
+//! Changes to the configs of topics, groups, brokers and the cluster.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use paceline_protocol::TopicId;
 use paceline_protocol::admin::{ConfigEdit, ConfigTarget, Reason, Refusal};
-use paceline_protocol::config::{self, BrokerConfig, Level, TopicConfig};
+use paceline_protocol::config::{self, BrokerConfig, GroupConfig, Level, TopicConfig};
 use paceline_protocol::metadata::{Configs, Policy, Topic, TopicSettings};
+use paceline_protocol::{TopicId, dynamic};
 
+use super::access::check_count;
 use super::topics::contradicts;
 use crate::partition::{Roles, min_isr};
 use crate::{Cause, Controller};
 
 const SMALL_CONFIG_BYTES: usize = 512;
 const ALL_CONFIGS_BYTES: usize = 32 << 20;
+const GROUP_CONFIG_BYTES: usize = 4096;
+const MAX_GROUP_CONFIGS: usize = 10_000;
 
 impl Controller {
     pub(crate) fn set_declared(&mut self, config: Configs, policy: Policy) {
@@ -78,6 +81,23 @@ impl Controller {
                     self.draft.edit_cluster(|cluster| cluster.dynamic_config = config);
                     self.apply_cluster_config();
                     self.reconsider();
+                }
+            }
+            ConfigTarget::Group(name) => {
+                let all = &self.draft.dynamic.group_configs;
+                let old = all.get(name).cloned().unwrap_or_default();
+                let config = edit(Level::Group, &old, edits, replace)?;
+                GroupConfig::check(&self.config, &config)
+                    .map_err(|error| Reason::InvalidConfig.because(error.to_string()))?;
+                if name.len() + config::size(&config) > GROUP_CONFIG_BYTES {
+                    let message = format!("a group's name and config may take {GROUP_CONFIG_BYTES} bytes together");
+                    return Err(Reason::InvalidConfig.because(message));
+                }
+                if config != *old {
+                    check_count("groups with a config", all.len() + usize::from(old.is_empty()), MAX_GROUP_CONFIGS)?;
+                    if !validate_only {
+                        self.draft.change_dynamic(dynamic::Change::GroupConfig(name.clone(), config));
+                    }
                 }
             }
         }

@@ -8,9 +8,18 @@ fn restart(world: &mut World, broker: i32, format: u32) {
     world.start(broker);
 }
 
+/// A cluster that knows only format 1.
+fn first_release() -> World {
+    let mut world = World::unformed(3);
+    world.brokers.iter_mut().for_each(|broker| broker.format = 1);
+    replace_controller(&mut world, 1);
+    assert_eq!(settled_format(&mut world), 1);
+    world
+}
+
 /// A cluster at format 1, whose controller and first `upgraded` brokers know format 2.
 fn upgrading(upgraded: i32) -> World {
-    let mut world = World::new(3);
+    let mut world = first_release();
     replace_controller(&mut world, 2);
     (0..upgraded).for_each(|broker| restart(&mut world, broker, 2));
     world
@@ -29,7 +38,7 @@ fn settled_format(world: &mut World) -> u32 {
 
 #[test]
 fn format_waits_for_the_controller_and_rises_only_to_what_all_know() {
-    let mut world = World::new(3);
+    let mut world = first_release();
     (0..3).for_each(|broker| restart(&mut world, broker, if broker == 1 { 2 } else { 3 }));
     assert_eq!(settled_format(&mut world), 1);
     replace_controller(&mut world, 3);

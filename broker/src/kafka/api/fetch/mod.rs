@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use paceline_log::Slice;
+use paceline_protocol::dynamic::QuotaKey;
 use paceline_wire::{
     DecodeError, ErrorCode, FetchPartitionData, FetchRequest, FetchResponse, FetchableTopicResponse, Records,
 };
@@ -16,7 +17,6 @@ use tokio::time::{Instant, timeout_at};
 
 use super::leader_hints::hint;
 use super::{Call, Reply};
-use crate::kafka::security::Direction;
 use crate::platform::net::COPY_BELOW_BYTES;
 pub use read::DEBUGGING_REPLICA;
 use read::{Found, Reader};
@@ -33,7 +33,10 @@ const MAX_COPIED_BYTES: usize = 2 << 20;
 const LONGEST_WAIT: Duration = Duration::from_secs(25);
 
 pub async fn handle(call: Call, body: Bytes) -> Result<Reply, DecodeError> {
-    let charge = |bytes| call.client.charge(&call.services.cache.borrow_view().metadata, Direction::Fetch, bytes);
+    let charge = |bytes| {
+        let metadata = &call.services.cache.borrow_view().metadata;
+        call.client.charge(&call.services.meters, metadata, &call.client_id, QuotaKey::ConsumerByteRate, bytes)
+    };
     let over_quota = charge(0);
     if !over_quota.is_zero() {
         tokio::time::sleep(over_quota).await;

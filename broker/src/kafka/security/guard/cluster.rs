@@ -4,17 +4,26 @@ use paceline_protocol::users::Operation::{self, *};
 use paceline_protocol::users::{CLUSTER_RESOURCE, ResourceType};
 use paceline_wire::*;
 
-use super::{CLUSTER_DENIED, TOPIC_DENIED, amend, each, strip, whole};
+use super::{CLUSTER_DENIED, GROUP_DENIED, TOPIC_DENIED, amend, each, strip, whole};
 use crate::kafka::security::Rights;
 
 const TOPIC_CONFIGS: i8 = 2;
+const GROUP_CONFIGS: i8 = 32;
 
 fn may_configure(rights: &Rights, operation: Operation, resource_type: i8, name: &str) -> bool {
-    if resource_type == TOPIC_CONFIGS { rights.topic(operation, name) } else { rights.cluster(operation) }
+    match resource_type {
+        TOPIC_CONFIGS => rights.topic(operation, name),
+        GROUP_CONFIGS => rights.group(operation, name),
+        _ => rights.cluster(operation),
+    }
 }
 
 fn config_denied(resource_type: i8) -> ErrorCode {
-    if resource_type == TOPIC_CONFIGS { TOPIC_DENIED } else { CLUSTER_DENIED }
+    match resource_type {
+        TOPIC_CONFIGS => TOPIC_DENIED,
+        GROUP_CONFIGS => GROUP_DENIED,
+        _ => CLUSTER_DENIED,
+    }
 }
 
 fn not_altered(resource_type: i8, resource_name: Str) -> AlterConfigsResourceResponse {
@@ -33,8 +42,12 @@ guards! {
         })
     };
 
-    DescribeAclsRequest => |_, rights, _| {
-        whole(rights.cluster(Describe), || with!(DescribeAclsResponse { error_code: CLUSTER_DENIED }))
+    DescribeQuorumRequest => |_, rights, _| {
+        whole(rights.cluster(Describe), || with!(DescribeQuorumResponse { error_code: CLUSTER_DENIED }))
+    };
+
+    ListConfigResourcesRequest => |_, rights, _| {
+        whole(rights.cluster(DescribeConfigs), || with!(ListConfigResourcesResponse { error_code: CLUSTER_DENIED }))
     };
 
     DescribeConfigsRequest => |request, rights, _| {

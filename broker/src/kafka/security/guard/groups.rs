@@ -4,7 +4,7 @@ use paceline_protocol::users::Operation::*;
 use paceline_protocol::users::ResourceType;
 use paceline_wire::*;
 
-use super::{GROUP_DENIED, Screened, TOPIC_DENIED, TRANSACTION_DENIED, amend, each, strip, whole};
+use super::{GROUP_DENIED, Screened, TOPIC_DENIED, TRANSACTION_DENIED, amend, each, strip, topic_verdict, whole};
 use crate::kafka::security::Rights;
 
 const GROUP_KEY: i8 = 0;
@@ -13,7 +13,9 @@ const GROUP_KEY: i8 = 0;
 macro_rules! hide_offsets {
     ($topics:expr, $rights:expr, $all:expr, $partition:ident) => {
         $topics.retain(|topic| !$all || $rights.topic(Describe, &topic.name));
-        for topic in $topics.iter_mut().filter(|topic| !$rights.topic(Describe, &topic.name)) {
+        // One that was asked for by an unknown ID has no name, and its own error.
+        for topic in $topics.iter_mut().filter(|topic| !topic.name.is_empty() && !$rights.topic(Describe, &topic.name))
+        {
             topic.partitions = each(&topic.partitions, |&$partition { partition_index, .. }| {
                 with!($partition { partition_index, committed_offset: -1, error_code: TOPIC_DENIED })
             });
@@ -85,8 +87,29 @@ guards! {
     };
 
     ConsumerGroupHeartbeatRequest => |request, rights, _| {
-        let refusal = || with!(ConsumerGroupHeartbeatResponse { error_code: GROUP_DENIED });
-        whole(rights.group(Read, &request.group_id), refusal)
+        let member = rights.group(Read, &request.group_id);
+        let sees_topics = request.subscribed_topic_names.iter().flatten().all(|topic| rights.topic(Describe, topic));
+        let error_code = if member { TOPIC_DENIED } else { GROUP_DENIED };
+        whole(member && sees_topics, || with!(ConsumerGroupHeartbeatResponse { error_code }))
+    };
+
+    ConsumerGroupDescribeRequest => |request, rights, _| {
+        let denied = strip(&mut request.group_ids, |group| rights.group(Describe, group), |group_id| {
+            with!(DescribedConsumerGroup { group_id, error_code: GROUP_DENIED })
+        });
+        let rights = rights.clone();
+        amend(move |response: &mut ConsumerGroupDescribeResponse| {
+            for group in &mut response.groups {
+                rights.narrow(&mut group.authorized_operations, ResourceType::Group, &group.group_id);
+                let assignments = group.members.iter().flat_map(|it| [&it.assignment, &it.target_assignment]);
+                let topics = assignments.flat_map(|assignment| &assignment.topic_partitions);
+                if !topics.into_iter().all(|topic| rights.topic(Describe, &topic.topic_name)) {
+                    let group_id = group.group_id.clone();
+                    *group = with!(DescribedConsumerGroup { group_id, error_code: TOPIC_DENIED });
+                }
+            }
+            response.groups.extend(denied);
+        })
     };
 
     LeaveGroupRequest => |request, rights, _| {
@@ -115,19 +138,23 @@ guards! {
 
     DeleteGroupsRequest => |request, rights, _| {
         let denied = strip(&mut request.groups_names, |group| rights.group(Delete, group), |group_id| {
-            DeletableGroupResult { group_id, error_code: GROUP_DENIED }
+            with!(DeletableGroupResult { group_id, error_code: GROUP_DENIED })
         });
         amend(|response: &mut DeleteGroupsResponse| response.results.extend(denied))
     };
 
-    OffsetCommitRequest => |request, rights, _| {
+    OffsetCommitRequest => |request, rights, version| {
         let member = rights.group(Read, &request.group_id);
-        let error_code = if member { TOPIC_DENIED } else { GROUP_DENIED };
-        let denied = strip(&mut request.topics, |topic| member && rights.topic(Read, &topic.name), |topic| {
+        let verdict = |topic: &OffsetCommitRequestTopic| match member {
+            true => topic_verdict(rights, Read, version >= 10, topic.topic_id, &topic.name),
+            false => GROUP_DENIED,
+        };
+        let denied = strip(&mut request.topics, |topic| verdict(topic).is_ok(), |topic| {
+            let error_code = verdict(&topic);
             let partitions = each(topic.partitions, |OffsetCommitRequestPartition { partition_index, .. }| {
                 OffsetCommitResponsePartition { partition_index, error_code }
             });
-            OffsetCommitResponseTopic { name: topic.name, partitions }
+            OffsetCommitResponseTopic { name: topic.name, topic_id: topic.topic_id, partitions }
         });
         if request.topics.is_empty() {
             return Screened::Refused(with!(OffsetCommitResponse { topics: denied }));

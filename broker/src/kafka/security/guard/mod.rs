@@ -24,11 +24,13 @@ macro_rules! guards {
     )+};
 }
 
+mod access;
 mod cluster;
 mod groups;
 mod topics;
 mod transactions;
 
+use paceline_protocol::users::Operation;
 use paceline_wire::{ErrorCode, Request};
 
 use super::Rights;
@@ -67,4 +69,14 @@ fn strip<E, T>(entries: &mut Vec<E>, allowed: impl Fn(&E) -> bool, refusal: impl
 
 fn each<E, T>(entries: impl IntoIterator<Item = E>, refusal: impl FnMut(E) -> T) -> Vec<T> {
     entries.into_iter().map(refusal).collect()
+}
+
+/// An ID that is unknown here is refused too, as the handler or the controller may know it a moment later.
+fn by_id(allowed: Option<bool>) -> ErrorCode {
+    allowed.map_or(ErrorCode::UNKNOWN_TOPIC_ID, |allowed| if allowed { ErrorCode::NONE } else { TOPIC_DENIED })
+}
+
+/// The error, if any, for a topic that a request names by `id` in the versions that `has_ids`, and else by `name`.
+fn topic_verdict(rights: &Rights, operation: Operation, has_ids: bool, id: u128, name: &str) -> ErrorCode {
+    by_id(if has_ids { rights.topic_id(operation, id) } else { Some(rights.topic(operation, name)) })
 }

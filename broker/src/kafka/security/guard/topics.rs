@@ -5,16 +5,11 @@ use paceline_protocol::users::Operation::*;
 use paceline_protocol::users::{CLUSTER_RESOURCE, ResourceType};
 use paceline_wire::*;
 
-use super::{Screened, TOPIC_DENIED, amend, each, strip};
+use super::{Screened, TOPIC_DENIED, amend, by_id, each, strip};
 use crate::kafka::security::Rights;
 
 fn may_create(rights: &Rights, name: &str) -> bool {
     rights.cluster(Create) || rights.topic(Create, name)
-}
-
-/// An ID that is unknown here is refused too, as the handler or the controller may know it a moment later.
-fn by_id(allowed: Option<bool>) -> ErrorCode {
-    allowed.map_or(ErrorCode::UNKNOWN_TOPIC_ID, |allowed| if allowed { ErrorCode::NONE } else { TOPIC_DENIED })
 }
 
 fn screen_metadata(request: &mut MetadataRequest, rights: &Rights, version: i16) -> Screened<MetadataResponse> {

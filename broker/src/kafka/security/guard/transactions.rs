@@ -1,16 +1,17 @@
 //! Guards of the APIs that are about producer IDs and transactions.
 
 use paceline_protocol::users::Operation::*;
-use paceline_protocol::users::ResourceType;
 use paceline_wire::*;
 
-use super::{CLUSTER_DENIED, GROUP_DENIED, Screened, TOPIC_DENIED, TRANSACTION_DENIED, amend, each, strip, whole};
+use super::{
+    CLUSTER_DENIED, GROUP_DENIED, Screened, TOPIC_DENIED, TRANSACTION_DENIED, amend, each, strip, topic_verdict, whole,
+};
 
 guards! {
     InitProducerIdRequest => |request, rights, _| {
         let (allowed, error_code) = match &request.transactional_id {
             Some(id) => (rights.transaction(Write, id), TRANSACTION_DENIED),
-            None => (rights.cluster(IdempotentWrite) || rights.user.may_some(Write, ResourceType::Topic), CLUSTER_DENIED),
+            None => (rights.cluster(IdempotentWrite) || rights.some_topic(Write), CLUSTER_DENIED),
         };
         whole(allowed, || with!(InitProducerIdResponse { error_code, producer_epoch: -1 }))
     };
@@ -45,18 +46,19 @@ guards! {
         whole(rights.transaction(Write, &request.transactional_id), refusal)
     };
 
-    TxnOffsetCommitRequest => |request, rights, _| {
-        let error_code = match (rights.transaction(Write, &request.transactional_id), rights.group(Read, &request.group_id)) {
+    TxnOffsetCommitRequest => |request, rights, version| {
+        let (owner, member) = (rights.transaction(Write, &request.transactional_id), rights.group(Read, &request.group_id));
+        let verdict = |topic: &TxnOffsetCommitRequestTopic| match (owner, member) {
             (false, _) => TRANSACTION_DENIED,
             (true, false) => GROUP_DENIED,
-            (true, true) => TOPIC_DENIED,
+            (true, true) => topic_verdict(rights, Read, version >= 6, topic.topic_id, &topic.name),
         };
-        let allowed = |topic: &TxnOffsetCommitRequestTopic| error_code == TOPIC_DENIED && rights.topic(Read, &topic.name);
-        let denied = strip(&mut request.topics, allowed, |topic| {
+        let denied = strip(&mut request.topics, |topic| verdict(topic).is_ok(), |topic| {
+            let error_code = verdict(&topic);
             let partitions = each(topic.partitions, |TxnOffsetCommitRequestPartition { partition_index, .. }| {
                 TxnOffsetCommitResponsePartition { partition_index, error_code }
             });
-            TxnOffsetCommitResponseTopic { name: topic.name, partitions }
+            TxnOffsetCommitResponseTopic { name: topic.name, topic_id: topic.topic_id, partitions }
         });
         if request.topics.is_empty() {
             return Screened::Refused(with!(TxnOffsetCommitResponse { topics: denied }));

@@ -58,6 +58,7 @@ pub fn add(samples: &mut Samples) {
             Reply::Groups(vec![GroupStatus {
                 name: "readers".into(),
                 state: "Stable".into(),
+                is_consumer_protocol: false,
                 members: 2,
                 offsets: vec![offset],
             }]),

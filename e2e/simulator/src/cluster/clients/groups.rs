@@ -51,7 +51,8 @@ pub async fn run(mut client: Client, target: Target) {
             committed_offset: offset.into(),
             ..Default::default()
         };
-        let topics = vec![OffsetCommitRequestTopic { name: target.name.clone(), partitions: vec![partition] }];
+        let topics =
+            vec![OffsetCommitRequestTopic { topic_id: 0, name: target.name.clone(), partitions: vec![partition] }];
         let answer =
             client.call(broker, 8, OffsetCommitRequest { group_id: group.clone(), topics, ..Default::default() }).await;
         let commit = match answer.and_then(|mut answer| answer.topics.pop()?.partitions.pop()) {

@@ -156,7 +156,7 @@ impl Session {
         let (partition_index, committed_offset) = (target.id.index, transaction.into());
         let partitions =
             vec![TxnOffsetCommitRequestPartition { partition_index, committed_offset, ..Default::default() }];
-        let topics = vec![TxnOffsetCommitRequestTopic { name: target.name.clone(), partitions }];
+        let topics = vec![TxnOffsetCommitRequestTopic { topic_id: 0, name: target.name.clone(), partitions }];
         let (transactional_id, group_id) = (id.clone(), id.clone());
         let request = TxnOffsetCommitRequest {
             transactional_id,

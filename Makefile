@@ -1,4 +1,4 @@
-.PHONY: test setup lint generate bench applications soak roll
+.PHONY: test setup lint generate bench soak roll
 
 export PATH := $(PATH):$(CURDIR)/target/tools/bin
 export PACELINE_PYTHON ?= $(CURDIR)/target/venv/bin/python
@@ -17,8 +17,7 @@ setup:
 lint: setup
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	shellcheck .ci/run e2e/setup e2e/testcluster e2e/fuzz/run e2e/applications/build manifests/generate
-	e2e/applications/build
+	shellcheck .ci/run e2e/setup e2e/testcluster e2e/fuzz/run e2e/applications/build e2e/suites/run manifests/generate
 	target/venv/bin/pip install -q --disable-pip-version-check 'ruff==0.14.*' 'mypy==1.18.*'
 	target/venv/bin/ruff check --no-cache e2e
 	target/venv/bin/ruff format --no-cache --line-length 120 --check e2e
@@ -34,13 +33,7 @@ bench:
 	cargo build --locked --release -p paceline -p paceline-bench
 	target/release/paceline-bench speed
 
-applications: setup
-	e2e/applications/build
-	cargo build --locked --workspace --all-targets
-	cargo test --locked --workspace --test dev applications:: -- --ignored --test-threads=2
-
 soak: setup
-	e2e/applications/build
 	cargo build --locked --workspace --all-targets
 	target/debug/paceline-faults chaos --minutes 30
 	cargo test --locked --workspace --test dev --test kubernetes -- --ignored --test-threads=1

@@ -18,5 +18,5 @@ pub use describe::{Described, Source, Synonym, describe_broker, describe_group, 
 pub use group::GroupConfig;
 pub use key::{Change, Key, Type};
 pub use topic::TopicConfig;
-pub use validate::{ConfigError, Level, key, restart_only, size, validate, validate_one};
+pub use validate::{ConfigError, Level, key, restart_only, size, validate, validate_ignored, validate_one};
 pub use value::{CleanupPolicy, CompressionType, ThrottledReplicas, TimestampType};

@@ -5,7 +5,7 @@ use crate::{Codec, MAX_DECOMPRESSED_BYTES};
 /// What is wrong with a batch. Each variant names the Kafka error that it means.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {
-    /// CORRUPT_MESSAGE.
+    /// INVALID_RECORD.
     #[error("the record batch is cut short")]
     Truncated,
     /// CORRUPT_MESSAGE.
@@ -41,10 +41,10 @@ impl BatchError {
     /// The error code for a Produce response.
     pub fn code(&self) -> i16 {
         match self {
-            Self::Truncated | Self::Checksum | Self::Malformed(_) | Self::Compression { .. } => 2,
+            Self::Checksum | Self::Malformed(_) | Self::Compression { .. } => 2,
             Self::TooLarge { .. } | Self::Inflated => 10,
             Self::Timestamp { .. } => 32,
-            Self::Magic(_) | Self::Invalid(_) | Self::MissingKey { .. } => 87,
+            Self::Truncated | Self::Magic(_) | Self::Invalid(_) | Self::MissingKey { .. } => 87,
         }
     }
 }

@@ -38,6 +38,9 @@ public final class ClickCounter {
         config.put("default.value.serde", Serdes.StringSerde.class);
         // The test would otherwise wait 45 s for a killed instance to leave its group.
         config.put("session.timeout.ms", 10_000);
+        if (arguments.length > 2) {
+            config.put("group.protocol", arguments[2]);
+        }
         var streams = new KafkaStreams(builder.build(), config);
         streams.setUncaughtExceptionHandler(error -> StreamThreadExceptionResponse.SHUTDOWN_CLIENT);
         streams.start();

@@ -11,17 +11,23 @@ import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 
-/** Copies the topic `source` to `copy` in transactions, and aborts every third. Any error ends it. */
+/**
+ * Copies the topic `source` to `copy` in transactions, and aborts every third. Any error ends it.
+ * It takes the bootstrap addresses, and then a group protocol if that is not the default.
+ */
 public final class Copier {
     private Copier() {}
 
     public static void main(String[] arguments) {
-        Map<String, Object> reading = Map.of(
+        Map<String, Object> reading = new HashMap<>(Map.of(
             "bootstrap.servers", arguments[0],
             "group.id", "copier",
             "auto.offset.reset", "earliest",
             "enable.auto.commit", false,
-            "isolation.level", "read_committed");
+            "isolation.level", "read_committed"));
+        if (arguments.length > 1) {
+            reading.put("group.protocol", arguments[1]);
+        }
         Map<String, Object> writing = Map.of("bootstrap.servers", arguments[0], "transactional.id", "copier");
         try (var consumer = new KafkaConsumer<>(reading, new StringDeserializer(), new StringDeserializer());
                 var producer = new KafkaProducer<>(writing, new StringSerializer(), new StringSerializer())) {

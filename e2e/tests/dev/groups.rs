@@ -1,4 +1,4 @@
-//! Consumer groups.
+//! Groups by the classic protocol, and their offsets.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -71,7 +71,7 @@ pub fn reset(cluster: &Cluster, group: &str, committed_offset: i64) -> ErrorCode
     ))
 }
 
-fn describe(cluster: &Cluster, group: &str) -> DescribedGroup {
+pub fn describe(cluster: &Cluster, group: &str) -> DescribedGroup {
     let request = DescribeGroupsRequest { groups: vec![group.into()], ..Default::default() };
     ask(cluster, (GROUP, group), 5, &request, |response| response.groups[0].error_code).groups.remove(0)
 }
@@ -82,7 +82,7 @@ fn delete(cluster: &Cluster, group: &str) -> ErrorCode {
 }
 
 /// librdkafka can hang in closing a consumer whose assignment is on its way, so a test waits only so long for that.
-struct Member(Option<BaseConsumer>);
+pub struct Member(Option<BaseConsumer>);
 
 impl std::ops::Deref for Member {
     type Target = BaseConsumer;
@@ -100,17 +100,24 @@ impl Drop for Member {
     }
 }
 
-fn member(client: &Client, group: &str) -> Member {
+pub fn member(client: &Client, group: &str) -> Member {
+    member_reading(client, group, "orders")
+}
+
+pub fn member_reading(client: &Client, group: &str, subscription: &str) -> Member {
     let mut config = client.config();
-    config.set("group.id", group).set("heartbeat.interval.ms", "100").set("fetch.wait.max.ms", "50");
+    if config.get("group.protocol").is_none() {
+        config.set("heartbeat.interval.ms", "100");
+    }
+    config.set("group.id", group).set("fetch.wait.max.ms", "50");
     config.set("enable.auto.commit", "false").set("auto.offset.reset", "earliest");
     let consumer: BaseConsumer = config.create().unwrap();
-    consumer.subscribe(&["orders"]).unwrap();
+    consumer.subscribe(&[subscription]).unwrap();
     Member(Some(consumer))
 }
 
 /// Polls until the members hold `each` partitions apiece, and none twice.
-fn settle(members: &[&BaseConsumer], each: usize) -> Vec<BTreeSet<i32>> {
+pub fn settle(members: &[&BaseConsumer], each: usize) -> Vec<BTreeSet<i32>> {
     wait_for("the assignment", || {
         let shares = members.iter().map(|member| {
             member.poll(Duration::from_millis(10));
@@ -123,7 +130,7 @@ fn settle(members: &[&BaseConsumer], each: usize) -> Vec<BTreeSet<i32>> {
     })
 }
 
-fn next_value(consumer: &BaseConsumer) -> String {
+pub fn next_value(consumer: &BaseConsumer) -> String {
     wait_for("a record", || match consumer.poll(Duration::from_millis(50)) {
         Some(Ok(message)) => Ok(Record::of(&message).text()),
         other => Err(format!("{other:?}")),
@@ -240,19 +247,4 @@ fn groups_are_listed_reset_and_deleted_and_offsets_go_with_their_topic() {
 
     let forged = cluster.client().with("acks", "all").produce("__consumer_offsets", 0, ["forged"]);
     assert_eq!(forged, Err(KafkaError::MessageProduction(RDKafkaErrorCode::InvalidTopic)));
-}
-
-#[test]
-fn consumer_that_asks_for_the_new_protocol_is_told_that_it_is_unsupported() {
-    let cluster = quick_groups().brokers(1).start();
-    cluster.create_topic("orders", 1, 1, &[]);
-    let mut config = rdkafka::ClientConfig::new();
-    config.set("bootstrap.servers", cluster.bootstrap()).set("group.id", "modern").set("group.protocol", "consumer");
-    let consumer: BaseConsumer = config.create().unwrap();
-    consumer.subscribe(&["orders"]).unwrap();
-    let (code, _) = wait_for("a fatal error", || {
-        let _ = consumer.poll(Duration::from_millis(100));
-        consumer.client().fatal_error().ok_or("none yet")
-    });
-    assert_eq!(code, RDKafkaErrorCode::UnsupportedVersion);
 }

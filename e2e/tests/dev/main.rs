@@ -2,13 +2,24 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+/// A message with these fields, and defaults for the rest.
+macro_rules! with {
+    ($type:ident { $($field:ident: $value:expr),* $(,)? }) => {{
+        #[allow(clippy::needless_update, clippy::useless_conversion)]
+        let message = $type { $($field: $value.into(),)* ..Default::default() };
+        message
+    }};
+}
+
 mod admin;
 mod applications;
 mod chaos;
 mod clients;
 mod commands;
+mod consumer_groups;
 mod control_plane;
 mod crashes;
+mod differential;
 mod disks;
 mod failover;
 mod files;

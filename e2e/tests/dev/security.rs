@@ -1,5 +1,6 @@
 //! Authentication, rights, quotas and membership, on brokers that are started as the operator starts them.
 
+mod created;
 mod fixture;
 mod listeners;
 mod members;

@@ -64,7 +64,7 @@ pub fn describe_topic(metadata: &Metadata, topic: &Topic) -> Vec<Described> {
         })
         .collect();
     described.extend(ignored(Level::Topic, &own));
-    let unset = foreign::TOPIC_DEFAULTS.iter().filter(|(name, ..)| !topic.settings.config.contains_key(*name));
+    let unset = foreign::TOPIC_KEYS.iter().filter(|(name, ..)| !topic.settings.config.contains_key(*name));
     described.extend(unset.map(|&(name, value_type, default)| Described {
         read_only: false,
         ..fixed(name, value_type, default.to_owned(), Source::Default, NO_MEANING)
@@ -147,9 +147,11 @@ fn settings(layers: &[Layer], name: &str, factor: i64) -> impl Iterator<Item = (
 }
 
 fn describe(name: &str, key: &Key, default: &str, set: impl Iterator<Item = (Synonym, i64)>) -> Described {
-    let mut set = set.peekable();
+    let tidy =
+        |(synonym, factor): (Synonym, i64)| (Synonym { value: key.value_type.tidy(&synonym.value), ..synonym }, factor);
+    let mut set = set.map(tidy).peekable();
     let (value, source) = match set.peek() {
-        Some((first, factor)) => (scaled(first.value.trim(), *factor).into_owned(), first.source),
+        Some((first, factor)) => (scaled(&first.value, *factor).into_owned(), first.source),
         None => (default.to_owned(), Source::Default),
     };
     let default_name = key.synonyms.first().map_or(name, |&(synonym, _)| synonym);
@@ -170,6 +172,6 @@ fn ignored(level: Level, layers: &[Layer]) -> impl Iterator<Item = Described> {
     let entries = layers.iter().flat_map(|&(source, configs)| configs.iter().map(move |entry| (source, entry)));
     entries.filter(move |(_, (name, _))| super::key(level, name).is_none()).map(|(source, (name, value))| Described {
         read_only: false,
-        ..fixed(name, Type::OneOf(&[]), value.clone(), source, NO_MEANING)
+        ..fixed(name, foreign::topic_type(name).unwrap_or(Type::OneOf(&[])), value.clone(), source, NO_MEANING)
     })
 }

@@ -3,21 +3,29 @@
 use super::{Level, Type};
 
 /// Topic keys that tools expect in every description, with Kafka's type and default.
-pub(super) const TOPIC_DEFAULTS: [(&str, Type, &str); 6] = [
+pub(super) const TOPIC_KEYS: [(&str, Type, &str); 17] = [
+    ("compression.gzip.level", Type::Int(-1, 9), "-1"),
+    ("compression.lz4.level", Type::Int(1, 17), "9"),
+    ("compression.zstd.level", Type::Int(-131_072, 22), "3"),
+    ("errors.deadletterqueue.group.enable", Type::Boolean, "false"),
     ("file.delete.delay.ms", Type::Long(0), "60000"),
     ("index.interval.bytes", Type::Int(0, i32::MAX), "4096"),
+    ("local.retention.bytes", Type::Long(-2), "-2"),
+    ("local.retention.ms", Type::Long(-2), "-2"),
+    ("max.decompressed.message.bytes", Type::Int(1, i32::MAX), "2147483639"),
     ("preallocate", Type::Boolean, "false"),
+    ("remote.copy.lag.bytes", Type::Long(-1), "-1"),
+    ("remote.copy.lag.ms", Type::Long(-1), "0"),
+    ("remote.log.copy.disable", Type::Boolean, "false"),
+    ("remote.log.delete.on.disable", Type::Boolean, "false"),
     ("remote.storage.enable", Type::Boolean, "false"),
     ("segment.index.bytes", Type::Int(4, i32::MAX), "10485760"),
     ("segment.jitter.ms", Type::Long(0), "0"),
 ];
 
-const TOPIC_KEYS: &str = "
-    compression.gzip.level compression.lz4.level compression.zstd.level file.delete.delay.ms local.retention.bytes
-    local.retention.ms message.downconversion.enable message.format.version message.timestamp.difference.max.ms
-    preallocate remote.log.copy.disable remote.log.delete.on.disable remote.storage.enable segment.index.bytes
-    segment.jitter.ms index.interval.bytes max.decompressed.message.bytes remote.copy.lag.bytes remote.copy.lag.ms
-    errors.deadletterqueue.group.enable";
+/// Kafka 4 has none of these.
+const FORMER_TOPIC_KEYS: [&str; 3] =
+    ["message.downconversion.enable", "message.format.version", "message.timestamp.difference.max.ms"];
 
 /// Those of share groups and Streams groups, and of work that is not done on other threads here.
 const GROUP_FAMILIES: &str = "share. streams. errors.deadletterqueue. consumer.assignor.offload.";
@@ -62,9 +70,13 @@ const BROKER_FAMILIES: &str = "
     controller. delegation.token. errors.deadletterqueue. group.consumer. group.coordinator. group.share. group.streams.
     kafka.metrics. listener.name. metadata. password.encoder. remote. sasl. share. ssl. zookeeper.";
 
+pub(super) fn topic_type(name: &str) -> Option<Type> {
+    TOPIC_KEYS.iter().find(|(key, ..)| *key == name).map(|(_, value_type, _)| *value_type)
+}
+
 pub(super) fn contains(level: Level, name: &str) -> bool {
     if level == Level::Topic {
-        return TOPIC_KEYS.split_whitespace().any(|key| key == name);
+        return topic_type(name).is_some() || FORMER_TOPIC_KEYS.contains(&name);
     }
     // A family admits names that nobody listed, and they end up in warnings and logs.
     let tidy = name.len() <= 200 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));

@@ -1,5 +1,7 @@
 //! What is known of one key, and the macro that declares a table of them with its typed struct.
 
+use std::collections::BTreeSet;
+
 use super::value::ThrottledReplicas;
 
 /// One config key.
@@ -80,6 +82,19 @@ impl Type {
             Type::OneOf(choices) => format!("one of {}", choices.join(", ")),
             Type::SomeOf(choices) => format!("a list of {}", choices.join(", ")),
             Type::Replicas => "* or a list of PARTITION:BROKER".to_owned(),
+        }
+    }
+
+    /// A value that it accepts, as Kafka would show it.
+    pub(super) fn tidy(self, text: &str) -> String {
+        let mut seen = BTreeSet::new();
+        match self {
+            Type::Boolean => text.trim().to_ascii_lowercase(),
+            Type::SomeOf(_) => {
+                Vec::from_iter(text.split(',').map(str::trim).filter(|item| seen.insert(*item))).join(",")
+            }
+            Type::Ratio => text.trim().parse().map_or_else(|_| text.to_owned(), |ratio: f64| format!("{ratio:?}")),
+            _ => text.trim().to_owned(),
         }
     }
 

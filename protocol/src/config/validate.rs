@@ -87,6 +87,16 @@ pub fn validate_one(level: Level, name: &str, value: &str) -> Result<Option<Stri
     }
 }
 
+/// Whether Kafka would take this value for a topic key that has no meaning here.
+pub fn validate_ignored(name: &str, value: &str) -> Result<(), ConfigError> {
+    match foreign::topic_type(name).filter(|value_type| !value_type.accepts(value)) {
+        Some(wanted) => {
+            Err(ConfigError::Invalid { key: name.to_owned(), value: echo(value), expected: wanted.expectation() })
+        }
+        None => Ok(()),
+    }
+}
+
 /// The key of this name, if it has a meaning at this level. A cluster key that gives topics their default has the
 /// type, default and doc of the topic's key.
 pub fn key(level: Level, name: &str) -> Option<&'static Key> {

@@ -38,7 +38,7 @@ impl Groups {
             client_id: (&member.client_id).into(),
             client_host: (&member.client_host).into(),
             member_metadata: member.metadata(protocol),
-            member_assignment: protocol.map(|_| member.assignment.clone()).unwrap_or_default(),
+            member_assignment: member.assignment.clone(),
         });
         DescribedGroup {
             group_id: id.into(),

@@ -45,7 +45,7 @@ impl Groups {
         offsets: BTreeMap<TopicPartition, Committed>,
         now: Now,
     ) -> Result<(), ErrorCode> {
-        if identity.generation < 0 && !offsets.is_empty() {
+        if identity.generation < 0 {
             self.admit(id, now)?;
         }
         let group = self.groups.get_mut(id).ok_or(ErrorCode::GROUP_ID_NOT_FOUND)?;

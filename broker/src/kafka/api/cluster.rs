@@ -17,13 +17,18 @@ pub const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 
 const METADATA_TOPIC: &str = "__cluster_metadata";
 const BROKER_ENDPOINTS: i8 = 1;
+const CONTROLLER_ENDPOINTS: i8 = 2;
 const PARTITIONS_PER_PAGE: i32 = 2000;
 
 pub async fn describe(call: Call, request: DescribeClusterRequest) -> DescribeClusterResponse {
     if request.endpoint_type != BROKER_ENDPOINTS {
         let error_message = Some("this is a broker, and the controller takes no Kafka requests".into());
         return DescribeClusterResponse {
-            error_code: ErrorCode::MISMATCHED_ENDPOINT_TYPE,
+            error_code: if request.endpoint_type == CONTROLLER_ENDPOINTS {
+                ErrorCode::MISMATCHED_ENDPOINT_TYPE
+            } else {
+                ErrorCode::UNSUPPORTED_ENDPOINT_TYPE
+            },
             error_message,
             ..Default::default()
         };
@@ -96,6 +101,15 @@ pub async fn describe_partitions(
 ) -> DescribeTopicPartitionsResponse {
     let metadata = &call.view().metadata;
     let mut names: BTreeSet<&str> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
+    let is_misplaced = |cursor: &Cursor| !names.is_empty() && !names.contains(cursor.topic_name.as_str());
+    if request.cursor.as_ref().is_some_and(|cursor| cursor.partition_index < 0 || is_misplaced(cursor)) {
+        let refused = request.topics.iter().map(|topic| DescribeTopicPartitionsResponseTopic {
+            error_code: ErrorCode::INVALID_REQUEST,
+            name: Some(topic.name.clone()),
+            ..Default::default()
+        });
+        return DescribeTopicPartitionsResponse { topics: refused.collect(), ..Default::default() };
+    }
     if names.is_empty() {
         names.extend(metadata.topics().map(|topic| &*topic.name));
     }
@@ -104,6 +118,11 @@ pub async fn describe_partitions(
     let mut response = DescribeTopicPartitionsResponse::default();
     for &name in names.range(cursor.topic_name.as_str()..) {
         let mut entry = DescribeTopicPartitionsResponseTopic { name: Some(name.into()), ..Default::default() };
+        entry.topic_authorized_operations = TOPIC_OPERATIONS;
+        if room == 0 {
+            response.next_cursor = Some(Cursor { topic_name: name.into(), partition_index: 0 });
+            return response;
+        }
         let Some(topic) = metadata.topic_named(name) else {
             entry.error_code =
                 if is_legal(name) { ErrorCode::UNKNOWN_TOPIC_OR_PARTITION } else { ErrorCode::INVALID_TOPIC_EXCEPTION };
@@ -111,12 +130,11 @@ pub async fn describe_partitions(
             continue;
         };
         (entry.topic_id, entry.is_internal) = (topic.id.0, topic.is_internal());
-        entry.topic_authorized_operations = TOPIC_OPERATIONS;
         let first = if cursor.topic_name == name { cursor.partition_index } else { 0 };
         for (id, partition) in topic.indexed().filter(|(id, _)| id.index >= first) {
             if room == 0 {
                 response.next_cursor = Some(Cursor { topic_name: name.into(), partition_index: id.index });
-                response.topics.extend((!entry.partitions.is_empty()).then_some(entry));
+                response.topics.push(entry);
                 return response;
             }
             room -= 1;

@@ -118,9 +118,14 @@ fn render(entry: Described, request: &DescribeConfigsRequest) -> DescribeConfigs
 
 pub async fn replace(call: Call, request: AlterConfigsRequest) -> AlterConfigsResponse {
     let resources = request.resources.into_iter().map(|resource| {
-        let set =
-            |each: &AlterableConfig| Some((each.name.to_string(), ConfigEdit::Set(each.value.as_ref()?.to_string())));
-        (resource.resource_type, resource.resource_name, Ok(resource.configs.iter().filter_map(set).collect()))
+        let set = |each: &AlterableConfig| {
+            parse_edit(&IncrementalAlterableConfig {
+                name: each.name.clone(),
+                config_operation: 0,
+                value: each.value.clone(),
+            })
+        };
+        (resource.resource_type, resource.resource_name, resource.configs.iter().map(set).collect())
     });
     AlterConfigsResponse {
         responses: alter(&call, resources.collect(), true, request.validate_only).await,

@@ -31,7 +31,10 @@ pub async fn list(call: Call, request: ListOffsetsRequest) -> ListOffsetsRespons
         for asked in &topic.partitions {
             let mut answer =
                 ListOffsetsPartitionResponse { partition_index: asked.partition_index, ..Default::default() };
-            let found = async { find(view.replica(&topic.name, asked.partition_index)?, &request, asked).await };
+            let found = async {
+                check_version(asked.timestamp, call.version)?;
+                find(view.replica(&topic.name, asked.partition_index)?, &request, asked).await
+            };
             match found.await {
                 Ok(Some(found)) => {
                     (answer.offset, answer.timestamp, answer.leader_epoch) =
@@ -48,6 +51,19 @@ pub async fn list(call: Call, request: ListOffsetsRequest) -> ListOffsetsRespons
         response.topics.push(ListOffsetsTopicResponse { name: topic.name.clone(), partitions });
     }
     response
+}
+
+/// Each query that is not for a time came with a version of its own.
+fn check_version(timestamp: i64, version: i16) -> Result<(), ErrorCode> {
+    let since = match timestamp {
+        EARLIEST.. => 0,
+        MAX_TIMESTAMP => 7,
+        EARLIEST_LOCAL => 8,
+        LATEST_TIERED => 9,
+        EARLIEST_PENDING_UPLOAD => 11,
+        _ => i16::MAX,
+    };
+    if version >= since { Ok(()) } else { Err(ErrorCode::UNSUPPORTED_VERSION) }
 }
 
 async fn find(
@@ -80,8 +96,7 @@ async fn find(
                 LATEST => return at(readable, state.replica.leader_epoch()),
                 LATEST_TIERED | EARLIEST_PENDING_UPLOAD => return Ok(None),
                 MAX_TIMESTAMP => state.log.find_max_timestamp(readable),
-                timestamp @ 0.. => state.log.find_timestamp(timestamp, readable),
-                _ => return Err(ErrorCode::UNSUPPORTED_VERSION),
+                timestamp => state.log.find_timestamp(timestamp, readable),
             };
             (job, settled)
         };

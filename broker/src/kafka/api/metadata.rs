@@ -38,7 +38,10 @@ pub async fn handle(call: Call, request: MetadataRequest) -> MetadataResponse {
         }
     };
     if request.include_topic_authorized_operations {
-        topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
+        topics
+            .iter_mut()
+            .filter(|topic| topic.name.is_some())
+            .for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
     }
     let live = view.metadata.brokers.iter().filter(|(_, broker)| broker.state != BrokerState::Fenced);
     let brokers: Vec<_> = live

@@ -14,9 +14,10 @@ use crate::replicas::view::{LocalTopic, View};
 /// From this version, the commit itself adds the group to the transaction.
 const IMPLICIT_ADD_FROM_VERSION: i16 = 5;
 
-/// Before this version of OffsetCommit, and the next of TxnOffsetCommit, clients know only the classic errors.
+/// Before this version of OffsetCommit, clients know only the classic errors.
 const MEMBER_EPOCH_FROM_VERSION: i16 = 9;
 const TRANSACTIONAL_IDS_FROM_VERSION: i16 = 6;
+const ABORTABLE_ERROR_FROM_VERSION: i16 = 4;
 const IDS_FROM_VERSION: i16 = 10;
 
 /// A request names a topic by `id` if `by_id`, and else by `name`.
@@ -65,7 +66,8 @@ macro_rules! commit_results {
         let topics = $request.topics.iter().map(|topic| {
             let partitions = topic.partitions.iter().map(|each| {
                 let found = find($view, $by_id, (topic.topic_id, &topic.name), each.partition_index);
-                let error_code = code(check($view, found, &each.committed_metadata).and($result));
+                let error_code =
+                    code(check($view, found.and_then(|topic| $result.map(|()| topic)), &each.committed_metadata));
                 $partition { partition_index: each.partition_index, error_code }
             });
             $topic { name: topic.name.clone(), topic_id: topic.topic_id, partitions: partitions.collect() }
@@ -82,6 +84,10 @@ pub async fn commit(call: Call, request: OffsetCommitRequest) -> OffsetCommitRes
         instance_id: request.group_instance_id.as_deref(),
         generation: request.generation_id_or_member_epoch,
     };
+    let exists =
+        |topic: &OffsetCommitRequestTopic, index| find(&view, by_id, (topic.topic_id, &topic.name), index).is_ok();
+    let names_a_partition =
+        request.topics.iter().any(|topic| topic.partitions.iter().any(|it| exists(topic, it.partition_index)));
     let is_classic = call.version < MEMBER_EPOCH_FROM_VERSION;
     let commit = |groups: &mut Groups| {
         if is_classic && groups.is_consumer(&request.group_id, &request.member_id) {
@@ -89,7 +95,7 @@ pub async fn commit(call: Call, request: OffsetCommitRequest) -> OffsetCommitRes
         }
         groups.handle_commit(&request.group_id, identity, None, offsets, coordinators::now())
     };
-    let result = call.services.groups.request(&request.group_id, commit).await;
+    let result = if names_a_partition { call.services.groups.request(&request.group_id, commit).await } else { Ok(()) };
     let result = if is_classic { result.map_err(in_classic_terms) } else { result };
     let topics =
         commit_results!(&view, by_id, request, result, OffsetCommitResponseTopic, OffsetCommitResponsePartition);
@@ -110,11 +116,22 @@ pub async fn commit_in_transaction(call: Call, request: TxnOffsetCommitRequest) 
         producer,
         adds_partitions: call.version >= IMPLICIT_ADD_FROM_VERSION,
     };
+    // The group joins the transaction only if a partition exists.
+    let is_empty = offsets.is_empty();
     let commit = |groups: &mut Groups| {
         groups.handle_commit(&request.group_id, identity, Some(producer), offsets, coordinators::now())
     };
-    let result =
-        transactions::request_in_transaction(&call.services.transactions, &request.group_id, writer, commit).await;
+    let result = if is_empty {
+        Ok(())
+    } else {
+        transactions::request_in_transaction(&call.services.transactions, &request.group_id, writer, commit).await
+    };
+    let result = result.map_err(|error| match error {
+        ErrorCode::INVALID_TXN_STATE if call.version >= ABORTABLE_ERROR_FROM_VERSION => {
+            ErrorCode::TRANSACTION_ABORTABLE
+        }
+        other => other,
+    });
     let result = if by_id { result } else { result.map_err(in_classic_terms) };
     let topics =
         commit_results!(&view, by_id, request, result, TxnOffsetCommitResponseTopic, TxnOffsetCommitResponsePartition);

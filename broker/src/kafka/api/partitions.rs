@@ -41,8 +41,10 @@ pub async fn command_for_each<T>(
     Ok(results)
 }
 
-pub async fn create(call: Call, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
+pub async fn create(call: Call, mut request: CreatePartitionsRequest) -> CreatePartitionsResponse {
     let repeated = entries::repeated(request.topics.iter().map(|topic| topic.name.clone()));
+    let mut seen = BTreeSet::new();
+    request.topics.retain(|topic| seen.insert(topic.name.clone()));
     let (validate_only, metadata) = (request.validate_only, call.view().metadata.clone());
     let present = |name: &str| metadata.topic_named(name).map_or(0, |topic| topic.partitions.len() as i64);
     let added = request.topics.iter().map(|topic| i64::from(topic.count) - present(&topic.name));

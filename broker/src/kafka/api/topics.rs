@@ -105,17 +105,21 @@ fn new_topic(mut asked: CreatableTopic) -> Result<NewTopic, Refusal> {
 
 pub async fn delete(call: Call, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
     let by_name = request.topic_names.into_iter().map(|name| DeleteTopicState { name: Some(name), topic_id: 0 });
-    let deletions: Vec<_> = request.topics.into_iter().chain(by_name).map(|topic| delete_one(&call, topic)).collect();
-    DeleteTopicsResponse { responses: iter(deletions).buffered(COMMANDS_AT_ONCE).collect().await, throttle_time_ms: 0 }
+    let asked = Vec::from_iter(request.topics.into_iter().chain(by_name).map(|topic| (topic.name, topic.topic_id)));
+    let repeated = entries::repeated(asked.iter().cloned());
+    let delete = |topic| delete_one(&call, repeated.contains(&topic), topic);
+    DeleteTopicsResponse { responses: entries::each(entries::distinct(asked), delete).await, throttle_time_ms: 0 }
 }
 
-async fn delete_one(call: &Call, DeleteTopicState { name, topic_id }: DeleteTopicState) -> DeletableTopicResult {
+async fn delete_one(call: &Call, is_repeated: bool, (name, topic_id): (Option<Str>, u128)) -> DeletableTopicResult {
+    let is_ambiguous = is_repeated || name.is_some() == (topic_id != 0);
     let mut result = DeletableTopicResult { name: name.clone(), topic_id, ..Default::default() };
     let view = call.view();
     (result.error_code, result.error_message) = match view.topic(topic_id != 0, topic_id, &name.unwrap_or_default()) {
         _ if !view.config.delete_topic_enable => {
             (ErrorCode::TOPIC_DELETION_DISABLED, Some("delete.topic.enable is false".into()))
         }
+        _ if is_ambiguous => (ErrorCode::INVALID_REQUEST, Some("name a topic once, by its name or by its ID".into())),
         Err(unknown) => (unknown, Some("there is no such topic".into())),
         Ok(local) => {
             (result.name, result.topic_id) = (Some(local.name.clone()), local.topic.id.0);

@@ -48,8 +48,7 @@ pub fn answer(view: &View, version: i16, request: &ApiVersionsRequest) -> ApiVer
     }
     let supported = FEATURES.map(|(name, least, level)| SupportedFeatureKey {
         name: Str::from_static(name),
-        // Before version 4, clients reject a range that starts at 0.
-        min_version: least.max((version < 4).into()),
+        min_version: least,
         max_version: level,
     });
     let finalized = FEATURES.map(|(name, _, level)| FinalizedFeatureKey {
@@ -59,7 +58,8 @@ pub fn answer(view: &View, version: i16, request: &ApiVersionsRequest) -> ApiVer
     });
     ApiVersionsResponse {
         api_keys: ApiKey::ALL.iter().filter(|key| SERVED.contains(key)).copied().map(range).collect(),
-        supported_features: supported.into(),
+        // Before version 4, clients reject a range that starts at 0.
+        supported_features: supported.into_iter().filter(|feature| version >= 4 || feature.min_version > 0).collect(),
         finalized_features_epoch: FEATURES_EPOCH,
         finalized_features: finalized.into(),
         ..Default::default()

@@ -107,7 +107,9 @@ impl Client {
                 self.call.iter_mut().for_each(|(_, sent_at)| *sent_at = Moment(0));
             }
         }
-        if env.fault(20) && !self.owned.is_empty() {
+        // A classic generation is not stored before its SyncGroup, so its number may come again.
+        let has_generation = self.protocol == Protocol::Consumer || matches!(self.phase, Phase::Stable(_));
+        if env.fault(20) && has_generation {
             let read = Vec::from_iter(self.reading(env).copied());
             if let Some(partition) = env.rng.choice(read) {
                 let commit = Message::Commit {

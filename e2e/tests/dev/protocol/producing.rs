@@ -63,7 +63,7 @@ fn bad_writes_are_refused_by_cause_and_leave_the_log_untouched() {
     };
     for (records, acks, expected) in [
         (altered(good.len() - 2, false), -1, ErrorCode::CORRUPT_MESSAGE),
-        (good.slice(..good.len() - 1), -1, ErrorCode::CORRUPT_MESSAGE),
+        (good.slice(..good.len() - 1), -1, ErrorCode::INVALID_RECORD),
         (altered(60, true), -1, ErrorCode::INVALID_RECORD),
         (altered(26, true), -1, ErrorCode::INVALID_RECORD),
         (Bytes::new(), -1, ErrorCode::INVALID_RECORD),

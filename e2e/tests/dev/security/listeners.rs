@@ -19,7 +19,7 @@ pub fn password_settings(mechanism: &str, password: &str) -> Vec<String> {
     [fixed, [format!("sasl.mechanism={mechanism}"), format!("sasl.password={password}")]].concat()
 }
 
-fn certificate_settings(folder: &Path) -> Vec<String> {
+pub fn certificate_settings(folder: &Path) -> Vec<String> {
     let file = |setting: &str, name| format!("ssl.{setting}.location={}", folder.join(name).display());
     vec!["security.protocol=SSL".into(), file("certificate", "tls.crt"), file("key", "tls.key")]
 }

@@ -10,15 +10,6 @@ use paceline_wire::*;
 
 use super::fixture::{Port, Secured, acl, user};
 
-/// A message with these fields, and defaults for the rest.
-macro_rules! with {
-    ($type:ident { $($field:ident: $value:expr),* $(,)? }) => {{
-        #[allow(clippy::needless_update, clippy::useless_conversion)]
-        let message = $type { $($field: $value.into(),)* ..Default::default() };
-        message
-    }};
-}
-
 /// The name of the topic, the group and the transactional ID alike.
 const NAME: &str = "guarded";
 const OPERATIONS: [Operation; 9] =
@@ -93,7 +84,7 @@ fn topic_cases(id: u128) -> Vec<Case> {
 
 fn cluster_cases() -> Vec<Case> {
     let mut cases = Vec::new();
-    for (resource, kind, name) in [(Topic, 2_i8, NAME), (Cluster, 4, "0")] {
+    for (resource, kind, name) in [(Topic, 2_i8, NAME), (Group, 32, NAME), (Cluster, 4, "0")] {
         let described = with!(DescribeConfigsResource { resource_type: kind, resource_name: name });
         let altered = with!(AlterConfigsResource { resource_type: kind, resource_name: name });
         let edited = with!(IncrementalAlterConfigsResource { resource_type: kind, resource_name: name });
@@ -115,12 +106,27 @@ fn cluster_cases() -> Vec<Case> {
         case(&[(Cluster, Alter)], with!(AlterReplicaLogDirsRequest { dirs: [dir] })),
         case(&[(Cluster, Describe)], DescribeLogDirsRequest { topics: None }).since(3),
         case(&[(Cluster, Describe)], DescribeAclsRequest::default()),
+        case(&[(Cluster, Alter)], with!(CreateAclsRequest { creations: [AclCreation::default()] })),
+        case(&[(Cluster, Alter)], with!(DeleteAclsRequest { filters: [DescribeAclsRequest::default()] })),
+        case(&[(Cluster, Describe)], DescribeUserScramCredentialsRequest::default()),
+        case(
+            &[(Cluster, Alter)],
+            with!(AlterUserScramCredentialsRequest { deletions: [ScramCredentialDeletion::default()] }),
+        ),
+        case(&[(Cluster, DescribeConfigs)], DescribeClientQuotasRequest::default()),
+        case(&[(Cluster, AlterConfigs)], with!(AlterClientQuotasRequest { entries: [QuotaAlteration::default()] })),
+        case(&[(Cluster, Describe)], DescribeQuorumRequest::default()),
+        case(&[(Cluster, DescribeConfigs)], ListConfigResourcesRequest::default()),
     ]);
     cases
 }
 
-fn commit() -> OffsetCommitRequest {
-    let topic = with!(OffsetCommitRequestTopic { name: NAME, partitions: [OffsetCommitRequestPartition::default()] });
+fn commit(id: u128) -> OffsetCommitRequest {
+    let topic = with!(OffsetCommitRequestTopic {
+        name: NAME,
+        topic_id: id,
+        partitions: [OffsetCommitRequestPartition::default()]
+    });
     with!(OffsetCommitRequest { group_id: NAME, topics: [topic] })
 }
 
@@ -132,9 +138,9 @@ fn find(key_type: i8) -> FindCoordinatorRequest {
     with!(FindCoordinatorRequest { key: NAME, key_type: key_type, coordinator_keys: [Str::from(NAME)] })
 }
 
-fn coordinator_cases() -> Vec<Case> {
+fn coordinator_cases(id: u128) -> Vec<Case> {
     let names = || vec![Str::from(NAME)];
-    let topics = vec![with!(OffsetFetchRequestTopics { name: NAME, partition_indexes: [0] })];
+    let topics = vec![with!(OffsetFetchRequestTopics { name: NAME, topic_id: id, partition_indexes: [0] })];
     let offsets = with!(OffsetFetchRequest {
         group_id: NAME,
         topics: vec![with!(OffsetFetchRequestTopic { name: NAME, partition_indexes: [0] })],
@@ -145,7 +151,7 @@ fn coordinator_cases() -> Vec<Case> {
     let added = with!(AddPartitionsToTxnTopic { name: NAME, partitions: [0] });
     let add = with!(AddPartitionsToTxnRequest { v3_and_below_transactional_id: NAME, v3_and_below_topics: [added] });
     let partitions = [TxnOffsetCommitRequestPartition::default()];
-    let committed = [with!(TxnOffsetCommitRequestTopic { name: NAME, partitions: partitions })];
+    let committed = [with!(TxnOffsetCommitRequestTopic { name: NAME, topic_id: id, partitions: partitions })];
     let transactional_commit =
         with!(TxnOffsetCommitRequest { transactional_id: NAME, group_id: NAME, topics: committed });
     let owner = (TransactionalId, Write);
@@ -157,10 +163,14 @@ fn coordinator_cases() -> Vec<Case> {
         case(&[(Group, Read)], with!(JoinGroupRequest { group_id: NAME })),
         case(&[(Group, Read)], with!(SyncGroupRequest { group_id: NAME })),
         case(&[(Group, Read)], with!(HeartbeatRequest { group_id: NAME })),
-        case(&[(Group, Read)], with!(ConsumerGroupHeartbeatRequest { group_id: NAME })),
+        case(
+            &[(Group, Read), (Topic, Describe)],
+            with!(ConsumerGroupHeartbeatRequest { group_id: NAME, subscribed_topic_names: names() }),
+        ),
+        case(&[(Group, Describe)], with!(ConsumerGroupDescribeRequest { group_ids: names() })),
         case(&[(Group, Read)], with!(LeaveGroupRequest { group_id: NAME })),
         case(&[(Group, Describe)], with!(DescribeGroupsRequest { groups: names() })),
-        case(&[(Group, Read), (Topic, Read)], commit()),
+        case(&[(Group, Read), (Topic, Read)], commit(id)),
         case(&[(Group, Describe), (Topic, Describe)], offsets),
         case(&[(Group, Delete), (Topic, Read)], with!(OffsetDeleteRequest { group_id: NAME, topics: [forgotten] })),
         case(&[(Group, Delete)], with!(DeleteGroupsRequest { groups_names: names() })),
@@ -190,13 +200,13 @@ fn every_served_api_is_refused_without_each_right_that_it_needs() {
     let mut open = Connection::open(&cluster.address(0, Port::Open)).unwrap();
     wait_for("a group and a transactional ID", || {
         let found = (open.call(3, &find(0)).error_code, open.call(3, &find(1)).error_code);
-        let codes = [open.call(8, &commit()).topics[0].partitions[0].error_code, open.call(4, &begin()).error_code];
+        let codes = [open.call(8, &commit(0)).topics[0].partitions[0].error_code, open.call(4, &begin()).error_code];
         if codes == [ErrorCode::NONE; 2] { Ok(()) } else { Err((found, codes)) }
     });
     let topics = open.call(12, &MetadataRequest { topics: None, ..Default::default() }).topics;
     let id = topics.iter().find(|topic| topic.name.as_deref() == Some(NAME)).unwrap().topic_id;
 
-    let mut cases = Vec::from_iter([topic_cases(id), cluster_cases(), coordinator_cases()].into_iter().flatten());
+    let mut cases = Vec::from_iter([topic_cases(id), cluster_cases(), coordinator_cases(id)].into_iter().flatten());
     let by_id = with!(DeleteTopicState { topic_id: id });
     cases.push(case(&[(Topic, Delete)], with!(DeleteTopicsRequest { topics: [by_id], topic_names: [NAME.into()] })));
 

@@ -112,6 +112,9 @@ impl Controller {
         if changes("remote.storage.enable") && is_true("remote.storage.enable") {
             return Err(Reason::InvalidConfig.because("remote.storage.enable needs tiered storage, and there is none"));
         }
+        for (key, value) in new.iter().filter(|(key, _)| changes(key)) {
+            config::validate_ignored(key, value).map_err(|error| Reason::InvalidConfig.because(error.to_string()))?;
+        }
         if changes("min.compaction.lag.ms") || changes("max.compaction.lag.ms") {
             let config = TopicConfig::from_configs(&self.draft.cluster, new);
             if let Some(most) = config.max_compaction_lag.filter(|most| *most < config.min_compaction_lag) {

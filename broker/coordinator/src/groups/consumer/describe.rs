@@ -1,5 +1,7 @@
 //! What clients and the CLI are told of a consumer group.
 
+use std::collections::BTreeSet;
+
 use paceline_protocol::metadata::Metadata;
 use paceline_wire::{
     DescribedAssignment, DescribedConsumer, DescribedConsumerGroup, DescribedTopicPartitions, ErrorCode, Str,
@@ -22,7 +24,7 @@ impl Groups {
             client_host: member.metadata.client_host.clone(),
             subscribed_topic_names: member.metadata.subscribed_topic_names.clone(),
             subscribed_topic_regex: member.metadata.subscribed_topic_regex.clone(),
-            assignment: describe(member.current.assigned.keys(), &self.metadata),
+            assignment: describe(BTreeSet::from_iter(member.current.held()).into_iter(), &self.metadata),
             target_assignment: describe(member.target.iter(), &self.metadata),
             member_type: (!member.is_classic()).into(),
         });
@@ -63,10 +65,9 @@ impl ConsumerGroup {
 
     /// Each partition that is held, with its member's client ID.
     pub fn readers(&self) -> impl Iterator<Item = (&Partition, &Str)> {
-        self.members.values().flat_map(|member| {
-            let held = member.current.assigned.keys().chain(member.current.revoking.keys());
-            held.map(|partition| (partition, &member.metadata.client_id))
-        })
+        self.members
+            .values()
+            .flat_map(|member| member.current.held().map(|partition| (partition, &member.metadata.client_id)))
     }
 }
 

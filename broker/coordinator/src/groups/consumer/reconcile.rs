@@ -33,6 +33,10 @@ pub(super) struct Current {
 }
 
 impl Current {
+    pub fn held(&self) -> impl Iterator<Item = &Partition> {
+        self.assigned.keys().chain(self.revoking.keys())
+    }
+
     pub fn given_in(&self, partition: &Partition) -> Option<i32> {
         self.assigned.get(partition).or(self.revoking.get(partition)).copied()
     }
@@ -146,7 +150,7 @@ impl ConsumerGroup {
     }
 
     pub(super) fn release(&mut self, current: &Current) {
-        for partition in current.assigned.keys().chain(current.revoking.keys()) {
+        for partition in current.held() {
             self.held.remove(partition);
         }
     }

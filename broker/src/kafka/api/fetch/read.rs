@@ -89,15 +89,16 @@ impl Reader<'_> {
     /// At most `room` bytes, unless these are the `first` of the response: a consumer must get past any batch.
     pub async fn read(&self, wanted: &Wanted, room: usize, first: bool) -> Found {
         loop {
-            let data = FetchPartitionData { partition_index: wanted.index, high_watermark: -1, ..Default::default() };
-            let mut found = Found { data, slice: None, has_records: false, has_more: false, source: None };
-            match self.try_read(wanted, room.min(wanted.max_bytes), first, &mut found).await {
-                Ok(Ok(())) => {}
+            let unread =
+                || FetchPartitionData { partition_index: wanted.index, high_watermark: -1, ..Default::default() };
+            let mut found = Found { data: unread(), slice: None, has_records: false, has_more: false, source: None };
+            let error_code = match self.try_read(wanted, room.min(wanted.max_bytes), first, &mut found).await {
+                Ok(Ok(())) => return found,
                 Ok(Err(LogError::Stale)) => continue,
-                Ok(Err(error)) => found.data.error_code = code(error),
-                Err(error) => found.data.error_code = error,
-            }
-            return found;
+                Ok(Err(error)) => code(error),
+                Err(error) => error,
+            };
+            return Found { data: FetchPartitionData { error_code, ..unread() }, ..found };
         }
     }
 

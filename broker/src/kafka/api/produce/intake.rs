@@ -24,6 +24,7 @@ use crate::replicas::partition::{Appended, Failure, Locked, Partition, Write};
 use crate::replicas::view::{LocalTopic, View};
 
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
+const FIRST_VERSION_WITH_ABORTABLE_ERROR: i16 = 11;
 const FIRST_VERSION_WITH_EPOCH_PER_TRANSACTION: i16 = 12;
 const FIRST_VERSION_WITH_IDS: i16 = 13;
 const KEPT_CAPACITY: usize = 32;
@@ -200,7 +201,8 @@ async fn verify(transactions: &Transactions, admitted: &mut Admitted) {
     match transactions::verify(transactions, writer, partition, ErrorCode::NOT_ENOUGH_REPLICAS).await {
         Ok(check) => write.check = Some(Box::new(check)),
         Err(error) => {
-            *outcome = Some(Err(error.into()));
+            let may_abort = error == ErrorCode::INVALID_TXN_STATE && *version >= FIRST_VERSION_WITH_ABORTABLE_ERROR;
+            *outcome = Some(Err(if may_abort { ErrorCode::TRANSACTION_ABORTABLE } else { error }.into()));
             if let Ok(mut state) = partition.lock() {
                 state.log.note_refused(&header);
             }

@@ -85,7 +85,7 @@ impl AclBinding {
             format!("the cluster's name in an ACL is {CLUSTER_RESOURCE}, not {resource_name:?}")
         } else if !principal.contains(':') {
             format!("the principal {principal:?} must have a type, as in User:NAME")
-        } else if host.is_empty() || host.contains('/') && host.parse::<IpNet>().is_err() {
+        } else if host != "*" && host.parse::<IpAddr>().is_err() && host.parse::<IpNet>().is_err() {
             format!("the host {host:?} is not *, an address or a CIDR range")
         } else {
             return Ok(());
@@ -114,7 +114,7 @@ impl AclBinding {
 
     fn applies_to(&self, address: IpAddr) -> bool {
         self.host == "*"
-            || self.host.parse() == Ok(address)
+            || self.host.parse().is_ok_and(|host: IpAddr| host.to_canonical() == address)
             || self.host.parse().is_ok_and(|range: IpNet| range.contains(&address))
     }
 
@@ -190,7 +190,7 @@ impl Acls {
             let own = run(self.of(principal), &(resource as i8), |acl| &acl.resource_type);
             let (literal, prefixed) = own.split_at(own.partition_point(|acl| acl.pattern_type == LITERAL));
             let named = |name| run(literal, name, |acl| acl.resource_name.as_str());
-            let covering = named(name).iter().chain(named("*")).chain(prefixed.iter().filter(|acl| acl.covers(name)));
+            let covering = named(name).iter().chain(named("*")).chain(prefixes_of(prefixed, name));
             for acl in covering.filter(|acl| acl.applies_to(asker.address)) {
                 if acl.denies(operation) {
                     return false;
@@ -204,8 +204,28 @@ impl Acls {
     /// Whether there is any resource of this type that it may do this to.
     pub fn may_some(&self, asker: &Asker, operation: Operation, resource: ResourceType) -> bool {
         let mut own = asker.principals.iter().flat_map(|principal| self.of(principal));
-        own.any(|acl| acl.resource_type == resource as i8 && self.may(asker, operation, resource, &acl.resource_name))
+        own.any(|acl| {
+            acl.resource_type == resource as i8
+                && acl.allows(operation)
+                && self.may(asker, operation, resource, &acl.resource_name)
+        })
     }
+}
+
+/// The ACLs, of some that are sorted by name, whose names `name` starts with.
+fn prefixes_of<'a>(mut sorted: &'a [Arc<AclBinding>], name: &'a str) -> impl Iterator<Item = &'a Arc<AclBinding>> {
+    let mut name = name.as_bytes();
+    std::iter::from_fn(move || {
+        loop {
+            let (last, earlier) =
+                sorted[..sorted.partition_point(|acl| acl.resource_name.as_bytes() <= name)].split_last()?;
+            let shared = last.resource_name.bytes().zip(name).take_while(|(left, right)| left == *right).count();
+            (sorted, name) = (earlier, &name[..shared]);
+            if shared == last.resource_name.len() {
+                return Some(last);
+            }
+        }
+    })
 }
 
 /// The ACLs with this value of a field by which they are sorted.
@@ -258,6 +278,21 @@ mod tests {
             operation: operation as i8,
             permission_type,
         })
+    }
+
+    #[test]
+    fn every_prefix_of_a_name_is_found() {
+        let sorted = ["a-", "a-b-", "a-b-", "a-b-a-", "a-c-", "b-"].map(|name| acl("User:ann", name, "*", All, ALLOW));
+        for name in ["", "a", "a-", "a-b-", "a-b-b", "a-b-a-x", "a-d", "b-é", "c"] {
+            assert!(prefixes_of(&sorted, name).eq(sorted.iter().rev().filter(|acl| acl.covers(name))), "{name}");
+        }
+    }
+
+    #[test]
+    fn host_that_no_client_could_match_is_refused() {
+        let check = |host| acl("User:ann", "a", host, All, DENY).check().is_ok();
+        assert_eq!(["localhost", "10.0.0.*", "", "::1", "10.0.0.0/8"].map(check), [false, false, false, true, true]);
+        assert!(acl("User:ann", "a", "::ffff:10.0.0.1", All, DENY).applies_to("10.0.0.1".parse().unwrap()));
     }
 
     #[test]

@@ -47,7 +47,7 @@ impl Groups {
             if !group.is_empty() {
                 return self.join_consumer_group(request, &member, client, now).map(Some);
             } else if is_new {
-                group.end_consumer_group(&mut env);
+                group.downgrade_empty(&mut env);
             }
         }
         let id = if is_new {

@@ -14,6 +14,7 @@ use super::Principal;
 pub(super) const MECHANISMS: [&str; 3] = ["SCRAM-SHA-256", "SCRAM-SHA-512", "PLAIN"];
 
 /// Stands in for the password of a user that does not exist, who then fails just as a wrong password does.
+/// Its challenge is like that of a `BrokerUser`. A credential that a client has created has that client's kind of salt.
 static DECOY: LazyLock<Password> = LazyLock::new(|| scram::derive(Uuid::new_v4().as_bytes(), &[]));
 
 /// Why a login failed. The client is told, so it does not say whether the user exists.

@@ -9,6 +9,8 @@ use paceline_protocol::users::{Credential, Mechanism, User};
 
 use crate::Controller;
 
+/// How many of the declared ACLs that a filter matches are named in the answer.
+const MOST_REFUSALS: usize = 20;
 /// Every broker holds them all, and the whole state must fit the store.
 const MAX_ACLS: usize = 50_000;
 const MAX_ACL_BYTES: usize = 16 << 20;
@@ -66,7 +68,7 @@ impl Controller {
     }
 
     fn delete_acls(&mut self, filter: &AclFilter) -> Outcome {
-        let kept = self.draft.declared_acls().filter(|(_, binding)| filter.matches(binding));
+        let kept = self.draft.declared_acls().filter(|(_, binding)| filter.matches(binding)).take(MOST_REFUSALS);
         let mut results = Vec::from_iter(kept.map(|(name, binding)| (binding, Err(declared(name, "ACLs")))));
         for binding in Vec::from_iter(self.draft.dynamic.acls.iter().filter(|binding| filter.matches(binding)).cloned())
         {

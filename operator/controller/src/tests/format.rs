@@ -1,5 +1,6 @@
 use paceline_protocol::metadata::PlannedStop;
 
+use super::registration::refusal;
 use super::*;
 
 /// Restarts a broker with a release whose newest format is `format`.
@@ -96,4 +97,30 @@ fn new_cluster_starts_at_the_newest_format_that_all_know() {
     world.brokers.iter_mut().zip([3, 2, 3]).for_each(|(broker, format)| broker.format = format);
     replace_controller(&mut world, 3);
     assert_eq!(settled_format(&mut world), 2);
+}
+
+#[test]
+fn format_rises_only_once_every_broker_knows_it_and_then_bars_old_releases() {
+    let mut world = first_release();
+    world.format = 2;
+    world.fail_over();
+    for broker in 0..3 {
+        world.pass(1000);
+        assert_eq!(world.metadata().cluster.format, 1);
+        world.brokers[broker].format = 2;
+        world.start(broker as i32);
+    }
+    world.pass(1000);
+    assert_eq!(world.metadata().cluster.format, 2);
+
+    world.brokers[0].format = 1;
+    world.start(0);
+    assert!(refusal(&world, 0).contains("run a newer release"));
+
+    world.commits.clear();
+    world.format = 1;
+    world.fail_over();
+    world.pass(5000);
+    assert_eq!(world.commits, []);
+    assert!(world.refusal(Command::AllocateProducerIds).message.contains("run a newer release"));
 }

@@ -4,7 +4,7 @@ use paceline_protocol::metadata::Policy;
 
 use super::*;
 
-fn refusal(world: &World, broker: usize) -> String {
+pub(super) fn refusal(world: &World, broker: usize) -> String {
     let mut received = world.brokers[broker].received.iter().rev();
     received.find_map(|message| if let ToBroker::Refused(why) = message { Some(why.clone()) } else { None }).unwrap()
 }
@@ -126,30 +126,4 @@ fn broker_may_not_declare() {
     world.send(0, ToController::Command { request: 1, command: Command::DeclareTopic(World::declaration("t", 1, 1)) });
     assert!(matches!(world.brokers[0].received.last(), Some(ToBroker::Answer { request: 1, answer: Err(_) })));
     assert_eq!(world.metadata().topics().len(), 0);
-}
-
-#[test]
-fn format_rises_only_once_every_broker_knows_it_and_then_bars_old_releases() {
-    let mut world = World::with_topic(&[]);
-    world.format = 2;
-    world.fail_over();
-    for broker in 0..3 {
-        world.pass(1000);
-        assert_eq!(world.metadata().cluster.format, 1);
-        world.brokers[broker].format = 2;
-        world.start(broker as i32);
-    }
-    world.pass(1000);
-    assert_eq!(world.metadata().cluster.format, 2);
-
-    world.brokers[0].format = 1;
-    world.start(0);
-    assert!(refusal(&world, 0).contains("run a newer release"));
-
-    world.commits.clear();
-    world.format = 1;
-    world.fail_over();
-    world.pass(5000);
-    assert_eq!(world.commits, []);
-    assert!(world.refusal(Command::AllocateProducerIds).message.contains("run a newer release"));
 }

@@ -68,14 +68,17 @@ pub(super) fn uniform(demands: &Demands, previous: &[&Partitions]) -> Vec<Partit
 /// Moves partitions from the members with the most to those with at least two fewer. Returns whether any moved.
 fn level(demands: &Demands, targets: &mut [Partitions]) -> bool {
     let mut loads = BTreeSet::from_iter(targets.iter().map(Partitions::len).zip(0..));
+    // No giver receives in the same pass, so a member that could take nothing from it need not be asked again.
+    let mut last_takers = vec![(0, 0); targets.len()];
     let mut has_moved = false;
     while let Some((most, giver)) = loads.pop_last() {
-        let mut takers = loads.iter().take_while(|(load, _)| load + 1 < most);
+        let mut takers = loads.range(last_takers[giver]..).take_while(|(load, _)| load + 1 < most);
         let gift = takers.find_map(|&(load, taker)| Some((load, taker, readable(demands, &targets[giver], taker)?)));
         let Some((load, taker, partition)) = gift else { continue };
         targets[giver].remove(&partition);
         targets[taker].insert(partition);
         loads.remove(&(load, taker));
+        last_takers[giver] = (load, taker);
         loads.extend([(load + 1, taker), (most - 1, giver)]);
         has_moved = true;
     }
@@ -128,12 +131,23 @@ mod tests {
     }
 
     #[test]
-    fn different_subscriptions_are_levelled_through_a_shared_member() {
-        let none = Partitions::new();
-        let before = uniform(&demands(&[(8, &[0]), (4, &[1])]), &[&none, &none]);
-        let after = uniform(&demands(&[(8, &[0, 1]), (4, &[1, 2])]), &[&before[0], &before[1], &none]);
-        assert_eq!(sizes(&after), [4, 4, 4]);
-        assert!(after[2].iter().all(|(topic, _)| *topic == TopicId(2)));
+    fn no_member_has_two_more_than_another_that_could_read_one_of_its_partitions() {
+        let sets: [&[usize]; 7] = [&[0], &[1], &[2], &[0, 1], &[0, 2], &[1, 2], &[0, 1, 2]];
+        let mut targets = vec![Partitions::new(); 3];
+        for choice in 0..7 * 7 * 7 {
+            let demands = demands(&[(20, sets[choice % 7]), (4, sets[choice / 7 % 7]), (9, sets[choice / 49])]);
+            targets = uniform(&demands, &Vec::from_iter(&targets));
+            assert_eq!(
+                (sizes(&targets).iter().sum(), targets.iter().flatten().collect::<BTreeSet<_>>().len()),
+                (33, 33)
+            );
+            for (member, target) in targets.iter().enumerate() {
+                for subscribers in target.iter().map(|(topic, _)| &demands[topic].subscribers) {
+                    assert!(subscribers.contains(&member));
+                    assert!(subscribers.iter().all(|&other| target.len() < targets[other].len() + 2), "{targets:?}");
+                }
+            }
+        }
     }
 
     #[test]

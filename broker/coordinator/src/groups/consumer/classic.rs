@@ -39,10 +39,7 @@ impl Groups {
         let id =
             if is_new { self.new_member_id(instance_id.unwrap_or(client.id)) } else { request.member_id.to_string() };
         let (group, env) = self.consumer_group(group_id, now)?;
-        let is_shared = |name: &str| {
-            let mut others = group.members.values().filter_map(|member| member.metadata.classic.as_ref());
-            others.all(|other| other.supported_protocols.iter().any(|protocol| protocol.name == name))
-        };
+        let is_shared = |name: &str| group.members.values().all(|other| !other.is_classic() || other.supports(name));
         let fits = request.protocol_type == PROTOCOL_TYPE && joining.protocols.iter().any(|(name, _)| is_shared(name));
         let (metadata, owned) =
             convert(joining, env.metadata).filter(|_| fits).ok_or(ErrorCode::INCONSISTENT_GROUP_PROTOCOL)?;
@@ -95,7 +92,7 @@ impl ConsumerGroup {
         self.hear_from(Identity { member_id, instance_id, generation: request.generation_id }, env)?;
         let member = self.members.get_mut(member_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
         if request.protocol_type.as_ref().is_some_and(|kind| kind != PROTOCOL_TYPE)
-            || request.protocol_name.as_ref().is_some_and(|name| member.protocol().is_none_or(|own| own.name != *name))
+            || request.protocol_name.as_ref().is_some_and(|name| !member.supports(name))
         {
             return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
         }
@@ -114,8 +111,7 @@ impl ConsumerGroup {
     pub fn classic_heartbeat(&mut self, identity: Identity<'_>, env: &Env<'_>) -> Result<(), ErrorCode> {
         self.hear_from(identity, env)?;
         let member = self.members.get_mut(identity.member_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
-        let is_awaited =
-            |partition| self.held.contains_key(partition) && !member.current.assigned.contains_key(partition);
+        let is_awaited = |partition| self.held.contains(partition) && !member.current.assigned.contains_key(partition);
         let must_rejoin = match member.current.state {
             _ if member.current.epoch != self.assignment_epoch => true,
             MemberState::Stable => false,
@@ -138,6 +134,10 @@ impl ConsumerGroup {
 impl Member {
     fn protocol(&self) -> Option<&JoinGroupRequestProtocol> {
         self.metadata.classic.as_ref()?.supported_protocols.first()
+    }
+
+    fn supports(&self, name: &str) -> bool {
+        self.metadata.classic.iter().flat_map(|classic| &classic.supported_protocols).any(|own| own.name == name)
     }
 
     fn ask_to_rejoin<T>(&mut self, now: Now) -> Result<T, ErrorCode> {

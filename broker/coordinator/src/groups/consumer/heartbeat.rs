@@ -77,7 +77,7 @@ impl Groups {
         }
         if request.member_epoch == JOINING {
             self.admit(group_id, now)?;
-            self.upgrade(group_id, now)?;
+            self.upgrade(group_id, request.instance_id.as_deref(), now)?;
         }
         let owned = request.topic_partitions.as_ref().map(|topics| {
             let partitions =

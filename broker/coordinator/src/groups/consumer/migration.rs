@@ -17,10 +17,14 @@ const FIRST_EPOCH: i32 = 1;
 
 impl Groups {
     /// Makes the group a consumer group, unless it is one.
-    pub(super) fn upgrade(&mut self, id: &str, now: Now) -> Result<(), Refusal> {
+    pub(super) fn upgrade(&mut self, id: &str, instance_id: Option<&str>, now: Now) -> Result<(), Refusal> {
         let (group, env) = self.group(id, now).ok_or(ErrorCode::GROUP_ID_NOT_FOUND)?;
         if group.consumer.is_some() {
             return Ok(());
+        }
+        let is_added = instance_id.is_none_or(|instance| !group.instances.contains_key(instance));
+        if is_added && group.members.len() >= env.config.consumer_group_max_size {
+            return Err(ErrorCode::GROUP_MAX_SIZE_REACHED.into());
         }
         let mut consumer = group.to_consumer_group(&env).map_err(|cause| {
             let message = format!("the classic group {id:?} cannot take a member of the consumer protocol: {cause}");
@@ -105,6 +109,15 @@ impl Group {
         self.store(env.outbox, env.now);
         self.end_consumer_group(env);
         self.begin_rebalance(env.outbox, env.now);
+    }
+
+    /// Makes an empty consumer group an empty classic one. Its offsets still expire from when its last member left.
+    pub(in crate::groups) fn downgrade_empty(&mut self, env: &mut Env<'_>) {
+        let Some(consumer) = &self.consumer else { return };
+        let emptied = Now { unix_ms: consumer.changed_unix_ms, ..env.now };
+        self.protocol_type = PROTOCOL_TYPE.into();
+        self.store(env.outbox, emptied);
+        self.end_consumer_group(env);
     }
 
     pub(in crate::groups) fn end_consumer_group(&mut self, env: &mut Env<'_>) {

@@ -67,16 +67,14 @@ pub(super) struct ConsumerGroup {
     members: BTreeMap<String, Member>,
     /// The member ID of each static member, by instance ID.
     instances: BTreeMap<String, String>,
-    /// The partitions that a member has or has yet to give up, each with the epoch in which it was given.
-    held: BTreeMap<Partition, i32>,
+    /// The partitions that a member has or has yet to give up.
+    held: Partitions,
     /// How many members subscribe to each topic.
     subscribers: BTreeMap<Str, usize>,
     /// Of those topics' IDs and sizes, as of the group epoch.
     metadata_hash: i64,
-    /// The metadata for which the hash was last checked, and of which `matches` holds.
+    /// The metadata for which the hash was last checked.
     checked_in: Option<Version>,
-    /// The topics that an expression matches.
-    matches: BTreeMap<Str, Vec<Str>>,
     /// Whether the log has the record that makes this a consumer group.
     is_stored: bool,
     /// Those of the current step. Every prefix of them leaves a state that is safe to load.

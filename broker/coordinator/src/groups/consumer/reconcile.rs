@@ -116,7 +116,7 @@ impl ConsumerGroup {
         } else {
             let mut state = MemberState::Stable;
             for partition in wanted {
-                if self.held.contains_key(&partition) && current.given_in(&partition).is_none() {
+                if self.held.contains(&partition) && current.given_in(&partition).is_none() {
                     state = MemberState::Unreleased;
                 } else {
                     assigned.entry(partition).or_insert(self.assignment_epoch);
@@ -143,9 +143,9 @@ impl ConsumerGroup {
     }
 
     pub(super) fn hold(&mut self, id: &str, current: &Current) {
-        for (partition, epoch) in current.assigned.iter().chain(&current.revoking) {
-            let earlier = self.held.insert(*partition, *epoch);
-            invariant!(earlier.is_none(), "a partition has one owner", self.id, id, partition);
+        for partition in current.held() {
+            let was_free = self.held.insert(*partition);
+            invariant!(was_free, "a partition has one owner", self.id, id, partition);
         }
     }
 
@@ -164,9 +164,9 @@ impl ConsumerGroup {
     ) -> Result<(), ErrorCode> {
         let member = self.members.get(identity.member_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
         let (epoch, mut partitions) = (identity.generation, partitions);
-        let may_commit = |partition: Partition| {
-            (epoch == member.current.epoch || member.current.given_in(&partition).is_some())
-                && self.held.get(&partition).is_none_or(|given_in| *given_in <= epoch)
+        let may_commit = |partition: Partition| match member.current.given_in(&partition) {
+            Some(given_in) => given_in <= epoch,
+            None => epoch == member.current.epoch && !self.held.contains(&partition),
         };
         if epoch <= member.current.epoch && partitions.all(may_commit) { Ok(()) } else { Err(member.wrong_epoch()) }
     }

@@ -9,6 +9,7 @@ use paceline_wire::internal::*;
 use paceline_wire::{DecodeError, MemberTopicPartitions, Str};
 
 use super::reconcile::{Current, MemberState};
+use super::subscriptions::resolve;
 use super::{ConsumerGroup, Env, Member, Partition};
 use crate::groups::group::Group;
 use crate::groups::{Groups, Outbox, records};
@@ -143,7 +144,7 @@ impl ConsumerGroup {
         // A log that has lost records may give a partition to two members.
         let mut claimed = BTreeSet::new();
         for (id, mut member) in members {
-            member.topics = self.resolve(&member.metadata, env.metadata, &was_read);
+            member.topics = resolve(&member.metadata, env.metadata, &was_read);
             for held in [&mut member.current.assigned, &mut member.current.revoking] {
                 held.retain(|partition, _| claimed.insert(*partition));
             }

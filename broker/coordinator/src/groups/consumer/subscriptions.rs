@@ -44,16 +44,41 @@ impl Groups {
             return Ok(false);
         }
         let held = old.map_or(0, |old| member_bytes(&old.metadata, &old.topics));
-        let topics = group.resolve(metadata, env.metadata, may_describe);
-        let added = topics.iter().filter(|topic| !group.subscribers.contains_key(*topic));
-        let needed = member_bytes(metadata, &topics) + partition_bytes(added, env.metadata);
+        let topics = resolve(metadata, env.metadata, may_describe);
+        let is_added = |topic: &&Str| !group.subscribers.contains_key(*topic);
+        let added = Vec::from_iter(topics.iter().filter(is_added).cloned());
+        let sharers = group.yet_to_match(metadata, &added, env.metadata);
+        let shared_bytes = sharers.len() * added.iter().map(|topic| TOPIC_BYTES + topic.len()).sum::<usize>();
+        let needed = member_bytes(metadata, &topics) + partition_bytes(added.iter(), env.metadata) + shared_bytes;
         self.make_room(held, needed, now)?;
         let (group, env) = self.consumer_group(group_id, now)?;
+        let matched =
+            Vec::from_iter(added.iter().filter(|topic| metadata.subscribed_topic_names.binary_search(topic).is_err()));
+        sharers.iter().filter(|sharer| *sharer != id).for_each(|sharer| group.share(sharer, &matched));
         Ok(group.update(update, topics, &env))
     }
 }
 
 impl ConsumerGroup {
+    /// The members with the same expression that have not seen the `added` topics. Without them in the next targets, the
+    /// first member to see a topic would get all of it, and then have to give most of it up.
+    fn yet_to_match(&self, member: &MemberMetadataValue, added: &[Str], metadata: &Metadata) -> Vec<String> {
+        let Some(shared) = expression(member).filter(|_| !added.is_empty()) else { return Vec::new() };
+        let is_behind =
+            |other: &Member| expression(&other.metadata) == Some(shared) && other.matched_in != Some(metadata.version);
+        self.members.iter().filter(|(_, other)| is_behind(other)).map(|(id, _)| id.clone()).collect()
+    }
+
+    /// The member gets none of their partitions before its own request has shown that it may describe them.
+    fn share(&mut self, id: &str, topics: &[&Str]) {
+        let Some(member) = self.members.get_mut(id) else { return };
+        for &topic in topics {
+            if member.topics.insert(topic.clone()) {
+                *self.subscribers.entry(topic.clone()).or_default() += 1;
+            }
+        }
+    }
+
     fn update(&mut self, Update { id, replaces, metadata }: Update<'_>, topics: BTreeSet<Str>, env: &Env<'_>) -> bool {
         let predecessor = replaces.as_deref().filter(|old_id| *old_id != id);
         if predecessor.is_some() {
@@ -62,7 +87,9 @@ impl ConsumerGroup {
         let old = self.detach(predecessor.unwrap_or(id));
         let is_new = old.is_none();
         let mut member = old.unwrap_or_default();
-        let has_other_topics = member.topics != topics;
+        // The epoch has risen for a deleted topic already.
+        let has_other_topics = member.metadata.subscribed_topic_names != metadata.subscribed_topic_names
+            || member.topics.symmetric_difference(&topics).any(|name| env.metadata.topic_named(name).is_some());
         let has_other_assignor = !is_new && member.metadata.server_assignor != metadata.server_assignor;
         let is_changed = is_new || member.metadata != metadata;
         (member.metadata, member.topics, member.matched_in) = (metadata, topics, Some(env.metadata.version));
@@ -81,37 +108,12 @@ impl ConsumerGroup {
         has_other_topics
     }
 
-    /// The topics that a member with this metadata reads.
-    pub(super) fn resolve(
-        &mut self,
-        member: &MemberMetadataValue,
-        metadata: &Metadata,
-        may_describe: &dyn Fn(&str) -> bool,
-    ) -> BTreeSet<Str> {
-        let mut topics = BTreeSet::from_iter(member.subscribed_topic_names.iter().cloned());
-        let Some(expression) = expression(member) else { return topics };
-        if self.matches.len() > self.members.len() {
-            self.matches.clear();
-        }
-        let matches = self.matches.entry(expression.clone()).or_insert_with(|| {
-            let Ok(pattern) = Pattern::new(expression) else { return Vec::new() };
-            metadata
-                .topics()
-                .filter(|topic| pattern.matches(&topic.name))
-                .map(|topic| Str::from(&*topic.name))
-                .collect()
-        });
-        topics.extend(matches.iter().filter(|topic| may_describe(topic)).cloned());
-        topics
-    }
-
     /// Raises the epoch if a topic that the group reads has been created, grown or deleted.
     pub(super) fn check_topics(&mut self, env: &Env<'_>) {
-        if self.checked_in.replace(env.metadata.version) != Some(env.metadata.version) {
-            self.matches.clear();
-            if self.hash(env.metadata) != self.metadata_hash {
-                self.raise_epoch(env);
-            }
+        if self.checked_in.replace(env.metadata.version) != Some(env.metadata.version)
+            && self.hash(env.metadata) != self.metadata_hash
+        {
+            self.raise_epoch(env);
         }
     }
 
@@ -131,6 +133,20 @@ impl ConsumerGroup {
         let members = self.members.values().map(|member| member_bytes(&member.metadata, &member.topics));
         members.sum::<usize>() + partition_bytes(self.subscribers.keys(), metadata)
     }
+}
+
+/// The topics that a member with this metadata reads.
+pub(super) fn resolve(
+    member: &MemberMetadataValue,
+    metadata: &Metadata,
+    may_describe: &dyn Fn(&str) -> bool,
+) -> BTreeSet<Str> {
+    let mut topics = BTreeSet::from_iter(member.subscribed_topic_names.iter().cloned());
+    if let Some(Ok(pattern)) = expression(member).map(|expression| Pattern::new(expression)) {
+        let names = metadata.topics().map(|topic| &*topic.name);
+        topics.extend(names.filter(|name| pattern.matches(name) && may_describe(name)).map(Str::from));
+    }
+    topics
 }
 
 /// Clients send an empty one for none.

@@ -135,9 +135,9 @@ fn failover_changes_no_epoch_and_no_partition_even_under_an_expression() {
     scene.settle(&["a", "b"]);
     assert_eq!((&scene.members, scene.groups.poll_write()), (&before, None));
 
-    scene.create(5, "team-c", 1);
-    scene.settle(&["a", "b"]);
-    assert_eq!(["a", "b"].map(|id| scene.partitions(id).len()), [8, 8]);
+    scene.create(5, "team-c", 5);
+    assert_eq!(["a", "b"].map(|id| scene.heartbeat(id).len()), [10, 10]);
+    assert_eq!(scene.members["b"].0, before["b"].0 + 1);
 }
 
 #[test]
@@ -177,7 +177,9 @@ fn earlier_epoch_commits_only_what_its_member_has_had_since() {
     scene.settle(&["a", "b"]);
     let (kept, moved) = (scene.partitions("a")[0], scene.partitions("b")[0]);
     assert_eq!(scene.commit("a", earlier, kept), Ok(()));
-    assert_eq!(scene.commit("a", earlier, moved), Err(ErrorCode::STALE_MEMBER_EPOCH));
+    for epoch in [earlier, scene.members["a"].0] {
+        assert_eq!(scene.commit("a", epoch, moved), Err(ErrorCode::STALE_MEMBER_EPOCH));
+    }
     assert_eq!(scene.commit("a", scene.members["a"].0 + 1, kept), Err(ErrorCode::STALE_MEMBER_EPOCH));
     assert_eq!(scene.commit("", -1, kept), Err(ErrorCode::UNKNOWN_MEMBER_ID));
 }
@@ -194,6 +196,29 @@ fn offsets_outlast_the_last_member_by_the_retention_and_then_the_group_goes() {
         scene.wait(days * DAY + 600_000);
         scene.fail_over();
         assert_eq!((scene.groups.committed_partitions("g").count(), scene.groups.list().count()), (groups, groups));
+    }
+}
+
+#[test]
+fn classic_client_that_never_finishes_its_join_does_not_shorten_the_retention_of_offsets() {
+    let mut scene = Scene::new();
+    scene.settle(&["a"]);
+    scene.commit("a", scene.members["a"].0, 0).unwrap();
+    scene.ms += 30 * DAY;
+    scene.send(&ConsumerGroupHeartbeatRequest { member_epoch: -1, ..scene.request("a") }).unwrap();
+    let join = JoinGroupRequest {
+        group_id: "g".into(),
+        session_timeout_ms: 10_000,
+        protocol_type: "consumer".into(),
+        protocols: vec![JoinGroupRequestProtocol { name: "range".into(), ..Default::default() }],
+        ..Default::default()
+    };
+    scene.groups.handle_join(Default::default(), &join, Client { version: 5, ..CLIENT }, at(scene.ms));
+    assert!(scene.groups.describe_consumer_group("g").is_err());
+    for (days, offsets) in [(0, 1), (6, 1), (2, 0)] {
+        scene.wait(days * DAY + 600_000);
+        scene.fail_over();
+        assert_eq!(scene.groups.committed_partitions("g").count(), offsets);
     }
 }
 

@@ -36,15 +36,17 @@ bench:
 soak: setup
 	cargo build --locked --workspace --all-targets
 	target/debug/paceline-faults chaos --minutes 30
-	cargo test --locked --workspace --test dev --test kubernetes -- --ignored --test-threads=1
+	cargo test --locked --workspace --test dev --test kubernetes -- --ignored --test-threads=1 --skip of_a_release
 
 # The release to roll from: a commit, which is built once, or a binary that is already there.
 RELEASE ?= a48e32e
 RELEASE_BINARY ?= target/releases/$(RELEASE)/paceline
 
-roll: $(RELEASE_BINARY)
+roll: setup $(RELEASE_BINARY)
 	cargo build --locked --workspace --all-targets
 	target/debug/paceline-faults roll --from $(RELEASE_BINARY)
+	PACELINE_RELEASE=$(RELEASE) PACELINE_RELEASE_BINARY=$(abspath $(RELEASE_BINARY)) \
+		cargo test --locked --workspace --test kubernetes -- --ignored of_a_release
 
 target/releases/%/paceline:
 	mkdir -p $(@D)/source

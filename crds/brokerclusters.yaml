@@ -10,6 +10,8 @@ spec:
     - paceline
     kind: BrokerCluster
     plural: brokerclusters
+    shortNames:
+    - plc
     singular: brokercluster
   scope: Namespaced
   versions:
@@ -59,6 +61,15 @@ spec:
               encryptReplication:
                 description: Encrypts the records that brokers copy to each other. Brokers authenticate each other either way.
                 type: boolean
+              evacuated:
+                description: Brokers that hold no replicas. They are emptied, and get their share back when they are taken off the list.
+                items:
+                  format: int32
+                  maximum: 2147483647
+                  minimum: 0
+                  type: integer
+                maxItems: 1000
+                type: array
               image:
                 description: The brokers' image. Without it they keep the one that they were created with, which was the operator's.
                 minLength: 1
@@ -74,6 +85,11 @@ spec:
                       minLength: 1
                       pattern: ^([a-zA-Z0-9.:-]|\{id\})+$
                       type: string
+                    advertisedPort:
+                      description: The port that clients are told, in place of `port` or the node port.
+                      maximum: 65535
+                      minimum: 1
+                      type: integer
                     authentication:
                       default: None
                       description: '`Scram` takes SCRAM-SHA-256 and -512. `Plain` takes those and PLAIN. With anything but `None`, a client may do only what its BrokerUser allows.'
@@ -86,6 +102,22 @@ spec:
                     certificateSecret:
                       description: A `kubernetes.io/tls` Secret to serve, in place of a certificate from the operator's CA.
                       maxLength: 253
+                      minLength: 1
+                      type: string
+                    externalTrafficPolicy:
+                      description: '`Local` keeps clients'' addresses, and saves a hop between nodes.'
+                      enum:
+                      - Cluster
+                      - Local
+                      type: string
+                    firstNodePort:
+                      description: The node port of the bootstrap Service. Broker N has the one N + 1 above it. Kubernetes chooses, if left out.
+                      maximum: 65535
+                      minimum: 1
+                      type: integer
+                    loadBalancerClass:
+                      description: Which implementation makes the load balancers. Kubernetes does not let it change on an existing Service.
+                      maxLength: 317
                       minLength: 1
                       type: string
                     name:
@@ -109,6 +141,13 @@ spec:
                         type: string
                       description: Annotations for the listener's NodePort or LoadBalancer Services. `{id}` stands for the broker's ID, or for `bootstrap`.
                       type: object
+                    sourceRanges:
+                      description: The CIDR ranges that the load balancers admit. Anyone, if left out.
+                      items:
+                        maxLength: 64
+                        type: string
+                      maxItems: 100
+                      type: array
                     tls:
                       default: false
                       description: Whether connections are encrypted.
@@ -130,6 +169,10 @@ spec:
                     rule: self.tls || !(self.authentication in ['Plain', 'Certificate'])
                   - message: 'certificateSecret needs tls: true'
                     rule: self.tls || !has(self.certificateSecret)
+                  - message: 'sourceRanges and loadBalancerClass need type: LoadBalancer'
+                    rule: self.type == 'LoadBalancer' || !(has(self.sourceRanges) || has(self.loadBalancerClass))
+                  - message: 'firstNodePort and externalTrafficPolicy need type: NodePort or LoadBalancer'
+                    rule: self.type != 'ClusterIP' || !(has(self.firstNodePort) || has(self.externalTrafficPolicy))
                 maxItems: 8
                 type: array
                 x-kubernetes-validations:
@@ -163,6 +206,12 @@ spec:
                 maxLength: 317
                 minLength: 1
                 type: string
+              rackSpread:
+                description: '`Required` leaves a broker''s pod pending rather than give its rack two brokers more than another has.'
+                enum:
+                - Preferred
+                - Required
+                type: string
               replicas:
                 default: 3
                 description: The number of brokers. Leaving brokers are emptied before their pods go.
@@ -177,6 +226,14 @@ spec:
               rollout:
                 description: How brokers are restarted.
                 properties:
+                  byRack:
+                    description: Restarts the brokers of a rack together, if every partition keeps its min ISR without that rack.
+                    type: boolean
+                  pauseSeconds:
+                    description: How long a roll waits after a broker or a rack is back, before it goes on to the next.
+                    maximum: 86400
+                    minimum: 0
+                    type: integer
                   paused:
                     default: false
                     description: Holds a roll between brokers.
@@ -206,21 +263,30 @@ spec:
                   volumes: 1
                 description: Each broker's volumes.
                 properties:
+                  autoGrow:
+                    description: If set, a claim grows by half when less than a fifth of its volume is free.
+                    properties:
+                      limit:
+                        description: The largest size of one volume.
+                        maxLength: 32
+                        pattern: ^[0-9]+(\.[0-9]+)?([kMGTPE]|[KMGTPE]i)?$
+                        type: string
+                    required:
+                    - limit
+                    type: object
                   className:
-                    description: The StorageClass, if not the default one. It cannot change.
+                    description: The StorageClass, if not the default one. Naming another replaces the volumes, one broker at a time.
                     maxLength: 253
                     type: string
                   size:
                     default: 10Gi
-                    description: The size of each volume. Raising it grows the claims in place. It cannot shrink.
+                    description: The size of each volume. Raising it grows the claims in place. Lowering it replaces them, one broker at a time.
                     maxLength: 32
                     pattern: ^[0-9]+(\.[0-9]+)?([kMGTPE]|[KMGTPE]i)?$
                     type: string
                     x-kubernetes-validations:
                     - message: must be above zero
                       rule: isQuantity(self) && quantity(self).isGreaterThan(quantity('0'))
-                    - message: volumes cannot shrink
-                      rule: '!quantity(self).isLessThan(quantity(oldSelf))'
                   volumes:
                     default: 1
                     description: Volumes for each broker. It cannot change.
@@ -232,9 +298,6 @@ spec:
                     - message: the number of volumes cannot change
                       rule: self == oldSelf
                 type: object
-                x-kubernetes-validations:
-                - message: className cannot change
-                  rule: 'has(self.className) ? has(oldSelf.className) && self.className == oldSelf.className : !has(oldSelf.className)'
             type: object
           status:
             default:

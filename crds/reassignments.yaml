@@ -10,6 +10,8 @@ spec:
     - paceline
     kind: Reassignment
     plural: reassignments
+    shortNames:
+    - plr
     singular: reassignment
   scope: Namespaced
   versions:

@@ -75,7 +75,7 @@ rules:
     verbs: [list, watch, delete]
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [list, watch, patch]
+    verbs: [list, watch, patch, delete]
   # The controller's state, certificates and users' passwords.
   - apiGroups: [""]
     resources: [secrets]
@@ -83,13 +83,13 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  # No topic's data is deleted while its namespace is being deleted.
+  # No topic's data is deleted while its namespace is being deleted. OpenShift names the allowed users there.
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update]
+    verbs: [get, create, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -102,6 +102,34 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: paceline-operator}
 subjects:
   - {kind: ServiceAccount, name: paceline-operator, namespace: "paceline"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: paceline-operator-paceline-edit
+  labels:
+    app.kubernetes.io/name: paceline
+    app.kubernetes.io/instance: "paceline"
+    # Kubernetes makes view a part of edit, and edit a part of admin.
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [paceline.dev]
+    resources: [brokerclusters, brokerclusters/scale, topics, reassignments, brokerusers]
+    verbs: ["create","update","patch","delete","deletecollection"]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: paceline-operator-paceline-view
+  labels:
+    app.kubernetes.io/name: paceline
+    app.kubernetes.io/instance: "paceline"
+    # Kubernetes makes view a part of edit, and edit a part of admin.
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [paceline.dev]
+    resources: [brokerclusters, brokerclusters/scale, topics, reassignments, brokerusers]
+    verbs: ["get","list","watch"]
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -192,6 +220,10 @@ spec:
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            - {name: PACELINE_AUTHORITY_DAYS, value: "10950"}
+            - {name: PACELINE_STALL_SECONDS, value: "600"}
           ports:
             - {name: metrics, containerPort: 9404}
           readinessProbe:

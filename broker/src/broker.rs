@@ -40,6 +40,8 @@ pub struct Settings {
     pub volumes: Vec<PathBuf>,
     /// The process's limit.
     pub open_files: usize,
+    /// The bytes that the process may use, if that is limited.
+    pub memory_limit: Option<u64>,
     /// How long a broker that is told to stop waits for a controller to appear and take its leaderships.
     pub controller_wait: Duration,
 }
@@ -73,8 +75,8 @@ impl Broker {
     }
 
     fn assemble(settings: Settings, platform: Arc<dyn Platform>, this: Weak<Self>) -> Self {
-        let Settings { id, rack, addresses, volumes, open_files, controller_wait } = settings;
-        let cache = Arc::new(MetadataCache::new(id));
+        let Settings { id, rack, addresses, volumes, open_files, memory_limit, controller_wait } = settings;
+        let cache = Arc::new(MetadataCache::new(id, memory_limit));
         let disks = Arc::new(Disks::new(id, &volumes, open_files, platform.clone()));
         let controller = Arc::new(ControllerLink::default());
         let metrics = Arc::new(Metrics::default());
@@ -128,6 +130,7 @@ impl Broker {
                 cache: cache.clone(),
                 groups: groups.clone(),
                 transactions: transactions.clone(),
+                traffic: metrics.traffic.clone(),
             }),
             services: Arc::new(Services {
                 platform,

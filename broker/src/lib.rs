@@ -28,6 +28,7 @@ mod queries;
 mod replicas;
 mod replication;
 mod rpc;
+mod traffic;
 
 pub use broker::{Broker, BrokerError, Settings};
 pub use kafka::security::ListenerSpec;

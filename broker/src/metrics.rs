@@ -1,14 +1,15 @@
 //! The counters that the broker's parts keep.
 
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use paceline_rpc::metrics::{Histogram, Labels, Page};
 use paceline_wire::ApiKey;
 
 use crate::platform::net::MemoryPool;
+use crate::traffic::Traffic;
 
 /// Counters that are not kept by partition.
 #[derive(Default)]
@@ -16,6 +17,7 @@ pub struct Metrics {
     pub connections: AtomicU64,
     pub connections_refused: AtomicU64,
     pub failed_logins: AtomicU64,
+    pub denied_requests: AtomicU64,
     pub fetched_bytes: AtomicU64,
     pub replication_sent_bytes: AtomicU64,
     pub replication_received_bytes: AtomicU64,
@@ -24,6 +26,7 @@ pub struct Metrics {
     pub produced_bytes: AtomicU64,
     pub truncations: AtomicU64,
     pub request_memory: OnceLock<MemoryPool>,
+    pub traffic: Arc<Traffic>,
     requests: Requests,
 }
 
@@ -51,10 +54,14 @@ impl Metrics {
     pub fn write(&self, page: &mut Page) {
         let memory = self.request_memory.get().map_or(0, MemoryPool::used);
         page.gauge("paceline_broker_request_memory_bytes", "What requests and unread answers hold.", &[], memory);
+        if let Some(pool) = self.request_memory.get() {
+            page.gauge("paceline_broker_request_memory_limit_bytes", "The size of that pool.", &[], pool.limit());
+        }
         page.gauge("paceline_broker_connections", "Open client connections.", &[], self.connections.load(Relaxed));
         for (name, help, counter) in [
             ("paceline_broker_connections_refused", "Connections past the limit.", &self.connections_refused),
             ("paceline_broker_failed_logins", "Connections that failed TLS or SASL.", &self.failed_logins),
+            ("paceline_broker_denied_requests", "Requests for which a right was lacking.", &self.denied_requests),
             ("paceline_broker_produced_bytes", "Batches that clients have written.", &self.produced_bytes),
             ("paceline_broker_fetched_bytes", "Batches that clients have read.", &self.fetched_bytes),
             ("paceline_broker_truncations", "Logs cut back to match a leader's.", &self.truncations),

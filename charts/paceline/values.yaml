@@ -15,6 +15,12 @@ operator:
   logFormat: text
   # The life of the certificates that the operator issues. It renews each when a third is left.
   certificateDays: 90
+  # The life of its certificate authorities, which it renews in the same way.
+  authorityDays: 10950
+  # For the names in certificates. By default, the domain that the operator's pod searches.
+  clusterDomain: ""
+  # A cluster that has waited this long for the same thing is Stalled.
+  stallSeconds: 600
   priorityClassName: ""
   nodeSelector: {}
   tolerations: []
@@ -26,6 +32,13 @@ watch:
   namespaces: []
   allNamespaces: false
 
+# Leaves the pods' user to OpenShift. Helm finds that out by itself; set this where the chart is rendered offline.
+openshift: false
+
+rbac:
+  # Lets Kubernetes' view role read Paceline's resources, and edit and admin write them.
+  aggregate: true
+
 crds:
   # Helm never upgrades a chart's CRDs, so a Job does before each install and upgrade.
   upgrade: true
@@ -36,7 +49,7 @@ cluster:
   name: main
   # Defaults to the operator's image. Pin it, and upgrading the operator restarts no broker.
   image: ""
-  # Set it to null if you scale with kubectl, so that Helm leaves the number alone.
+  # A number that kubectl has set stays until this one changes. With null, the chart never sets one.
   replicas: 3
   storage:
     size: 10Gi

@@ -59,11 +59,18 @@ pub struct Args {
     /// Encrypt replicated records too, and not only the handshake.
     #[arg(long, requires = "credentials")]
     encrypt_replication: bool,
+    /// The memory that its pools are sized for, such as 256Mi [default: its cgroup's limit].
+    #[arg(long, env = "PACELINE_MEMORY_LIMIT", value_name = "BYTES", value_parser = bytes)]
+    memory_limit: Option<u64>,
 }
 
 fn ordinal(pod: &str) -> Result<i32, String> {
     let ordinal = pod.rsplit_once('-').and_then(|(_, ordinal)| ordinal.parse().ok());
     ordinal.ok_or_else(|| "it must end in a dash and a number, as in main-0".to_owned())
+}
+
+fn bytes(text: &str) -> Result<u64, &'static str> {
+    paceline_resources::parse_bytes(text).ok_or("it must be a number of bytes, such as 256Mi")
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -96,6 +103,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         control_port: args.control_port,
         metrics_port: args.metrics_port,
         security: security.encrypting_replication(args.encrypt_replication),
+        memory_limit: args.memory_limit,
         controller_wait: if args.pod_name.is_some() { CONTROLLER_WAIT_IN_A_POD } else { Duration::ZERO },
     })?)
 }

@@ -17,8 +17,8 @@ use anyhow::{Result, ensure};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
-    apply, convert, delete, dump_log, elect, export, groups, map, reassignments, status, topics, transactions, verify,
-    waive,
+    apply, convert, delete, dump_log, elect, export, groups, map, reassignments, replace, reset_offsets, status, tail,
+    top, topics, transactions, verify, waive,
 };
 use crate::target::Place;
 
@@ -57,6 +57,12 @@ enum Command {
     /// Show open transactions, the oldest first, or abort one
     #[command(alias = "transaction")]
     Transactions(transactions::Args),
+    /// Show who produces, consumes, connects and is throttled, right now
+    Top(top::Args),
+    /// Show a topic's records
+    Tail(tail::Args),
+    /// Move a consumer group to other offsets
+    ResetOffsets(reset_offsets::Args),
     /// Show replicas and leaders by rack and broker
     Map(map::Args),
     /// Show reassignments, their plans and their progress
@@ -70,11 +76,13 @@ enum Command {
     Verify(verify::Args),
     /// Give leaderships back to the preferred replicas, or force an unclean election
     Elect(elect::Args),
+    /// Give a broker new volumes, which it then refills
+    Replace(replace::Args),
     /// Let a controller that waits for a lost broker go on without it
     Waive(waive::Args),
     /// Print live topics as Topic resources
     Export(export::Args),
-    /// Turn Strimzi KafkaTopics or Kafka's reassignment JSON into resources
+    /// Turn Strimzi's KafkaTopics and KafkaUsers, or Kafka's reassignment JSON, into resources
     Convert(convert::Args),
     /// Show the batches of a segment
     DumpLog(dump_log::Args),
@@ -96,6 +104,10 @@ impl Command {
             | Command::Topics(topics::Args { place, .. })
             | Command::Groups(groups::Args { place, .. })
             | Command::Transactions(transactions::Args { place, .. })
+            | Command::Top(top::Args { place, .. })
+            | Command::Tail(tail::Args { place, .. })
+            | Command::ResetOffsets(reset_offsets::Args { place, .. })
+            | Command::Replace(replace::Args { place, .. })
             | Command::Map(map::Args { place, .. })
             | Command::Reassignments(reassignments::Args { place, .. })
             | Command::Apply(apply::Args { place, .. })
@@ -144,6 +156,10 @@ fn run(Cli { mut command, logging, place }: Cli) -> Result<ExitCode> {
         Command::Topics(args) => block_on(topics::run(args)),
         Command::Groups(args) => block_on(groups::run(args)),
         Command::Transactions(args) => block_on(transactions::run(args)),
+        Command::Top(args) => block_on(top::run(args)),
+        Command::Tail(args) => block_on(tail::run(args)),
+        Command::ResetOffsets(args) => block_on(reset_offsets::run(args)),
+        Command::Replace(args) => block_on(replace::run(args)),
         Command::Map(args) => block_on(map::run(args)),
         Command::Reassignments(args) => block_on(reassignments::run(args)),
         Command::Apply(args) => block_on(apply::run(args)),

@@ -40,7 +40,11 @@ impl Output {
 
 /// Prints a line, and ends the program if it cannot.
 pub fn say(text: impl Display) {
-    match writeln!(io::stdout(), "{text}") {
+    say_bytes(text.to_string().as_bytes());
+}
+
+pub fn say_bytes(line: &[u8]) {
+    match io::stdout().write_all(&[line, b"\n"].concat()) {
         Ok(()) => {}
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(BROKEN_PIPE_EXIT),
         Err(error) => {

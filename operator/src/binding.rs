@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 use kube::core::object::HasStatus;
-use paceline_resources::{BrokerUser, Condition, Reassignment, Topic};
+use paceline_resources::latest::{BrokerUser, Condition, Reassignment, Topic, TopicStatus};
 use serde::Serialize;
 
 use crate::context::{Context, Operator};
@@ -79,13 +79,26 @@ async fn report_unreadable<K: Namespaced>(operator: &Operator, cache: &Cache<K>)
     pass
 }
 
-async fn report<K: Bound>(operator: &Operator, cache: &Cache<K>) -> Pass {
+/// What a topic's status said of its health no longer holds.
+fn unbound_topic(topic: &Topic, progress: &Progress) -> TopicStatus {
+    let mut status = topic.status_with(progress.conditions());
+    status.summary = Some(progress.words().0.to_owned());
+    (status.offline_partitions, status.under_min_isr_partitions, status.under_replicated_partitions) =
+        (None, None, None);
+    status
+}
+
+fn unbound<K: Bound>(resource: &K, progress: &Progress) -> K::Status {
+    resource.status_with(progress.conditions())
+}
+
+async fn report<K: Bound>(operator: &Operator, cache: &Cache<K>, status: fn(&K, &Progress) -> K::Status) -> Pass {
     let mut pass = report_unreadable(operator, cache).await;
     for resource in cache.all() {
         let namespace = resource.namespace().unwrap_or_default();
         if let Err(progress) = bind(resource.named_cluster(), &cluster_names(&operator.caches, &namespace))
             && operator.caches.watches.have_listed(&namespace)
-            && !operator.statuses.write(cache, &resource, resource.status_with(progress.conditions())).await
+            && !operator.statuses.write(cache, &resource, status(&resource, &progress)).await
         {
             pass = Pass::Failed;
         }
@@ -104,9 +117,9 @@ pub async fn report_unbound(operator: &Operator) {
         .on(caches.users.changes());
     loop {
         let mut pass = report_unreadable(operator, &caches.clusters).await;
-        pass = pass.max(report(operator, &caches.topics).await);
-        pass = pass.max(report(operator, &caches.reassignments).await);
-        pass = pass.max(report(operator, &caches.users).await);
+        pass = pass.max(report(operator, &caches.topics, unbound_topic).await);
+        pass = pass.max(report(operator, &caches.reassignments, unbound).await);
+        pass = pass.max(report(operator, &caches.users, unbound).await);
         triggers.next(pass, Duration::from_secs(1)).await;
     }
 }

@@ -8,8 +8,8 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
 };
+use x509_parser::certificate::X509Certificate;
 
-const AUTHORITY_LIFE: Duration = Duration::from_secs(30 * 365 * 86_400);
 /// Certificates start this far in the past, for machines whose clocks are behind.
 const CLOCK_SLACK: Duration = Duration::from_secs(3600);
 
@@ -37,12 +37,27 @@ fn parameters(common_name: &str, hosts: Vec<String>, life: Duration) -> Result<C
 }
 
 impl Authority {
-    pub fn new(name: &str) -> Result<Self, rcgen::Error> {
-        let key = KeyPair::generate()?;
-        let mut parameters = parameters(name, Vec::new(), AUTHORITY_LIFE)?;
+    pub fn new(name: &str, life: Duration) -> Result<Self, rcgen::Error> {
+        Self::with_key(name, &KeyPair::generate()?, life)
+    }
+
+    /// A new certificate for the same name and key, once less than a third of the life of this one is left. Whatever
+    /// either has signed is valid under both. An authority that the operator did not make is left alone.
+    pub fn extended(&self, name: &str, life: Duration, now: SystemTime) -> Result<Self, rcgen::Error> {
+        let is_due = inspect(&self.certificate, |certificate| {
+            let is_own = certificate.subject().to_string() == format!("CN={name}")
+                && certificate.issuer() == certificate.subject();
+            Some(is_own && is_old(certificate, now))
+        });
+        if is_due { Self::with_key(name, &KeyPair::from_pem(&self.key)?, life) } else { Ok(self.clone()) }
+    }
+
+    fn with_key(name: &str, key: &KeyPair, life: Duration) -> Result<Self, rcgen::Error> {
+        let mut parameters = parameters(name, Vec::new(), life)?;
+        parameters.serial_number = Some(uuid::Uuid::new_v4().as_bytes().to_vec().into());
         parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        Ok(Self { certificate: parameters.self_signed(&key)?.pem(), key: key.serialize_pem() })
+        Ok(Self { certificate: parameters.self_signed(key)?.pem(), key: key.serialize_pem() })
     }
 
     pub fn issue(&self, subject: &Subject, life: Duration) -> Result<Credentials, rcgen::Error> {
@@ -61,25 +76,28 @@ impl Authority {
 
     /// Whether `credentials` are this authority's, name all of `subject`, and have a third of their life left.
     pub fn still_serves(&self, credentials: &Credentials, subject: &Subject, now: SystemTime) -> bool {
-        let check = || {
-            let (_, pem) = x509_parser::pem::parse_x509_pem(credentials.certificate.as_bytes()).ok()?;
-            let certificate = pem.parse_x509().ok()?;
-            let validity = certificate.validity();
-            let start = validity.not_before.timestamp() + CLOCK_SLACK.as_secs() as i64;
-            let end = validity.not_after.timestamp();
-            let now = i64::try_from(now.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs()).ok()?;
+        let is_good = inspect(&credentials.certificate, |certificate| {
             let names = certificate.subject_alternative_name().ok()?;
             let hosts: BTreeSet<_> =
                 names.iter().flat_map(|names| &names.value.general_names).filter_map(host).collect();
             let common_name = certificate.subject().iter_common_name().next()?.as_str().ok()?;
-            Some(
-                now < end - (end - start) / 3
-                    && common_name == subject.common_name
-                    && hosts.is_superset(&subject.hosts),
-            )
-        };
-        credentials.authorities == self.certificate && !credentials.key.is_empty() && check() == Some(true)
+            Some(!is_old(certificate, now) && common_name == subject.common_name && hosts.is_superset(&subject.hosts))
+        });
+        credentials.authorities == self.certificate && !credentials.key.is_empty() && is_good
     }
+}
+
+/// False if it cannot be read.
+fn inspect(pem: &str, check: impl FnOnce(&X509Certificate<'_>) -> Option<bool>) -> bool {
+    let parsed = x509_parser::pem::parse_x509_pem(pem.as_bytes()).ok();
+    parsed.and_then(|(_, pem)| check(&pem.parse_x509().ok()?)) == Some(true)
+}
+
+/// Whether less than a third of its life is left.
+fn is_old(certificate: &X509Certificate<'_>, now: SystemTime) -> bool {
+    let validity = certificate.validity();
+    let (start, end) = (validity.not_before.timestamp() + CLOCK_SLACK.as_secs() as i64, validity.not_after.timestamp());
+    now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs() as i64 >= end - (end - start) / 3
 }
 
 fn host(name: &x509_parser::extensions::GeneralName) -> Option<String> {
@@ -98,16 +116,26 @@ mod tests {
     use super::*;
 
     #[test]
+    fn old_authority_is_extended_with_the_same_key_unless_it_is_someone_elses() {
+        let (year, now) = (Duration::from_secs(365 * 86_400), SystemTime::now());
+        let authority = Authority::new("own", year).unwrap();
+        assert!(authority.extended("own", year, now + year / 2).unwrap() == authority);
+        assert!(authority.extended("other", year, now + year).unwrap() == authority);
+        let extended = authority.extended("own", year, now + year * 3 / 4).unwrap();
+        assert!(extended.key == authority.key && extended.certificate != authority.certificate);
+    }
+
+    #[test]
     fn certificate_is_renewed_when_old_or_short_of_a_name_or_from_another_authority() {
         let days = |count: u64| Duration::from_secs(count * 86_400);
-        let authority = Authority::new("test").unwrap();
+        let authority = Authority::new("test", days(900)).unwrap();
         let mut subject = Subject { common_name: "main".into(), hosts: ["a.svc".into(), "192.0.2.1".into()].into() };
         let issued = authority.issue(&subject, days(90)).unwrap();
         issued.server_config(true).unwrap();
         let now = SystemTime::now();
         assert!(authority.still_serves(&issued, &subject, now + days(59)));
         assert!(!authority.still_serves(&issued, &subject, now + days(61)));
-        assert!(!Authority::new("test").unwrap().still_serves(&issued, &subject, now));
+        assert!(!Authority::new("test", days(900)).unwrap().still_serves(&issued, &subject, now));
         subject.hosts.insert("b.svc".into());
         assert!(!authority.still_serves(&issued, &subject, now));
     }

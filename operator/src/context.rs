@@ -9,7 +9,7 @@ use kube::Client;
 use paceline_driver::{Handle, Phase};
 use paceline_protocol::admin::{Answer, Command, Reason};
 use paceline_protocol::metadata::Metadata;
-use paceline_resources::BrokerCluster;
+use paceline_resources::latest::BrokerCluster;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
@@ -30,6 +30,11 @@ pub struct Settings {
     pub default_image: Option<String>,
     pub metrics_address: SocketAddr,
     pub certificate_life: Duration,
+    pub authority_life: Duration,
+    /// The DNS domain of the Kubernetes cluster, such as `cluster.local`.
+    pub cluster_domain: String,
+    /// A cluster that has waited this long for the same thing is `Stalled`.
+    pub stall_after: Duration,
 }
 
 /// What all clusters share.

@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use paceline_protocol::delta::Change;
 use paceline_protocol::metadata::{self, Broker, BrokerState, Metadata, Partition, Replica, Volume};
 use paceline_protocol::{BrokerId, TopicId};
-use paceline_resources::{BrokerCluster, Condition};
+use paceline_resources::latest::{BrokerCluster, Condition};
 use serde_json::{Value, json};
 
 use crate::kubernetes::Object;

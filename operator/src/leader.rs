@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use kube::{Api, ResourceExt};
 use paceline_driver::Driver;
-use paceline_resources::BrokerCluster;
+use paceline_resources::latest::BrokerCluster;
 use paceline_resources::names::{ADMIN_PORT_ANNOTATION, OPERATOR_NAMESPACE_ANNOTATION, controller_lease};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
@@ -20,6 +20,7 @@ use crate::cluster::{self, AddressReconciler, Authorities, ClusterReconciler};
 use crate::context::{Context, Operator};
 use crate::kubernetes::{Progress, Secrets, uid};
 use crate::lease::Election;
+use crate::operator::REPEAT_WARNINGS_AFTER;
 use crate::reassignments::ReassignmentReconciler;
 use crate::store::KubernetesStore;
 use crate::topics::TopicReconciler;
@@ -68,8 +69,16 @@ pub async fn run_when_elected(operator: Arc<Operator>, cluster: Arc<BrokerCluste
     ));
     let candidate = Candidate { operator, cluster, election: election.clone(), admin, known_since: Instant::now() };
     let leading = async {
+        let mut warned_at: Option<Instant> = None;
+        let mut warn = |message: String| {
+            if warned_at.is_none_or(|at| at.elapsed() > REPEAT_WARNINGS_AFTER) {
+                warned_at = Some(Instant::now());
+                tracing::warn!("{message}");
+                candidate.operator.events.record(&*candidate.cluster, true, "SecondOperator", &message);
+            }
+        };
         loop {
-            let lease = election.win().await;
+            let lease = election.win(&mut warn).await;
             tracing::info!("this replica is now active");
             tokio::select! {
                 successor = election.hold(lease) => tracing::warn!("{successor} has taken over"),
@@ -106,7 +115,7 @@ impl Candidate {
         let operator = &self.operator;
         let (namespace, name) = (self.cluster.namespace().unwrap_or_default(), self.cluster.name_any());
         let mut secrets = Secrets::new(operator.client.clone(), &namespace, operator.caches.secrets.clone());
-        let authorities = Authorities::load(&mut secrets, &self.cluster).await?;
+        let authorities = Authorities::load(&mut secrets, &self.cluster, operator).await?;
         let identity = cluster::ControllerIdentity::new(&authorities, operator.settings.certificate_life)?;
         let admin = self.admin.try_clone().and_then(TcpListener::from_std);
         let admin = admin.map_err(|error| Progress::working("Retrying", format!("cannot serve the CLI: {error}")))?;

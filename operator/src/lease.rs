@@ -11,6 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, ResourceExt};
+use paceline_resources::names::OPERATOR_NAMESPACE_ANNOTATION;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
@@ -41,6 +42,11 @@ pub struct Election {
 
 fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+/// The namespace and the Deployment of an operator's pod.
+fn install<'a>(annotations: &'a BTreeMap<String, String>, pod: &'a str) -> Option<(&'a String, &'a str)> {
+    Some((annotations.get(OPERATOR_NAMESPACE_ANNOTATION)?, pod.rsplitn(3, '-').nth(2)?))
 }
 
 impl Election {
@@ -92,8 +98,8 @@ impl Election {
         Ok(written)
     }
 
-    /// Waits until this replica holds the Lease.
-    pub async fn win(&self) -> Lease {
+    /// Waits until this replica holds the Lease. `warn` is told of each renewal by a replica of another install.
+    pub async fn win(&self, mut warn: impl FnMut(String)) -> Lease {
         let mut unchanged_since: Option<(Option<String>, Instant)> = None;
         loop {
             match self.read().await {
@@ -101,7 +107,18 @@ impl Election {
                 Err(_) => unchanged_since = None,
                 Ok(seen) => {
                     let version = seen.as_ref().and_then(Lease::resource_version);
-                    unchanged_since.take_if(|(known, _)| *known != version);
+                    let is_renewed = unchanged_since.take_if(|(known, _)| *known != version).is_some();
+                    let theirs = seen.as_ref().and_then(|seen| install(seen.annotations(), holder(seen)?));
+                    if let Some(((namespace, name), own)) = theirs.zip(install(&self.annotations, &self.identity))
+                        && is_renewed
+                        && (namespace, name) != own
+                    {
+                        let (own_namespace, own_name) = own;
+                        warn(format!(
+                            "operators {namespace}/{name} and {own_namespace}/{own_name} both watch this namespace, \
+                             and either may run this cluster; take the namespace from one of them"
+                        ));
+                    }
                     let expired = unchanged_since.get_or_insert((version, Instant::now())).1.elapsed() >= DURATION;
                     let free = seen.as_ref().and_then(holder).is_none_or(|holder| holder == self.identity);
                     let offered = seen.as_ref().is_some_and(|seen| seen.annotations().contains_key(OFFER_ANNOTATION));

@@ -14,6 +14,7 @@ mod context;
 mod declarations;
 #[cfg(test)]
 mod fixtures;
+mod install;
 mod kubernetes;
 mod leader;
 mod lease;
@@ -27,6 +28,7 @@ mod topics;
 mod users;
 
 pub use context::Settings;
+pub use install::install_crds;
 pub use kubernetes::Scope;
-pub use operator::{OperatorError, install_crds, run};
+pub use operator::{OperatorError, run};
 pub use store::KubernetesStore;

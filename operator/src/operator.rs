@@ -7,8 +7,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::api::{Patch, PatchParams};
 use kube::core::{ObjectMeta, PartialObjectMetaExt};
 use kube::{Api, Client, Config, ResourceExt};
 use tokio::net::TcpListener;
@@ -16,14 +14,14 @@ use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::context::{Operator, Settings};
-use crate::kubernetes::{ApiError, Caches, Events, MANAGER, Scope, StatusWriter, call, call_within, uid};
+use crate::kubernetes::{ApiError, Caches, Events, Scope, StatusWriter, call, uid};
 use crate::metrics::Metrics;
 use crate::{binding, leader};
 
 /// The rights of a new install take a moment to apply.
 const FIRST_LIST_GRACE: Duration = Duration::from_secs(5);
 /// Events expire, by default after an hour.
-const REPEAT_WARNINGS_AFTER: Duration = Duration::from_secs(600);
+pub(crate) const REPEAT_WARNINGS_AFTER: Duration = Duration::from_secs(600);
 
 /// Why the operator could not start.
 #[derive(Debug, thiserror::Error)]
@@ -40,25 +38,12 @@ pub enum OperatorError {
     Task(String),
 }
 
-async fn connect() -> Result<Client, OperatorError> {
+pub(crate) async fn connect() -> Result<Client, OperatorError> {
     let mut config = Config::infer().await?;
     // A retry behind our back would outlast our deadlines.
     config.default_retry = false;
     config.connect_timeout = Some(Duration::from_secs(5));
     Ok(config.try_into()?)
-}
-
-/// Creates or upgrades the CustomResourceDefinitions.
-pub async fn install_crds() -> Result<(), OperatorError> {
-    let api = Api::<CustomResourceDefinition>::all(connect().await?);
-    for definition in paceline_resources::definitions() {
-        let name = definition["metadata"]["name"].as_str().unwrap_or_default();
-        let (parameters, patch) = (PatchParams::apply(MANAGER).force(), Patch::Apply(&definition));
-        let applied = call_within(Duration::from_secs(60), api.patch(name, &parameters, &patch)).await;
-        applied.map_err(|error| OperatorError::Api(format!("apply the CRD {name}"), error))?;
-        tracing::info!("applied the CRD {name}");
-    }
-    Ok(())
 }
 
 async fn own_image(client: &Client, pod_name: &str) -> Result<String, OperatorError> {

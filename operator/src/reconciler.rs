@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, select_all};
-use paceline_resources::BrokerCluster;
+use paceline_resources::latest::BrokerCluster;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 

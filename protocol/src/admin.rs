@@ -84,6 +84,14 @@ pub enum Command {
     BeginStop(PlannedStop),
     /// Ends the planned stop of this broker. If it has not stopped, it becomes active again.
     EndStop(BrokerId),
+    /// Fences the broker and gives up its volumes, which may then be destroyed at any time. Refused while it may hold
+    /// the only complete copy of a partition, or while it runs and a partition needs it for min ISR.
+    DiscardVolumes {
+        #[serde(serialize_with = "since::<2, _, _>")]
+        broker: BrokerId,
+        claims: Vec<String>,
+        validate_only: bool,
+    },
     /// Lets a controller that waits to hear from this broker go on without it.
     WaiveBroker(BrokerId),
     DeclareUser {
@@ -113,7 +121,12 @@ impl Command {
 
     /// It may be sent, and carried out, only once every process of the cluster can read it.
     pub fn check_format(&self, metadata: &Metadata) -> Result<(), Refusal> {
-        let is_new = matches!(self, Self::AlterAccess(_) | Self::AlterConfig { target: ConfigTarget::Group(_), .. });
+        let is_new = matches!(
+            self,
+            Self::AlterAccess(_)
+                | Self::DiscardVolumes { .. }
+                | Self::AlterConfig { target: ConfigTarget::Group(_), .. }
+        );
         if is_new && metadata.format() < Format::SECOND {
             return Err(Reason::Unsupported.because(Format::SECOND.requirement()));
         }

@@ -70,4 +70,10 @@ impl Metadata {
             None => self.dynamic.credentials.get(user)?.get(&mechanism).cloned(),
         }
     }
+
+    /// Its password, and the one before while that is still accepted.
+    pub fn accepted_credentials(&self, user: &str, mechanism: Mechanism) -> impl Iterator<Item = Credential> + use<> {
+        let former = self.users.get(user).and_then(|declared| declared.former_password.as_ref());
+        self.credential(user, mechanism).into_iter().chain(former.map(|former| former.password.credential(mechanism)))
+    }
 }

@@ -17,6 +17,7 @@ pub mod reassignment;
 pub mod report;
 pub mod time;
 pub mod topic_name;
+pub mod traffic;
 pub mod transactions;
 pub mod users;
 

@@ -105,6 +105,9 @@ pub struct Policy {
     pub demoted: BTreeSet<BrokerId>,
     /// Their nodes are about to be drained, so they too lead nothing while another can.
     pub cordoned: BTreeSet<BrokerId>,
+    /// They stay in the cluster, but are emptied and given no replicas.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub evacuated: BTreeSet<BrokerId>,
     pub rebalance_on_scale_up: bool,
     pub repair_racks: bool,
     /// For the moves that the controller starts itself, in bytes a second into or out of any one broker.
@@ -117,6 +120,7 @@ impl Default for Policy {
             brokers: None,
             demoted: BTreeSet::new(),
             cordoned: BTreeSet::new(),
+            evacuated: BTreeSet::new(),
             rebalance_on_scale_up: true,
             repair_racks: true,
             throttle: Some(50 << 20),
@@ -175,6 +179,9 @@ pub struct Broker {
     /// The newest cluster format that it understands.
     #[serde(default)]
     pub format: u32,
+    /// Its volumes have been given up, and it may register only with new ones. These are the UIDs of their claims.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub discarded_claims: Option<Vec<String>>,
 }
 
 /// Only an `Active` broker may join an ISR or be elected.
@@ -314,6 +321,11 @@ impl Policy {
     /// Whether the cluster is being scaled down past `broker`.
     pub fn is_leaving(&self, broker: BrokerId) -> bool {
         self.brokers.is_some_and(|count| i64::from(broker.0) >= i64::from(count))
+    }
+
+    /// Whether `broker` is neither leaving nor evacuated.
+    pub fn takes_replicas(&self, broker: BrokerId) -> bool {
+        !self.is_leaving(broker) && !self.evacuated.contains(&broker)
     }
 
     /// Whether `broker` is to lead nothing while another can.

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::traffic::{Dimension, Usage};
 use crate::transactions::{
     LogState, OpenTransaction, Outcome, PartitionTransaction, Position, Scope, TransactionMarker, TransactionStatus,
 };
@@ -51,6 +52,15 @@ pub enum Query {
     AbortTransaction(String),
     /// Abort what this producer ID has open in the partitions that it leads.
     AbortProducer(i64),
+    /// Who has used it most, over the next so many milliseconds.
+    Traffic { by: Dimension, millis: u64 },
+    /// To a leader: what a `read_committed` consumer gets from this offset on.
+    Records { partition: PartitionId, from: Offset },
+    /// To their leader: the first offset at or after this Unix time in milliseconds, or else the high watermark.
+    /// The lowest time gives the start of the log.
+    OffsetsAt { partitions: Vec<PartitionId>, unix_ms: i64 },
+    /// To a group's coordinator: commit these, unless the group has members. Answered with `Committed`.
+    ResetOffsets { group: String, offsets: Vec<(PartitionId, Offset)> },
 }
 
 /// The reply to the [`Query`] of the same name.
@@ -70,6 +80,16 @@ pub enum Reply {
     Transactions(Vec<TransactionStatus>),
     OpenTransactions(Vec<PartitionTransaction>),
     Aborted,
+    Traffic(Vec<(String, Usage)>),
+    /// `aborted` has the producer ID and first offset of each aborted transaction. Nothing is stable from `end` on.
+    Records {
+        batches: Bytes,
+        aborted: Vec<(i64, Offset)>,
+        next: Offset,
+        end: Offset,
+    },
+    OffsetsAt(Vec<Offset>),
+    Committed,
     Failed(String),
 }
 
@@ -144,6 +164,7 @@ pub struct GroupStatus {
 pub struct CommittedOffset {
     pub topic: String,
     pub partition: i32,
+    /// -1 if a member reads it, but nothing is committed.
     pub offset: Offset,
     /// The client ID of the member that reads it now.
     pub client: Option<String>,

@@ -122,6 +122,8 @@ records! {
         pub demoted: bool,
         /// It is being emptied, to be removed.
         pub leaving: bool,
+        /// It is empty, or being emptied, but stays in the cluster.
+        pub evacuated: bool,
         /// It has dropped out repeatedly, and gets no leaderships back for now.
         pub flapping: bool,
     }
@@ -396,7 +398,7 @@ words! {
         Restarting,
         /// The new pod is rejoining its ISRs and taking back its leaderships.
         CatchingUp,
-        /// The new pod does not start.
+        /// The new pod does not start, or the next step can never be safe.
         Stalled,
     }
 }

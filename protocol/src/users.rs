@@ -14,6 +14,9 @@ pub const CLUSTER_RESOURCE: &str = "kafka-cluster";
 pub struct User {
     /// For SCRAM and PLAIN.
     pub password: Option<Password>,
+    /// The one before, while it is still accepted. It has the same salt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub former_password: Option<FormerPassword>,
     /// Whether a client certificate with the user's name as its common name logs it in.
     pub certificate: bool,
     /// All else is denied.
@@ -28,6 +31,13 @@ pub struct Password {
     pub iterations: u32,
     pub sha256: ScramKeys,
     pub sha512: ScramKeys,
+}
+
+/// A password that has been replaced.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FormerPassword {
+    pub password: Password,
+    pub replaced_unix_seconds: i64,
 }
 
 /// RFC 5802's `StoredKey` and `ServerKey`.

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 
 use paceline_coordinator::Machine;
-use paceline_coordinator::groups::{Groups as Coordinator, Reply, Ticket};
-use paceline_protocol::LeaderEpoch;
+use paceline_coordinator::groups::{Committed, Groups as Coordinator, Identity, Reply, Ticket};
 use paceline_protocol::metadata::{GROUPS_TOPIC, Metadata, Partition};
 use paceline_protocol::query;
 use paceline_protocol::transactions::{Scope, TransactionMarker};
+use paceline_protocol::{LeaderEpoch, Offset, PartitionId};
 use paceline_wire::ErrorCode;
 use tokio::sync::oneshot;
 
@@ -135,6 +135,21 @@ impl Groups {
         shard.ready().await?;
         let note = |hosted: &mut HostedGroups| *hosted.queued_markers.entry(marker.producer_id).or_default() += 1;
         shard.queue_marker(marker, scope, note)?.await.map_err(|_| ErrorCode::NOT_COORDINATOR)
+    }
+
+    /// The answer to [`query::Query::ResetOffsets`].
+    pub async fn reset(&self, group: &str, offsets: Vec<(PartitionId, Offset)>, metadata: &Metadata) -> query::Reply {
+        let offsets = offsets.into_iter().map(|(id, offset)| {
+            let committed = Committed { offset: offset.0, leader_epoch: -1, topic_id: id.topic, ..Default::default() };
+            Some(((metadata.topic(id.topic)?.name.to_string(), id.index), committed))
+        });
+        let Some(offsets) = offsets.collect() else { return query::Reply::Failed("a topic has been deleted".into()) };
+        let nobody = Identity { member_id: "", instance_id: None, generation: -1 };
+        match self.request(group, |it| it.handle_commit(group, nobody, None, offsets, coordinators::now())).await {
+            Ok(()) => query::Reply::Committed,
+            Err(ErrorCode::UNKNOWN_MEMBER_ID) => query::Reply::Failed("the group has members".into()),
+            Err(error) => query::Reply::Failed(error.to_string()),
+        }
     }
 
     /// The answer to [`query::Query::Groups`].

@@ -1,15 +1,20 @@
 //! A connected client, and its user's rights and quota.
 
 use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use paceline_protocol::dynamic::{Asker, QuotaKey};
 use paceline_protocol::metadata::Metadata;
+use paceline_wire::ApiKey;
 use tokio::time::Instant;
 
 use super::security::{Meters, Principal, Rights};
+use crate::metrics::Metrics;
+use crate::platform::log_limit::LogLimit;
 use crate::platform::net::MemoryPool;
+use crate::traffic::Counters;
 
 /// The user of a listener without authentication, as Kafka's quotas name it.
 static ANONYMOUS: LazyLock<Arc<str>> = LazyLock::new(|| "ANONYMOUS".into());
@@ -20,6 +25,7 @@ pub struct Client {
     pub listener: Arc<str>,
     pub address: SocketAddr,
     pub pool: MemoryPool,
+    pub counters: Arc<Counters>,
     /// None on a listener where everyone may do everything.
     pub(super) user: Option<(Arc<Asker>, Principal)>,
 }
@@ -28,6 +34,21 @@ impl Client {
     /// None if it may do everything.
     pub fn rights(&self, metadata: &Arc<Metadata>) -> Option<Rights> {
         self.user.as_ref().map(|(asker, principal)| principal.rights(asker, metadata.clone()))
+    }
+
+    pub(super) fn user_name(&self) -> &Arc<str> {
+        self.user.as_ref().map_or(&*ANONYMOUS, |(_, principal)| &principal.name)
+    }
+
+    /// Counts and logs the request that `rights` were used for, if they fell short.
+    pub fn report_denial(&self, rights: Option<&Rights>, api: ApiKey, metrics: &Metrics) {
+        static LINES: LogLimit = LogLimit::new();
+        let Some((operation, resource, name)) = rights.and_then(Rights::first_denial) else { return };
+        metrics.denied_requests.fetch_add(1, Relaxed);
+        if let Some(unlogged) = LINES.admit() {
+            let (user, address, api) = (&**self.user_name(), self.address, api.name());
+            tracing::info!(user, %address, api, ?operation, ?resource, name, unlogged, "a request was denied");
+        }
     }
 
     /// Whether the password that it logged in with has been changed or removed.
@@ -40,7 +61,7 @@ impl Client {
         if self.user.is_none() && metadata.dynamic.quotas.is_empty() {
             return Duration::ZERO;
         }
-        let user = self.user.as_ref().map_or(&*ANONYMOUS, |(_, principal)| &principal.name);
+        let user = self.user_name();
         let charge = |rate| meters.charge((user, id), key, rate, bytes, Instant::now().into_std());
         metadata.rate(user, id, key).map_or(Duration::ZERO, charge)
     }

@@ -21,6 +21,7 @@ use crate::kafka::api::produce::Intake;
 use crate::kafka::api::{self, Call, Services};
 use crate::platform::log_limit::LogLimit;
 use crate::platform::net::{Inbox, MemoryPool, Outbox, Socket};
+use crate::traffic::Account;
 
 /// A write to this few topics and partitions is not worth a charge to the pool.
 const FREE_ELEMENTS: usize = 8;
@@ -77,6 +78,7 @@ pub struct Connection {
     client: Arc<Client>,
     /// That of its last request. A write is charged before its own header is read.
     client_id: Arc<str>,
+    account: Account,
     inbox: Inbox,
     outbox: Outbox,
     intake: Intake,
@@ -94,6 +96,7 @@ impl Connection {
     pub fn new(services: Arc<Services>, client: Arc<Client>, socket: Socket) -> Self {
         let (inbox, outbox) = socket.split(Some(client.pool.clone()));
         Connection {
+            account: open_account(&services, &client, ""),
             services,
             client,
             client_id: Arc::default(),
@@ -211,7 +214,9 @@ impl Connection {
             let (header, quota_charge) = (RequestHeader::decode(&mut body)?, self.quota_charge.take());
             if let Some(id) = header.client_id.as_deref().filter(|id| **id != *self.client_id) {
                 self.client_id = id.into();
+                self.account = open_account(&self.services, &self.client, id);
             }
+            self.client.counters.requests.fetch_add(1, Ordering::Relaxed);
             let (key, pool) = (header.api_key, &self.client.pool);
             if key == ApiKey::Metadata
                 && self.services.out_of_touch.load(Ordering::Relaxed)
@@ -221,8 +226,16 @@ impl Connection {
             }
             let (work, charge) = if key == ApiKey::Produce {
                 let (request, elements) = decode_counted(&body, header.api_version)?;
+                self.client.counters.produced_bytes.fetch_add(body.len() as u64, Ordering::Relaxed);
                 let position = self.queue.len();
-                let mut produce = self.intake.admit(&view, &self.client, &header, request, position, self.active_at);
+                let mut produce = self.intake.admit(
+                    (&view, &self.services.metrics),
+                    &self.client,
+                    &header,
+                    request,
+                    position,
+                    self.active_at,
+                );
                 produce.note_throttled(quota_charge.map_or(Duration::ZERO, |quota_charge| quota_charge.wait));
                 (Work::Produce(produce), (elements > FREE_ELEMENTS).then(|| pool.charge_elements(elements)))
             } else {
@@ -244,12 +257,17 @@ impl Connection {
         {
             let wait =
                 self.client.charge(&self.services.meters, metadata, &self.client_id, QuotaKey::ProducerByteRate, bytes);
+            self.client.counters.add_throttled(wait);
             self.quota_charge = Some(QuotaCharge { wait, until: (!wait.is_zero()).then(|| Instant::now() + wait) });
         }
         let may_start = self.queue.has_room(&self.client.pool)
             && self.quota_charge.is_none_or(|quota_charge| quota_charge.until.is_none());
         if may_start { self.inbox.next(max_bytes) } else { Ok(None) }
     }
+}
+
+fn open_account(services: &Services, client: &Client, client_id: &str) -> Account {
+    services.metrics.traffic.open([client.user_name(), client_id, &client.listener], client.counters.clone())
 }
 
 /// The less memory there is, the less time a client gets to read a large answer.

@@ -24,7 +24,10 @@ pub async fn serve(
     principal: Option<Principal>,
 ) {
     let new_pool = || MemoryPool::new(services.cache.view().config.queued_max_request_bytes as usize);
-    let pool = services.metrics.request_memory.get_or_init(new_pool).clone();
+    let sharer = principal.as_ref().map_or_else(|| address.ip().to_string(), |principal| principal.name.to_string());
+    let pool = services.metrics.request_memory.get_or_init(new_pool).for_user(sharer);
     let user = principal.map(|principal| (Arc::new(principal.asker(address.ip())), principal));
-    Connection::new(services, Arc::new(Client { listener, address, pool, user }), socket).run().await;
+    Connection::new(services, Arc::new(Client { listener, address, pool, counters: Arc::default(), user }), socket)
+        .run()
+        .await;
 }

@@ -28,6 +28,8 @@ pub struct Options {
     pub control_port: u16,
     pub metrics_port: u16,
     pub security: Security,
+    /// In bytes. None is the limit of its cgroup.
+    pub memory_limit: Option<u64>,
     /// How long a broker that is told to stop waits for a controller to appear and take its leaderships.
     pub controller_wait: Duration,
 }
@@ -35,7 +37,16 @@ pub struct Options {
 impl Options {
     pub(super) fn settings(&self, open_files: usize) -> Settings {
         let (rack, addresses, volumes) = (self.rack.clone(), self.addresses(), self.volumes.clone());
-        Settings { id: self.id, rack, addresses, volumes, open_files, controller_wait: self.controller_wait }
+        let memory_limit = self.memory_limit.or_else(cgroup_limit);
+        Settings {
+            id: self.id,
+            rack,
+            addresses,
+            volumes,
+            open_files,
+            memory_limit,
+            controller_wait: self.controller_wait,
+        }
     }
 
     fn addresses(&self) -> Addresses {
@@ -47,4 +58,10 @@ impl Options {
             replication: peer(self.replication_port),
         }
     }
+}
+
+/// A container sees its own cgroup as the root, in version 2 or 1. Without a limit the files say `max`, or a huge number.
+fn cgroup_limit() -> Option<u64> {
+    let files = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+    files.into_iter().find_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok())
 }

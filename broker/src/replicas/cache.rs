@@ -11,6 +11,8 @@ use super::view::View;
 
 pub struct MetadataCache {
     pub me: BrokerId,
+    /// The config of each view is fitted to it.
+    pub memory_limit: Option<u64>,
     /// The newest metadata on disk, which may be from before this process was registered.
     pub stored: ArcSwapOption<Metadata>,
     /// Empty until this process is registered.
@@ -20,9 +22,9 @@ pub struct MetadataCache {
 }
 
 impl MetadataCache {
-    pub fn new(me: BrokerId) -> Self {
+    pub fn new(me: BrokerId, memory_limit: Option<u64>) -> Self {
         let view = ArcSwap::from_pointee(View { me, ..View::default() });
-        MetadataCache { me, stored: ArcSwapOption::empty(), view, applied: watch::Sender::default() }
+        MetadataCache { me, memory_limit, stored: ArcSwapOption::empty(), view, applied: watch::Sender::default() }
     }
 
     pub fn view(&self) -> Arc<View> {

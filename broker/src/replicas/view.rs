@@ -12,6 +12,7 @@ use paceline_records::{Codec, Rules};
 use paceline_wire::{ErrorCode, Str};
 
 use crate::replicas::partition::Partition;
+use crate::traffic::Counters;
 
 /// What requests are served from.
 #[derive(Default)]
@@ -29,6 +30,7 @@ pub struct LocalTopic {
     pub name: Str,
     pub config: Arc<TopicConfig>,
     pub rules: Rules,
+    pub counters: Arc<Counters>,
     /// By index.
     pub partitions: Vec<Option<Arc<Partition>>>,
 }

@@ -10,6 +10,8 @@ spec:
     - paceline
     kind: BrokerUser
     plural: brokerusers
+    shortNames:
+    - plu
     singular: brokeruser
   scope: Namespaced
   versions:
@@ -103,6 +105,11 @@ spec:
                 maxLength: 63
                 minLength: 1
                 type: string
+              passwordOverlapSeconds:
+                description: How long the old password stays valid after a change. With none, its connections close at once.
+                maximum: 2592000
+                minimum: 0
+                type: integer
               passwordSecret:
                 description: Takes the password from a Secret in this namespace. Without it the operator draws one.
                 properties:

@@ -10,6 +10,8 @@ spec:
     - paceline
     kind: Topic
     plural: topics
+    shortNames:
+    - plt
     singular: topic
   scope: Namespaced
   versions:

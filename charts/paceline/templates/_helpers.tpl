@@ -21,11 +21,34 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/component: operator
 {{- end }}
 
+{{/*
+For a cluster that kubectl or an autoscaler has scaled. `keep` is its number of brokers, while cluster.replicas is as in
+the last release. `change` is the new cluster.replicas, which Helm could not apply over the other's.
+*/}}
+{{- define "paceline.scaled" -}}
+{{- if and .Release.IsUpgrade .Values.cluster.create .Values.cluster.replicas }}
+{{- $live := lookup "paceline.dev/v1alpha1" "BrokerCluster" .Release.Namespace .Values.cluster.name }}
+{{- $wanted := int .Values.cluster.replicas | toString }}
+{{- $scaled := false }}
+{{- range dig "metadata" "managedFields" list $live }}
+{{- if and (ne .manager "helm") (hasKey (dig "fieldsV1" "f:spec" dict .) "f:replicas") }}{{ $scaled = true }}{{ end }}
+{{- end }}
+{{- if and $scaled (eq $wanted (dig "metadata" "annotations" "paceline.dev/chart-replicas" $wanted $live)) }}
+keep: {{ $live.spec.replicas }}
+{{- else if $scaled }}
+change: {{ $wanted }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{- define "paceline.pod" -}}
 securityContext:
   runAsNonRoot: true
+  {{- /* OpenShift gives each namespace its own users. */}}
+  {{- if not (.Values.openshift | default (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}
   runAsUser: 65532
   runAsGroup: 65532
+  {{- end }}
   seccompProfile: {type: RuntimeDefault}
 enableServiceLinks: false
 {{- with .Values.image.pullSecrets }}
@@ -82,7 +105,7 @@ securityContext:
   verbs: [list, watch, delete]
 - apiGroups: [""]
   resources: [persistentvolumeclaims]
-  verbs: [list, watch, patch]
+  verbs: [list, watch, patch, delete]
 # The controller's state, certificates and users' passwords.
 - apiGroups: [""]
   resources: [secrets]
@@ -90,11 +113,11 @@ securityContext:
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
-# No topic's data is deleted while its namespace is being deleted.
+# No topic's data is deleted while its namespace is being deleted. OpenShift names the allowed users there.
 - apiGroups: [""]
   resources: [namespaces]
   verbs: [get]
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
-  verbs: [get, create, update]
+  verbs: [get, create, update, delete]
 {{- end }}

@@ -11,8 +11,21 @@
 {{- $spec = merge $spec (dict "podTemplate" (dict "spec" (dict "imagePullSecrets" $secrets))) }}
 {{- end }}
 {{- if ne .Values.image.pullPolicy "IfNotPresent" }}
-{{- $container := dict "name" "broker" "imagePullPolicy" .Values.image.pullPolicy }}
-{{- $spec = merge $spec (dict "podTemplate" (dict "spec" (dict "containers" (list $container)))) }}
+{{- $containers := dig "podTemplate" "spec" "containers" list $spec }}
+{{- $listed := false }}
+{{- range $containers }}
+{{- if eq .name "broker" }}{{ $listed = true }}{{ $_ := merge . (dict "imagePullPolicy" $.Values.image.pullPolicy) }}{{ end }}
+{{- end }}
+{{- if not $listed }}
+{{- $containers = append $containers (dict "name" "broker" "imagePullPolicy" .Values.image.pullPolicy) }}
+{{- $spec = mergeOverwrite $spec (dict "podTemplate" (dict "spec" (dict "containers" $containers))) }}
+{{- end }}
+{{- end }}
+{{- $scaled := include "paceline.scaled" . | fromYaml }}
+{{- if not .Values.cluster.replicas }}
+{{- $_ := unset $spec "replicas" }}
+{{- else if $scaled.keep }}
+{{- $_ := set $spec "replicas" $scaled.keep }}
 {{- end }}
 apiVersion: paceline.dev/v1alpha1
 kind: BrokerCluster
@@ -20,5 +33,9 @@ metadata:
   name: {{ .Values.cluster.name }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "paceline.labels" . | nindent 4 }}
+  {{- with .Values.cluster.replicas }}
+  annotations:
+    paceline.dev/chart-replicas: {{ int . | quote }}
+  {{- end }}
 spec: {{- toYaml $spec | nindent 2 }}
 {{- end }}

@@ -51,6 +51,13 @@ spec:
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            {{- range $name, $key := dict "AUTHORITY_DAYS" "authorityDays" "CLUSTER_DOMAIN" "clusterDomain" "STALL_SECONDS" "stallSeconds" }}
+            {{- with get $.Values.operator $key }}
+            - {name: PACELINE_{{ $name }}, value: {{ toString . | quote }}}
+            {{- end }}
+            {{- end }}
           ports:
             - {name: metrics, containerPort: 9404}
           readinessProbe:

@@ -38,6 +38,31 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $global }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+{{- $scaled := include "paceline.scaled" . | fromYaml }}
+{{- if $scaled.change }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  {{- $first | nindent 2 }}
+rules:
+  - apiGroups: [paceline.dev]
+    resources: [brokerclusters/scale]
+    resourceNames: [{{ .Values.cluster.name }}]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  {{- $first | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -48,6 +73,10 @@ metadata:
 spec:
   backoffLimit: 3
   template:
+    # A mesh's sidecar would keep the Job from ending.
+    metadata:
+      labels: {sidecar.istio.io/inject: "false"}
+      annotations: {linkerd.io/inject: disabled}
     spec:
       restartPolicy: Never
       serviceAccountName: {{ $name }}
@@ -56,4 +85,10 @@ spec:
         - name: upgrade-crds
           {{- include "paceline.container" . | nindent 10 }}
           args: [operator, --install-crds]
+          env:
+            # Helm itself applies the CRDs when it installs, and would not overwrite another manager's fields.
+            - {name: PACELINE_FIELD_MANAGER, value: helm}
+            {{- with $scaled.change }}
+            - {name: PACELINE_SCALE, value: "{{ $.Values.cluster.name }}={{ . }}"}
+            {{- end }}
 {{- end }}

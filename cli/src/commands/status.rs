@@ -5,8 +5,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use kube::api::ListParams;
 use paceline_protocol::report::{BrokerPhase, BrokerReport, Report, RollPhase, Verdict};
-use paceline_resources::spell_bytes;
+use paceline_resources::conditions::{RECONCILING, STALLED};
+use paceline_resources::latest::{BrokerCluster, BrokerClusterStatus, Condition, spell_bytes};
+use serde::Serialize;
 
 use super::reassignments;
 use crate::target::{Cluster, Place};
@@ -40,17 +43,52 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     if args.watch {
         return watch(&args, cluster).await;
     }
-    let report = cluster.report().await?;
-    args.output.show(&report, render)?;
-    Ok(if is_healthy(&report) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let status = Status::read(&cluster).await?;
+    args.output.show(&status, render)?;
+    Ok(if is_healthy(&status.report) && status.holding(STALLED).is_none() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
+
+/// What the controller says, and on Kubernetes what the operator says.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    #[serde(flatten)]
+    report: Report,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    broker_cluster: Option<BrokerClusterStatus>,
+}
+
+impl Status {
+    async fn read(cluster: &Cluster) -> Result<Self> {
+        let mut status = Self::default();
+        if let Some((kubernetes, name)) = cluster.kubernetes() {
+            // Listing them is the right that every command needs anyway.
+            let named = ListParams::default().fields(&format!("metadata.name={name}"));
+            let found = kubernetes.request(kubernetes.namespaced::<BrokerCluster>().list(&named)).await;
+            status.broker_cluster = found.ok().and_then(|found| found.items.into_iter().next()?.status);
+        }
+        status.report = cluster.report().await.map_err(|error| match status.holding(STALLED) {
+            Some(stalled) => error.context(format!("the BrokerCluster is stalled: {}", printable(&stalled.message))),
+            None => error,
+        })?;
+        Ok(status)
+    }
+
+    fn holding(&self, kind: &str) -> Option<&Condition> {
+        Condition::find(&self.broker_cluster.as_ref()?.conditions, kind).filter(|condition| condition.holds())
+    }
 }
 
 async fn watch(args: &Args, cluster: Cluster) -> Result<ExitCode> {
     let mut shown = String::new();
     loop {
-        let text = match cluster.report().await {
-            Ok(report) if args.output.is_json() => serde_json::to_string(&report)?,
-            Ok(report) => render(&report),
+        let text = match Status::read(&cluster).await {
+            Ok(status) if args.output.is_json() => serde_json::to_string(&status)?,
+            Ok(status) => render(&status),
             Err(error) => {
                 let error = format!("{error:#}");
                 if args.output.is_json() { serde_json::json!({"error": error}).to_string() } else { error }
@@ -84,12 +122,29 @@ pub fn tone(verdict: Verdict) -> Tone {
     }
 }
 
-fn render(report: &Report) -> String {
-    let sections = [headline(report), troubles(report), brokers(&report.brokers), activity(report)];
+fn render(status: &Status) -> String {
+    let report = &status.report;
+    let sections = [headline(status), conditions(status), troubles(report), brokers(&report.brokers), activity(report)];
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 
-fn headline(report: &Report) -> String {
+/// What the operator waits for or warns of, unless the roll's own line says it.
+fn conditions(status: &Status) -> String {
+    let roll = status.report.roll.as_ref();
+    let held = [(STALLED, Tone::Bad), (RECONCILING, Tone::Warning)].into_iter().filter_map(|(kind, tone)| {
+        let condition = status.holding(kind).filter(|it| roll.is_none_or(|roll| roll.message != it.message))?;
+        Some(format!("{}: {}", tone.paint(kind), printable(&condition.message)))
+    });
+    let held = Vec::from_iter(held);
+    let warnings = status.broker_cluster.iter().flat_map(|cluster| &cluster.warnings).filter(|warning| {
+        !held.iter().any(|line| line.contains(*warning)) && roll.is_none_or(|roll| !roll.warnings.contains(warning))
+    });
+    let warnings = warnings.take(SHOWN_EXAMPLES).map(|warning| format!("Warning: {}", printable(warning)));
+    [held.clone(), warnings.collect()].concat().join("\n")
+}
+
+fn headline(status: &Status) -> String {
+    let report = &status.report;
     let (verdict, counts) = (report.health.verdict, report.health.counts);
     let active = report.brokers.iter().filter(|broker| broker.state == BrokerPhase::Active).count();
     let states = [
@@ -107,7 +162,10 @@ fn headline(report: &Report) -> String {
     };
     format!(
         "{}: {active} of {} active, {}, {}{states}",
-        tone(verdict).paint(verdict),
+        match verdict {
+            Verdict::Healthy if is_stalled(report) || status.holding(STALLED).is_some() => Tone::Bad.paint(STALLED),
+            _ => tone(verdict).paint(verdict),
+        },
         count(report.brokers.len(), "broker"),
         count(report.topics.len(), "topic"),
         count(counts.partitions, "partition"),
@@ -147,6 +205,7 @@ fn state(broker: &BrokerReport) -> (Tone, String) {
     let notes = [
         (broker.demoted, "demoted"),
         (broker.leaving, "leaving"),
+        (broker.evacuated, "evacuated"),
         (broker.flapping, "flapping"),
         (broker.refilling > 0, "refilling"),
         (broker.state == BrokerPhase::Active && broker.volumes.iter().any(|volume| !volume.online), "volume offline"),
@@ -219,7 +278,8 @@ mod tests {
             let state = if id == 77 { BrokerPhase::Down } else { BrokerPhase::Active };
             BrokerReport { id: BrokerId(id), state, ..BrokerReport::default() }
         };
-        let text = render(&Report { brokers: (0..100).map(broker).collect(), ..Report::default() });
+        let report = Report { brokers: (0..100).map(broker).collect(), ..Report::default() };
+        let text = render(&Status { report, broker_cluster: None });
         assert!(text.lines().count() < 24, "{text}");
         assert!(text.lines().any(|line| line.starts_with("77 ") && line.contains("Down")), "{text}");
     }

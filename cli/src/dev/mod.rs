@@ -5,6 +5,7 @@ mod folder;
 mod layout;
 mod output;
 mod readiness;
+mod stopped;
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
@@ -21,6 +22,7 @@ use self::folder::Folder;
 pub use self::folder::admin_endpoint;
 use self::layout::Layout;
 use self::output::Output;
+pub use self::stopped::StoppedBroker;
 use crate::logging::Format;
 
 /// Where a cluster keeps its data unless told otherwise.

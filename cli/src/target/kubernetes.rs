@@ -7,7 +7,8 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config, ResourceExt};
+use kube::core::NamespaceResourceScope;
+use kube::{Client, Config, Resource, ResourceExt};
 use paceline_resources::names;
 use paceline_rpc::AdminClient;
 
@@ -88,9 +89,13 @@ impl Kubernetes {
         }
     }
 
+    pub fn namespaced<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
+        Api::namespaced(self.client.clone(), self.namespace())
+    }
+
     /// Connects to the operator replica that holds the cluster's Lease, by a port-forward to its loopback address.
     pub async fn admin(&self, cluster: &str) -> Result<AdminClient> {
-        let leases = Api::<Lease>::namespaced(self.client.clone(), self.namespace());
+        let leases = self.namespaced::<Lease>();
         let lease = self.request(leases.get_opt(&names::controller_lease(cluster))).await?;
         let (namespace, pod, port) = lease.as_ref().and_then(holder).ok_or_else(|| {
             unavailable(format_args!("no operator runs cluster {cluster} now; check that the operator's pods are up"))

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::future::join_all;
 use paceline_protocol::admin::{Command, Outcome, Reason, Refusal};
+use paceline_protocol::encoding::Format;
 use paceline_protocol::metadata::{BrokerState, Metadata, Topic};
 use paceline_protocol::query::{Query, ReplicaStatus, Reply};
 use paceline_protocol::report::{Report, TopicDetail};
@@ -101,6 +102,21 @@ impl Cluster {
             Route::Dev(_) => None,
             Route::Kubernetes { name, .. } => Some(name),
         }
+    }
+
+    /// Its API server, unless it is a `dev` cluster.
+    pub fn kubernetes(&self) -> Option<(&Kubernetes, &str)> {
+        match &self.route {
+            Route::Dev(_) => None,
+            Route::Kubernetes { kubernetes, name } => Some((kubernetes, name)),
+        }
+    }
+
+    /// The metadata, for a command that brokers of release 0.1.0 would not understand.
+    pub async fn upgraded_metadata(&self) -> Result<Arc<Metadata>> {
+        let metadata = self.metadata().await?;
+        ensure!(metadata.format() >= Format::SECOND, Format::SECOND.requirement());
+        Ok(metadata)
     }
 
     async fn admin(&self) -> Result<AdminClient> {

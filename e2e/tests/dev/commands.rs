@@ -10,7 +10,7 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 use serde_json::{Value, json};
 
-fn resource(kind: &str, name: &str, spec: Value) -> String {
+pub fn resource(kind: &str, name: &str, spec: Value) -> String {
     format!(
         "---\n{}\n",
         json!({"apiVersion": "paceline.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
@@ -23,7 +23,7 @@ fn detail(cluster: &Cluster, topic: &str) -> TopicDetail {
 
 /// The words of the first line that starts with `start`.
 #[track_caller]
-fn row<'a>(text: &'a str, start: &str) -> Vec<&'a str> {
+pub fn row<'a>(text: &'a str, start: &str) -> Vec<&'a str> {
     text.lines().find(|line| line.starts_with(start)).expect(text).split_whitespace().collect()
 }
 
@@ -136,7 +136,7 @@ fn groups_show_their_lag() {
     offsets.add_partition_offset("orders", 1, Offset::Offset(2)).unwrap();
     wait_for("a commit", || consumer.commit(&offsets, CommitMode::Sync));
 
-    assert_eq!(row(&cluster.cli(&["groups"]).ok(), "billing"), ["billing", "Empty", "0", "3", "orders"]);
+    assert_eq!(row(&cluster.cli(&["groups"]).ok(), "billing"), ["billing", "Empty", "0", "3", "orders", "classic"]);
     assert_eq!(row(&cluster.cli(&["groups", "billing"]).ok(), "orders"), ["orders", "1", "2", "5", "3", "-"]);
     assert_eq!(cluster.cli(&["groups", "billing", "-o", "json"]).json::<Value>().unwrap()["lag"], 3);
     cluster.cli(&["groups", "shipping"]).fails_with(&["shipping"]);
@@ -204,4 +204,27 @@ fn kafka_plan_is_converted_previewed_and_followed_to_its_end() {
     assert!(cluster.apply(&converted).ok().contains("unchanged"));
     cluster.delete(&converted).ok();
     assert_eq!(cluster.client().read_all("orders").len(), 100);
+}
+
+#[test]
+fn waiting_for_a_move_fails_if_it_is_cancelled_and_two_replicas_get_a_warning() {
+    let cluster = Cluster::start();
+    let created = cluster.apply(&resource("Topic", "orders", json!({"partitions": 1, "replicationFactor": 2})));
+    assert!(created.code == Some(0) && created.stderr.contains("drain"), "{created:?}");
+    let noise = |_| Vec::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(100_000));
+    cluster.client().with("batch.num.messages", 1).produce("orders", 0, (0..50).map(noise)).unwrap();
+    let original = cluster.client().partitions("orders").unwrap().remove(0).replicas;
+    let target = [3 - original[0] - original[1], original[0]];
+    let plan = |cancel: bool| {
+        let partitions = json!([{"topic": "orders", "partition": 0, "replicas": target}]);
+        resource("Reassignment", "slow", json!({"partitions": partitions, "throttle": "10Ki", "cancel": cancel}))
+    };
+    let apply =
+        |cancel| paceline_e2e::run_with_input(&mut cluster.command(&["apply", "--wait", "-f", "-"]), plan(cancel));
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| apply(false));
+        cluster.wait_for_report("the move", |report| report.reassignments.iter().any(|it| it.phase == Phase::Running));
+        apply(true).ok();
+        waiting.join().unwrap().fails_with(&["cancelled before it completed"]);
+    });
 }

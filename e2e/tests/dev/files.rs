@@ -205,3 +205,48 @@ fn binary_is_a_kubectl_plugin_with_completions_and_points_to_dev() {
     lost.env("KUBECONFIG", folder.path().join("none")).env_remove("KUBERNETES_SERVICE_HOST");
     run(&mut lost).fails_with(&["--dev"]);
 }
+
+const USER: &str = "\
+apiVersion: kafka.strimzi.io/v1beta2
+kind: KafkaUser
+metadata: {name: billing, namespace: kafka}
+spec:
+  authentication: {type: tls}
+  quotas: {producerByteRate: 1048576}
+  authorization:
+    type: simple
+    acls:
+      - {resource: {type: topic, name: billing-, patternType: prefix}, operations: [Read, Write], host: '*'}
+      - {resource: {type: cluster}, operation: Describe}
+";
+
+#[test]
+fn kafka_user_keeps_its_rights_and_never_gains_any() {
+    let acls = json!([
+        {"resource": "Topic", "name": "billing-", "pattern": "Prefix", "operations": ["Read", "Write"]},
+        {"resource": "Cluster", "pattern": "Literal", "operations": ["Describe"]},
+    ]);
+    let user = converted(USER)[0].take();
+    assert_eq!((&user["kind"], &user["spec"]["acls"]), (&json!("BrokerUser"), &acls));
+    assert_eq!(
+        (&user["spec"]["authentication"], &user["spec"]["quotas"]["produce"]),
+        (&json!("Certificate"), &json!(1 << 20))
+    );
+    assert_eq!(converted(format!("\u{feff}{}", USER.replace('\n', "\r\n").replace("1048576", "'1048576'")))[0], user);
+    convert(USER.replace("host: '*'", "type: deny")).fails_with(&["acls[0].type", "only allow"]);
+    convert(USER.replace("'*'", "10.0.0.1")).fails_with(&["acls[0].host"]);
+    convert(USER.replace("Write", "Wirte")).fails_with(&["acls[0].operations", "Wirte"]);
+}
+
+#[test]
+fn converted_resources_can_be_put_in_another_namespace() {
+    let namespaces = |option: &str| {
+        let both = format!("{USER}---\n{STRIMZI}");
+        let list: Value = run_with_input(&mut paceline(&["convert", "-f", "-", "-o", "json", option]), both).json()?;
+        Ok::<_, Run>(json!([list["items"][0]["metadata"]["namespace"], list["items"][1]["metadata"]["namespace"]]))
+    };
+    assert_eq!(namespaces("--broker-cluster=main").unwrap(), json!(["kafka", null]));
+    assert_eq!(namespaces("--namespace=logs").unwrap(), json!(["logs", "logs"]));
+    assert_eq!(namespaces("--namespace=").unwrap(), json!([null, null]));
+    namespaces("--namespace=Not Valid").unwrap_err().fails_with(&["--namespace"]);
+}

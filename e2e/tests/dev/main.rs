@@ -28,6 +28,8 @@ mod install;
 mod manual;
 mod monitoring;
 mod moves;
+mod networks;
+mod on_call;
 mod protocol;
 mod releases;
 mod restarts;

@@ -46,6 +46,12 @@ fn commands_of_the_page_on_the_cli_work() {
 }
 
 #[test]
+fn commands_of_the_page_on_operations_work() {
+    let printed = run_page("docs/operations.md");
+    assert!(printed.contains("\thello\n") && printed.contains("Reset 6 offsets"), "{printed}");
+}
+
+#[test]
 fn every_example_applies() {
     let cluster = Cluster::start();
     let examples = repository().join("manifests/examples");

@@ -4,4 +4,5 @@ mod created;
 mod fixture;
 mod listeners;
 mod members;
+mod neighbours;
 mod rights;

@@ -27,7 +27,7 @@ pub fn producer(client: &Client) -> KafkaResult<ThreadedProducer<DefaultProducer
     Ok(producer)
 }
 
-fn begin_with(producer: &ThreadedProducer<DefaultProducerContext>, value: &str) {
+pub fn begin_with(producer: &ThreadedProducer<DefaultProducerContext>, value: &str) {
     producer.begin_transaction().unwrap();
     producer.send(BaseRecord::<(), _>::to("out").partition(0).payload(value)).unwrap();
     producer.flush(DEADLINE).unwrap();

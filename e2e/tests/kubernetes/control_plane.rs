@@ -1,7 +1,10 @@
 //! The loss of a volume, of the operator, of its state and of the API server.
 
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::Api;
+use kube::api::{Patch, PatchParams};
 use paceline_e2e::{Workload, wait_within};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::harness::{Kube, PATIENCE, text};
 use crate::nodes::{harm, signal};
@@ -84,4 +87,23 @@ pub fn traffic_flows_while_the_api_server_is_down(kube: &Kube) {
     kube.topic("after-outage", 1);
     finish(kube, workload, "headless");
     assert_eq!(kube.broker_uids(), pods);
+}
+
+/// Kubernetes' own nodes need a restart after this, so it is the last scenario.
+pub fn operator_goes_on_after_etcd_is_restored(kube: &Kube) {
+    let workload = start(kube, "restored");
+    harm(&["etcd", "save"]);
+    // Watches would go on by themselves once the restored versions had passed these.
+    let api = Api::<ConfigMap>::namespaced(kube.client.clone(), &kube.namespace);
+    for count in 0..2000 {
+        let patch = Patch::Merge(json!({"metadata": {"annotations": {"count": count.to_string()}}}));
+        kube.runtime.block_on(api.patch("kube-root-ca.crt", &PatchParams::default(), &patch)).unwrap();
+    }
+    kube.topic("forgotten", 1);
+    kube.kafka().produce("forgotten", 0, ["kept"]).unwrap();
+    harm(&["etcd", "restore"]);
+    assert_eq!(kube.get("topics/forgotten"), Value::Null);
+    kube.topic("after-restore", 1);
+    finish(kube, workload, "restored");
+    assert_eq!(kube.kafka().read_values("forgotten"), ["kept"]);
 }

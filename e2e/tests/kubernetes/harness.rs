@@ -10,6 +10,7 @@ use std::time::Duration;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use paceline_e2e::{Client, Run, binary, paceline, repository, run, run_with_input, wait_within};
 use serde_json::{Value, json};
+use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 use crate::nodes::testcluster;
@@ -41,6 +42,15 @@ pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
 pub fn holds(object: &Value, kind: &str) -> bool {
     object["status"]["observedGeneration"] == object["metadata"]["generation"]
         && condition(object, kind)["status"] == "True"
+}
+
+/// Whether the condition holds, with these words in its message.
+pub fn says(object: &Value, kind: &str, words: &str) -> bool {
+    holds(object, kind) && text(&condition(object, kind)["message"]).contains(words)
+}
+
+pub fn warns(object: &Value, words: &str) -> bool {
+    items(&object["status"]["warnings"]).iter().any(|warning| text(warning).contains(words))
 }
 
 pub fn items(list: &Value) -> &[Value] {
@@ -86,6 +96,13 @@ impl Kube {
         Self { namespace: namespace.to_owned(), ..self.clone() }
     }
 
+    /// A new namespace.
+    pub fn beside(&self, suffix: &str) -> Self {
+        let other = self.in_namespace(&format!("{}-{suffix}", self.namespace));
+        other.create_namespace();
+        other
+    }
+
     pub fn command(&self, program: &str, arguments: &[&str]) -> Command {
         let mut command = Command::new(program);
         command.env("KUBECONFIG", &self.kubeconfig).args(["--namespace", &self.namespace]).args(arguments);
@@ -102,6 +119,23 @@ impl Kube {
         run(paceline(arguments).env("KUBECONFIG", &self.kubeconfig).args(["-n", &self.namespace]))
     }
 
+    /// Runs the commands under this heading of the manual's page on operations, with some words changed, in a new folder.
+    #[track_caller]
+    pub fn follow_manual(&self, heading: &str, changes: &[(&str, &str)]) -> (Run, TempDir) {
+        let page = std::fs::read_to_string(path("docs/operations.md")).unwrap();
+        let section = page.split_once(&format!("## {heading}\n\n```sh\n")).expect(heading).1;
+        let mut script = section.split_once("```").unwrap().0.replace("-n paceline", &format!("-n {}", self.namespace));
+        for (old, new) in changes {
+            assert!(script.contains(old), "{old} is not in {script}");
+            script = script.replace(old, new);
+        }
+        let (folder, script) =
+            (tempfile::tempdir().unwrap(), format!("paceline() {{ {:?} \"$@\"; }}\n{script}", binary()));
+        let mut shell = Command::new("bash");
+        shell.args(["-euo", "pipefail", "-c", &script]).env("KUBECONFIG", &self.kubeconfig).current_dir(&folder);
+        (run(&mut shell), folder)
+    }
+
     /// `helm install` or `helm upgrade`, with more values.
     #[track_caller]
     pub fn helm(&self, verb: &str, values: Value) -> Run {
@@ -111,8 +145,11 @@ impl Kube {
             let outside = json!({"name": "outside", "port": 9094, "type": "NodePort"});
             all["cluster"]["listeners"] = json!([outside]);
         }
-        for (section, fields) in values.as_object().unwrap() {
-            fields.as_object().unwrap().iter().for_each(|(key, value)| all[section][key] = value.clone());
+        for (section, given) in values.as_object().unwrap() {
+            match given.as_object() {
+                Some(fields) => fields.iter().for_each(|(key, value)| all[section][key] = value.clone()),
+                None => all[section] = given.clone(),
+            }
         }
         let arguments = [verb, "paceline", &path("charts/paceline"), "--values", "-"];
         run_with_input(&mut self.command("helm", &arguments), all.to_string())
@@ -132,7 +169,7 @@ impl Kube {
 
     pub fn url(&self, object: &str) -> String {
         let group = match object.split(['/', '?']).next().unwrap() {
-            "nodes" | "namespaces" => return format!("/api/v1/{object}"),
+            "nodes" | "namespaces" | "persistentvolumes" => return format!("/api/v1/{object}"),
             "brokerclusters" | "topics" | "reassignments" | "brokerusers" => "apis/paceline.dev/v1alpha1",
             "statefulsets" | "deployments" => "apis/apps/v1",
             "poddisruptionbudgets" => "apis/policy/v1",
@@ -193,6 +230,14 @@ impl Kube {
         })
     }
 
+    #[track_caller]
+    pub fn wait_for_event(&self, reason: &str, words: &str) {
+        wait_within(PATIENCE, reason, || {
+            let events = self.get(&format!("events?fieldSelector=reason={reason}"));
+            items(&events["items"]).iter().any(|it| text(&it["message"]).contains(words)).then_some(()).ok_or(events)
+        });
+    }
+
     /// Declares a topic with three replicas, and waits for it.
     #[track_caller]
     pub fn topic(&self, name: &str, partitions: i32) {
@@ -244,6 +289,12 @@ impl Kube {
         self.apply(&[json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})]).ok();
     }
 
+    /// Removes a release from this namespace, and then the namespace.
+    pub fn uninstall(&self) {
+        run(&mut self.command("helm", &["uninstall", "paceline"])).ok();
+        self.delete_namespace();
+    }
+
     pub fn delete_namespace(&self) {
         self.kubectl(&["delete", "namespace", &self.namespace, "--wait=false"]).ok();
         self.leaving.lock().unwrap().push(self.namespace.clone());
@@ -276,8 +327,8 @@ impl Kube {
             let run = self.kubectl(&[arguments, &["--request-timeout=10s"]].concat());
             println!("\n$ kubectl {}\n{}{}", arguments.join(" "), run.stdout, run.stderr);
         };
-        show(&["get", "paceline,pods,pdb,leases", "-o", "wide"]);
-        show(&["get", "brokerclusters", "-o", "jsonpath={.items[*].status}"]);
+        show(&["get", "paceline,pods,pvc,pdb,leases", "--all-namespaces", "-o", "wide"]);
+        show(&["get", "brokerclusters", "--all-namespaces", "-o", "jsonpath={.items[*].status}"]);
         show(&["logs", "--prefix", "--tail=40", "--ignore-errors", "-l", "app.kubernetes.io/name=paceline"]);
     }
 }

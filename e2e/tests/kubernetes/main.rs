@@ -18,12 +18,15 @@ mod gitops;
 mod harness;
 mod moves;
 mod nodes;
+mod platforms;
+mod racks;
 mod rolls;
 mod security;
 mod soak;
 mod spine;
 mod store;
 mod topics;
+mod volumes;
 
 use std::env;
 use std::os::unix::process::CommandExt;
@@ -64,6 +67,10 @@ const SCENARIOS: &[Scenario] = scenarios![
     Anywhere gitops::examples_become_healthy_for_argo_cd_and_then_nothing_is_written,
     Anywhere gitops::chart_refuses_mistyped_values_and_matches_the_manifests,
     Anywhere gitops::monitoring_objects_select_the_pods_and_carry_the_tested_files,
+    Anywhere platforms::kubernetes_own_roles_cover_the_resources_and_a_mesh_is_told_what_it_needs,
+    Destructive platforms::helm_shares_the_replicas_with_kubectl_under_the_users_that_openshift_allots,
+    Destructive platforms::restore_into_another_namespace_is_a_cluster_of_its_own,
+    Destructive racks::racks_restart_together_and_a_broker_is_evacuated,
     Destructive rolls::upgrade_outlives_its_operator_and_loses_nothing,
     Destructive rolls::bad_image_stalls_at_one_broker_until_it_is_reverted,
     Destructive failing_pods::failing_sidecars_stop_no_broker_and_crashing_brokers_are_mended,
@@ -72,6 +79,10 @@ const SCENARIOS: &[Scenario] = scenarios![
     Anywhere bad_objects::namespace_that_is_gone_or_forbidden_holds_up_no_other,
     Destructive rolls::every_node_is_drained_in_turn,
     Destructive rolls::demotion_and_claim_growth_restart_nothing,
+    Destructive volumes::class_and_size_change_one_broker_at_a_time,
+    Destructive volumes::broker_of_a_dead_node_is_replaced_unless_it_holds_the_only_copy,
+    Destructive volumes::claim_grows_before_it_fills_and_a_refused_growth_is_taken_back,
+    Destructive platforms::listeners_take_their_fields_and_an_open_one_is_warned_of,
     Anywhere moves::cluster_grows_to_six_and_shrinks_to_four_where_a_move_is_throttled_and_cancelled,
     Anywhere control_plane::broker_whose_pod_and_claim_are_deleted_is_refilled,
     Destructive control_plane::frozen_operator_is_deposed_and_lost_state_is_rebuilt,
@@ -81,8 +92,10 @@ const SCENARIOS: &[Scenario] = scenarios![
     Destructive gitops::kustomize_installs_the_dockerfiles_image_and_the_namespace_goes,
     Anywhere gitops::uninstall_keeps_topics_and_offsets,
     // It needs that fresh install: Helm refuses to upgrade what kubectl has patched.
-    Destructive security::certificates_outlive_their_first_term_behind_load_balancers,
+    Destructive security::certificates_and_authorities_are_renewed_behind_load_balancers,
     Destructive control_plane::traffic_flows_while_the_api_server_is_down,
+    Destructive control_plane::operator_goes_on_after_etcd_is_restored,
+    Long platforms::operator_of_a_release_is_upgraded_and_no_broker_restarts,
     Long soak::thousand_topics_become_ready,
     Long soak::state_of_a_hundred_thousand_partitions_fits,
     Long soak::one_operator_serves_clusters_in_every_namespace,

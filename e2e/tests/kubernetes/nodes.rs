@@ -60,7 +60,7 @@ struct Seen {
     container: Option<&'static str>,
     listed: bool,
     down: BTreeSet<String>,
-    worst: BTreeSet<String>,
+    together: BTreeSet<BTreeSet<String>>,
     uids: BTreeMap<String, BTreeSet<String>>,
 }
 
@@ -97,13 +97,19 @@ impl PodWatch {
         Self { seen, task }
     }
 
+    /// Each set of several pods that were down together, and how often each pod was replaced.
+    pub fn stop(self) -> (BTreeSet<BTreeSet<String>>, Vec<usize>) {
+        self.task.abort();
+        let seen = self.seen.lock().unwrap();
+        (seen.together.clone(), seen.uids.values().map(|uids| uids.len() - 1).collect())
+    }
+
     /// Demands that no two were ever down together, and returns how often each was replaced.
     #[track_caller]
     pub fn finish(self) -> Vec<usize> {
-        self.task.abort();
-        let seen = self.seen.lock().unwrap();
-        assert!(seen.worst.len() < 2, "{:?} were down together", seen.worst);
-        seen.uids.values().map(|uids| uids.len() - 1).collect()
+        let (together, replaced) = self.stop();
+        assert!(together.is_empty(), "{together:?} were down together");
+        replaced
     }
 }
 
@@ -121,8 +127,8 @@ impl Seen {
         } else {
             self.down.insert(name);
         }
-        if self.down.len() > self.worst.len() {
-            self.worst.clone_from(&self.down);
+        if self.down.len() > 1 {
+            self.together.insert(self.down.clone());
         }
     }
 }

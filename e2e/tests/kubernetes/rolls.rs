@@ -181,6 +181,10 @@ pub fn every_node_is_drained_in_turn(kube: &Kube) {
         if node == "n1" {
             kube.kubectl(&["cordon", node]).ok();
             wait_leading(kube, "drain-all", broker.as_i64().unwrap(), false);
+        } else if node == "n2" {
+            kube.kubectl(&["taint", "node", node, "karpenter.sh/disrupted:NoSchedule"]).ok();
+            wait_leading(kube, "drain-all", broker.as_i64().unwrap(), false);
+            kube.kubectl(&["taint", "node", node, "karpenter.sh/disrupted-"]).ok();
         }
         run(&mut kube.command("kubectl", &["drain", node, "--timeout=55s"])).ok();
         kube.wait("brokerclusters/main", "to refuse evictions", |cluster| {

@@ -168,6 +168,18 @@ pub fn outside_clients_use_tls_and_scram_within_their_rights(kube: &Kube) {
         |pods: &[Value]| pods.iter().map(|pod| pod["status"]["containerStatuses"].clone()).collect::<Vec<_>>();
     assert_eq!(containers(&kube.list("pods", "paceline.dev/cluster=secure")), containers(&pods));
 
+    // With an overlap both passwords log in, and the old one ends with it.
+    let names = [("billing-password", "given"), ("billing", "blue"), ("NEW", "s3same-seed-2")];
+    kube.follow_manual("Change a password", &names).0.ok();
+    let (former, blue) = (blue, scram("blue", "s3same-seed-2", 256));
+    wait_for("the new password", || {
+        former.read("blue-events").ok();
+        blue.run(&["-L", "-m", "2"], "").result()
+    });
+    assert_eq!([former.read("blue-events").ok(), blue.read("blue-events").ok()], ["private\n"; 2]);
+    kube.patch("brokerusers/blue", json!({"passwordOverlapSeconds": 1})).ok();
+    wait_for("the old password to end", || former.run(&["-L", "-m", "2"], "").result().err().ok_or("it logs in"));
+
     kube.patch("brokerusers/blue", json!({"acls": [], "quotas": {"produce": "0"}})).ok();
     kube.wait("brokerusers/blue", "to stall on its quota", |user| holds(user, "Stalled"));
     wait_for("its rights to go all the same", || blue.read("blue-events").result().err().ok_or("it may read"));
@@ -197,13 +209,14 @@ fn give_load_balancer(kube: &Kube, service: &str, address: &str) {
     kube.kubectl(&["patch", "service", service, "--subresource=status", "--type=merge", "--patch", &status]).ok();
 }
 
-pub fn certificates_outlive_their_first_term_behind_load_balancers(kube: &Kube) {
+pub fn certificates_and_authorities_are_renewed_behind_load_balancers(kube: &Kube) {
     const LIFE: Duration = Duration::from_secs(108);
-    kube.helm("upgrade", json!({"operator": {"certificateDays": LIFE.as_secs_f64() / 86_400.0}})).ok();
+    let days = LIFE.as_secs_f64() / 86_400.0;
+    kube.helm("upgrade", json!({"operator": {"certificateDays": days, "authorityDays": days}})).ok();
     kube.kubectl(&["rollout", "status", "deployment", "-l", "app.kubernetes.io/component=operator"]).ok();
     let listener =
         json!({"name": "public", "port": 9094, "type": "LoadBalancer", "tls": true, "authentication": "Scram"});
-    let acls = json!([{"resource": "Topic", "name": "brief", "operations": ["Read", "Write"]}]);
+    let acls = json!([{"resource": "Topic", "name": "brief", "pattern": "Prefix", "operations": ["Read", "Write"]}]);
     kube.apply(&[
         resource("BrokerCluster", "brief", json!({"replicas": 3, "listeners": [listener], "encryptReplication": true})),
         resource("BrokerUser", "brief", json!({"cluster": "brief", "acls": acls})),
@@ -217,18 +230,42 @@ pub fn certificates_outlive_their_first_term_behind_load_balancers(kube: &Kube) 
     kube.wait_ready("topics/brief");
     let status = kube.wait_ready("brokerclusters/brief")["status"].clone();
     assert_eq!(status["listeners"][0]["bootstrap"], "10.200.0.100:9094");
-    let client = Client::new("10.200.0.100:9094")
-        .with("security.protocol", "SASL_SSL")
-        .with("ssl.ca.pem", secret(kube, "brief-credentials", "ca.crt"))
-        .with("sasl.mechanism", "SCRAM-SHA-512")
-        .with("sasl.username", "brief")
-        .with("sasl.password", secret(kube, "brief-credentials", "password"));
-    let (workload, started) = (Workload::builder(&client, "brief").rate(50).start(), Instant::now());
+    let authority = || secret(kube, "brief-credentials", "ca.crt");
+    let trusting = |authority: &str| {
+        Client::new("10.200.0.100:9094")
+            .with("security.protocol", "SASL_SSL")
+            .with("ssl.ca.pem", authority)
+            .with("sasl.mechanism", "SCRAM-SHA-512")
+            .with("sasl.username", "brief")
+            .with("sasl.password", secret(kube, "brief-credentials", "password"))
+    };
+    let (first, started) = (authority(), Instant::now());
+    let workload = Workload::builder(&trusting(&first), "brief").rate(50).start();
 
     // Each of these is a new connection, which an expired certificate would fail.
+    let shown_first = served_certificate("10.200.0.101:9094");
+    while served_certificate("10.200.0.101:9094") == shown_first {
+        assert!(started.elapsed() < LIFE, "the certificate was not renewed");
+        trusting(&authority()).partitions("brief").unwrap();
+        workload.advance(50);
+    }
+    wait_for("the CA to be renewed", || if authority() == first { Err(()) } else { Ok(()) });
+    trusting(&first).partitions("brief").expect("a client that has not read the new CA yet");
+    workload.finish();
+    let (read, folder) = kube.follow_manual("Take up a renewed CA", &[("main-ca", "brief-ca")]);
+    read.ok();
+    let client = trusting(&fs::read_to_string(folder.path().join("ca.crt")).unwrap());
+    kube.apply(&[resource(
+        "Topic",
+        "brief-later",
+        json!({"cluster": "brief", "partitions": 3, "replicationFactor": 3}),
+    )])
+    .ok();
+    kube.wait_ready("topics/brief-later");
+    let workload = Workload::builder(&client, "brief-later").rate(50).start();
     while started.elapsed() < LIFE {
         client.partitions("brief").unwrap();
-        workload.advance(100);
+        workload.advance(50);
     }
     // So are those of a broker that comes back, to its peers and from the controller.
     let pod = kube.get("pods/brief-1");
@@ -243,7 +280,7 @@ pub fn certificates_outlive_their_first_term_behind_load_balancers(kube: &Kube) 
     workload.progress();
     workload.finish();
 
-    kube.kubectl(&["delete", "brokerclusters/brief", "topics/brief", "brokerusers/brief"]).ok();
+    kube.kubectl(&["delete", "brokerclusters/brief", "topics/brief", "topics/brief-later", "brokerusers/brief"]).ok();
     kube.helm("upgrade", json!({})).ok();
     kube.wait_healthy();
 }

@@ -67,7 +67,9 @@ pub fn deposed_writer_commits_nothing_and_old_chunks_go(kube: &Kube) {
     assert_eq!(first.commit(changes(5000)), CommitResult::Conflict);
     assert_eq!(load(3).state, second.state);
 
+    kube.kubectl(&["label", "secret/scratch-state", "backup=nightly"]).ok();
     assert_eq!(second.commit(changes(50_000)), CommitResult::Committed);
+    assert_eq!(kube.get("secrets/scratch-state")["metadata"]["labels"]["backup"], "nightly");
     wait_until("only the new snapshot to be left", || chunks() == 2);
     assert_eq!(second.commit(changes(1)), CommitResult::Committed);
     assert!(load(3).state == second.state);

@@ -1,9 +1,9 @@
 //! What `Topic` resources can and cannot do.
 
 use paceline_e2e::{wait_for, wait_until};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::harness::{Kube, condition, holds, resource, text};
+use crate::harness::{Kube, resource, says, warns};
 
 pub fn impossible_changes_are_refused_at_apply(kube: &Kube) {
     kube.topic("fixed", 3);
@@ -25,17 +25,11 @@ pub fn impossible_changes_are_refused_at_apply(kube: &Kube) {
         ("topics/fixed", json!({"partitions": 2}), "can only grow"),
         ("topics/fixed", json!({"topicName": "other"}), "name cannot change"),
         ("topics/fixed", json!({"cluster": "other"}), "bound to its cluster"),
-        ("brokerclusters/main", json!({"storage": {"size": "9Gi"}}), "cannot shrink"),
         ("brokerclusters/main", json!({"storage": {"volumes": 2}}), "cannot change"),
-        ("brokerclusters/main", json!({"storage": {"className": "other"}}), "cannot change"),
     ] {
         kube.patch(object, spec).fails_with(&[words]);
     }
     kube.patch("topics/fixed", json!({"topicName": "fixed"})).ok();
-}
-
-fn says(object: &Value, kind: &str, words: &str) -> bool {
-    holds(object, kind) && text(&condition(object, kind)["message"]).contains(words)
 }
 
 pub fn other_mistakes_become_conditions_and_harm_nothing(kube: &Kube) {
@@ -63,6 +57,9 @@ pub fn other_mistakes_become_conditions_and_harm_nothing(kube: &Kube) {
     let pods = kube.broker_uids();
     kube.patch("brokerclusters/main", json!({"config": {"replica.lag.time.max": 1}})).ok();
     kube.wait("brokerclusters/main", "to name the key", |cluster| says(cluster, "Stalled", "replica.lag.time.max.ms"));
+    let status = kube.cli(&["status"]);
+    assert!(status.code == Some(1) && status.stdout.starts_with("Stalled"), "{status:?}");
+    assert!(status.stdout.contains("replica.lag.time.max.ms"), "{status:?}");
     kube.patch(
         "brokerclusters/main",
         json!({"config": {"replica.lag.time.max": null, "replica.lag.time.max.ms": 20000}}),
@@ -85,6 +82,8 @@ pub fn topic_grows_and_its_deletion_policy_holds(kube: &Kube) {
     let status = kube.wait_ready("topics/kept")["status"].clone();
     assert_eq!((&status["partitions"], &status["replicationFactor"]), (&json!(3), &json!(2)));
     wait_until("two replicas", || kafka.partitions("Kept_v2").unwrap().iter().all(|one| one.replicas.len() == 2));
+    kube.wait("topics/kept", "to warn", |topic| warns(topic, "drain"));
+    kube.wait("brokerclusters/main", "to warn", |cluster| warns(cluster, "stops writes to topic Kept_v2"));
     assert!(kafka.produce("Kept_v2", 1, [vec![b'x'; 5000]]).is_err());
 
     kube.kubectl(&["delete", "topics", "kept", "doomed"]).ok();

@@ -99,6 +99,9 @@ impl Controller {
             Command::ForgetReassignment(name) => self.forget_reassignment(&name),
             Command::BeginStop(stop) => outcome = self.begin_stop(stop)?,
             Command::EndStop(broker) => self.end_stop(broker),
+            Command::DiscardVolumes { broker, claims, validate_only } => {
+                self.discard_volumes(broker, claims, validate_only)?;
+            }
             Command::WaiveBroker(_) => {
                 return Err(Reason::InvalidRequest.because("the controller is active, and waits for no broker"));
             }

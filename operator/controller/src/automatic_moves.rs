@@ -29,7 +29,7 @@ const REPLAN_AFTER: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Default)]
 pub(crate) struct AutomaticMoves {
-    /// Why the leaving brokers cannot be emptied.
+    /// Why the leaving or evacuated brokers cannot be emptied.
     pub scale_down_fault: Option<String>,
     newcomers_since: Option<Moment>,
     stuck_since: BTreeMap<String, Moment>,
@@ -45,7 +45,8 @@ impl Controller {
         self.scale_up();
         let racks = BTreeSet::from_iter(self.draft.brokers.values().filter_map(|broker| broker.rack.as_ref()));
         let cluster = &self.draft.cluster;
-        if cluster.policy.repair_racks && racks.len() > 1 && cluster.newcomers.is_empty() && self.leaving().is_empty() {
+        if cluster.policy.repair_racks && racks.len() > 1 && cluster.newcomers.is_empty() && self.emptying().is_empty()
+        {
             self.launch(RACK_REPAIR, |planner| Ok(planner.repair_racks()), |_| true);
         }
     }
@@ -72,9 +73,9 @@ impl Controller {
                 BTreeSet::from_iter(states().flat_map(|(planned, partition)| self.copies(planned, partition)));
             let policy = &self.draft.cluster.policy;
             let pointless = match name.as_str() {
-                SCALE_UP => !policy.rebalance_on_scale_up || !self.leaving().is_empty(),
+                SCALE_UP => !policy.rebalance_on_scale_up || !self.emptying().is_empty(),
                 RACK_REPAIR => !policy.repair_racks,
-                SCALE_DOWN => self.leaving().is_empty(),
+                SCALE_DOWN => self.emptying().is_empty(),
                 _ => open.iter().any(|planned| {
                     let wanted = self.draft.topic(planned.partition.topic).and_then(|topic| self.wanted_factor(topic));
                     wanted.is_some_and(|wanted| wanted != planned.target.len())
@@ -87,7 +88,7 @@ impl Controller {
             }
             let stuck = stuck_since.get(&name).is_some_and(|since| self.now.since(*since) >= REPLAN_AFTER);
             let throttle = policy.throttle;
-            if pointless || stuck || receivers.iter().any(|broker| policy.is_leaving(*broker)) {
+            if pointless || stuck || receivers.iter().any(|broker| !policy.takes_replicas(*broker)) {
                 stuck_since.remove(&name);
                 self.forget_reassignment(&name);
             } else if record.throttle != throttle {
@@ -125,17 +126,10 @@ impl Controller {
 
     fn scale_down(&mut self) {
         self.automatic_moves.scale_down_fault = None;
-        let mut empty = self.leaving();
-        if empty.is_empty() {
-            return;
-        }
-        let held = self.draft.partitions().flat_map(|(_, partition)| partition.brokers());
-        let planned = self.draft.reassignments.values().flat_map(|record| &record.plan);
-        let planned = planned.flat_map(|planned| planned.target.iter().copied());
-        for broker in held.chain(planned) {
-            empty.remove(&broker);
-        }
-        for broker in empty {
+        let emptying = self.emptying();
+        let mut gone = self.excluded();
+        gone.retain(|broker| self.draft.cluster.policy.is_leaving(*broker) && !emptying.contains(broker));
+        for broker in gone {
             self.draft.remove_broker(broker);
             self.draft.edit_cluster(|cluster| {
                 cluster.newcomers.remove(&broker);
@@ -148,13 +142,15 @@ impl Controller {
                 self.hold(Held::Drop(session));
             }
         }
-        if !self.leaving().is_empty() {
+        if !emptying.is_empty() {
             self.automatic_moves.scale_down_fault =
                 self.launch(SCALE_DOWN, |planner| planner.empty_leaving(), |_| true);
         }
     }
 
     fn scale_up(&mut self) {
+        self.draft
+            .edit_cluster(|cluster| cluster.newcomers.retain(|broker| !cluster.policy.evacuated.contains(broker)));
         let cluster = &self.draft.cluster;
         let (throttle, declared) = (cluster.policy.throttle, cluster.policy.brokers);
         if !cluster.policy.rebalance_on_scale_up {
@@ -169,7 +165,9 @@ impl Controller {
         if !complete && self.now < since + LATECOMER_WAIT {
             return self.timers.automatic_moves.by(since + LATECOMER_WAIT);
         }
-        if self.leaving().is_empty() && self.draft.brokers.keys().all(|broker| self.is_active(*broker)) {
+        let is_ready =
+            |broker: &BrokerId| self.is_active(*broker) || !self.draft.cluster.policy.takes_replicas(*broker);
+        if self.emptying().is_empty() && self.draft.brokers.keys().all(is_ready) {
             self.enqueue(
                 SCALE_UP,
                 Reassignment { rebalance: Some(Rebalance::default()), throttle, ..Default::default() },

@@ -8,6 +8,7 @@ use paceline_protocol::{BrokerEpoch, BrokerId, PartitionId, VolumeId, VolumeSlot
 
 use crate::commit::Held;
 use crate::controller::Stage;
+use crate::discards::brings_known_volume;
 use crate::partition::Roles;
 use crate::{Cause, Controller, Effect, Event, VolumeChange};
 
@@ -116,8 +117,11 @@ impl Controller {
         let Some(known) = self.draft.brokers.get(&id) else {
             return cluster.policy.is_leaving(id).then(|| "the cluster is declared with fewer brokers".to_owned());
         };
+        let same_disk = brings_known_volume(known, registration);
+        if known.discarded_claims.is_some() && (same_disk || registration.volumes.iter().any(|it| it.id.is_none())) {
+            return Some("its volumes have been given up, and it needs new ones; see `paceline replace`".to_owned());
+        }
         // A volume's lock shows that the process which had it before is gone. Without one, only its silence does.
-        let same_disk = known.volumes.iter().zip(&registration.volumes).any(|(known, new)| Some(known.id) == new.id);
         let may_live = known.state != BrokerState::Fenced && known.incarnation != registration.incarnation;
         (may_live && !same_disk).then(|| "another process has its ID, until that one's session expires".to_owned())
     }
@@ -134,7 +138,8 @@ impl Controller {
     fn admit(&mut self, registration: Registration) {
         let id = registration.broker;
         let known = self.draft.brokers.get(&id);
-        let restarted = known.is_none_or(|known| known.incarnation != registration.incarnation);
+        let restarted =
+            known.is_none_or(|known| known.incarnation != registration.incarnation || known.discarded_claims.is_some());
         let state = known.map(|known| known.state);
         // The controller before this one may have been told that the broker is going down.
         let terminating =
@@ -179,7 +184,7 @@ impl Controller {
         let epoch = self.next_epoch(known.epoch);
         let rack = self.expected.get(&id).cloned().flatten().or(registration.rack.clone()).or(known.rack.clone());
         let (incarnation, state, format) = (registration.incarnation, BrokerState::Fenced, registration.format);
-        self.draft.put_broker(id, Broker { epoch, incarnation, rack, state, format, ..known });
+        self.draft.put_broker(id, Broker { epoch, incarnation, rack, state, format, discarded_claims: None, ..known });
         self.note(Event::BrokerRegistered { broker: id, epoch, clean });
 
         for partition in self.draft.select(|partition| partition.is_complete_on(id)) {
@@ -237,7 +242,7 @@ impl Controller {
         }
     }
 
-    fn mark_lost(&mut self, broker: BrokerId, partitions: Vec<PartitionId>) {
+    pub(crate) fn mark_lost(&mut self, broker: BrokerId, partitions: Vec<PartitionId>) {
         for id in BTreeSet::from_iter(partitions) {
             self.revise(id, Cause::DataLost, |partition| {
                 partition.disqualify(broker);

@@ -50,6 +50,7 @@ pub enum Event {
     BrokerUnfenced(BrokerId),
     BrokerStopping(BrokerId),
     BrokerRemoved(BrokerId),
+    VolumesDiscarded(BrokerId),
     Volume {
         broker: BrokerId,
         slot: VolumeSlot,
@@ -214,6 +215,7 @@ impl fmt::Display for Event {
             Self::BrokerUnfenced(broker) => write!(out, "broker {broker} is active again"),
             Self::BrokerStopping(broker) => write!(out, "broker {broker} is handing over before it stops"),
             Self::BrokerRemoved(broker) => write!(out, "broker {broker} is empty and has left the cluster"),
+            Self::VolumesDiscarded(broker) => write!(out, "the volumes of broker {broker} have been given up"),
             Self::Volume { broker, slot, change } => {
                 let change = match change {
                     VolumeChange::Offline => "is offline",

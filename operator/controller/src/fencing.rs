@@ -66,7 +66,7 @@ impl Controller {
     }
 
     /// Fences brokers together, so that none of them is elected in another's place.
-    fn fence(&mut self, brokers: &[BrokerId], cause: Cause) {
+    pub(crate) fn fence(&mut self, brokers: &[BrokerId], cause: Cause) {
         let mut fenced = Vec::new();
         let mut began = self.now;
         for &broker in brokers {

@@ -15,6 +15,7 @@ mod automatic_moves;
 mod brokers;
 mod commit;
 mod controller;
+mod discards;
 mod draft;
 mod due;
 mod effect;

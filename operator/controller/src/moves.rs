@@ -140,6 +140,8 @@ impl Controller {
                 return refuse(format!("names broker {broker}, which is not in the cluster"));
             } else if self.draft.cluster.policy.is_leaving(*broker) {
                 return refuse(format!("names broker {broker}, which is leaving the cluster"));
+            } else if self.draft.cluster.policy.evacuated.contains(broker) {
+                return refuse(format!("names broker {broker}, which is evacuated"));
             } else if !seen.insert(broker) {
                 return refuse(format!("names broker {broker} twice"));
             }
@@ -151,12 +153,25 @@ impl Controller {
         self.draft.topic(topic).map_or(1, |topic| TopicConfig::resolve(&self.draft, topic).min_insync_replicas)
     }
 
-    pub(crate) fn leaving(&self) -> BTreeSet<BrokerId> {
-        self.draft.brokers.keys().copied().filter(|broker| self.draft.cluster.policy.is_leaving(*broker)).collect()
+    /// The brokers that are leaving or evacuated.
+    pub(crate) fn excluded(&self) -> BTreeSet<BrokerId> {
+        self.draft.brokers.keys().copied().filter(|broker| !self.draft.cluster.policy.takes_replicas(*broker)).collect()
+    }
+
+    /// Those of them that have a replica, or are about to get one.
+    pub(crate) fn emptying(&self) -> BTreeSet<BrokerId> {
+        let excluded = self.excluded();
+        if excluded.is_empty() {
+            return excluded;
+        }
+        let held = self.draft.partitions().flat_map(|(_, partition)| partition.brokers());
+        let planned = self.draft.reassignments.values().flat_map(|record| &record.plan);
+        let planned = planned.flat_map(|planned| planned.target.iter().copied());
+        held.chain(planned).filter(|broker| excluded.contains(broker)).collect()
     }
 
     pub(crate) fn placer(&mut self) -> &mut Placer {
-        let placer = self.placer.take().unwrap_or_else(|| Placer::new(&self.draft, &self.leaving()));
+        let placer = self.placer.take().unwrap_or_else(|| Placer::new(&self.draft, &self.excluded()));
         self.placer.insert(placer)
     }
 

@@ -131,7 +131,7 @@ impl Controller {
 
     fn scale_down_wait(&self) -> Option<Wait> {
         let fault = self.automatic_moves.scale_down_fault.as_ref()?;
-        let brokers = Vec::from_iter(self.leaving());
+        let brokers = Vec::from_iter(self.emptying());
         Some(Wait {
             kind: WaitKind::ScaleDown,
             message: format!("{} cannot be emptied: {fault}", named(&brokers)),

@@ -2,6 +2,7 @@
 
 mod automatic_moves;
 mod commits;
+mod discards;
 mod elections;
 mod format;
 mod isr;

@@ -23,7 +23,9 @@ impl Handle {
             Ask::Query(broker, query) => self.query(broker, query).await.map(AdminReply::Query),
             Ask::Metadata => {
                 let mut metadata = Arc::unwrap_or_clone(self.metadata()?);
-                metadata.users.values_mut().for_each(|user| Arc::make_mut(user).password = None);
+                for user in metadata.users.values_mut().map(Arc::make_mut) {
+                    (user.password, user.former_password) = (None, None);
+                }
                 metadata.dynamic.credentials = Arc::default();
                 Ok(AdminReply::Metadata(Arc::new(metadata)))
             }

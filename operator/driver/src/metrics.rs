@@ -1,6 +1,7 @@
 //! The cluster's metrics, as its controller sees it.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::time::Duration;
 
 use paceline_controller::{CommitResult, ElectionKind, Event, Phase};
@@ -98,12 +99,12 @@ impl Handle {
         let groups: Vec<_> =
             replies.flat_map(|(_, reply)| if let Reply::Groups(all) = reply { all } else { Vec::new() }).collect();
         if !groups.is_empty() {
-            let mut ends = HashMap::<PartitionId, Offset>::new();
+            let mut logs = HashMap::<PartitionId, Range<Offset>>::new();
             for replica in self.replicas(None).await.into_iter().flat_map(|(_, replicas)| replicas) {
-                let end = ends.entry(replica.partition).or_default();
-                *end = replica.high_watermark.max(*end);
+                let log = logs.entry(replica.partition).or_default();
+                *log = replica.log_start.max(log.start)..replica.high_watermark.max(log.end);
             }
-            write_groups(page, &metadata, &groups, &ends);
+            write_groups(page, &metadata, &groups, &logs);
         }
     }
 }
@@ -199,17 +200,22 @@ fn write_work(page: &mut Page, report: &Report) {
     page.gauge("paceline_reassignment_remaining_bytes", "What they have yet to copy.", &[], bytes);
 }
 
-fn write_groups(page: &mut Page, metadata: &Metadata, groups: &[GroupStatus], ends: &HashMap<PartitionId, Offset>) {
+fn write_groups(
+    page: &mut Page,
+    metadata: &Metadata,
+    groups: &[GroupStatus],
+    logs: &HashMap<PartitionId, Range<Offset>>,
+) {
     // While a coordinator changes, two brokers may name the same group, and a repeated series would spoil the page.
     let groups: BTreeMap<_, _> = groups.iter().map(|group| (&group.name, group)).collect();
     for (name, group) in groups {
         page.gauge("paceline_group_members", "A consumer group's members.", &[("group", name)], group.members);
         let mut lags = BTreeMap::<&str, i64>::new();
-        for committed in group.offsets.iter().filter(|committed| committed.offset >= Offset(0)) {
+        for committed in &group.offsets {
             let topic = metadata.topic_named(&committed.topic);
-            let end = topic.and_then(|topic| ends.get(&PartitionId { topic: topic.id, index: committed.partition }));
-            if let Some(&end) = end {
-                *lags.entry(&committed.topic).or_default() += (end - committed.offset).max(0);
+            let log = topic.and_then(|topic| logs.get(&PartitionId { topic: topic.id, index: committed.partition }));
+            if let Some(log) = log {
+                *lags.entry(&committed.topic).or_default() += (log.end - committed.offset.max(log.start)).max(0);
             }
         }
         for (topic, lag) in lags {

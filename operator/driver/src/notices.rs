@@ -87,6 +87,7 @@ fn classify(event: &Event) -> (&'static str, bool) {
         Event::BrokerUnfenced(_) => ("BrokerUnfenced", false),
         Event::BrokerStopping(_) => ("BrokerStopping", false),
         Event::BrokerRemoved(_) => ("BrokerRemoved", false),
+        Event::VolumesDiscarded(_) => ("VolumesDiscarded", false),
         Event::Volume { .. } => ("VolumeChanged", false),
         Event::Reassignment { .. } => ("ReassignmentChanged", false),
         // Too grave to be filtered out with the routine ones.

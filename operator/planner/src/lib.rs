@@ -18,7 +18,7 @@ use paceline_protocol::metadata::{Brokers, Partition};
 pub use health::{Observed, ObservedBroker, report, topic_detail};
 pub use placement::{PlacementError, Placer, Replicas};
 pub use plan::{Plan, PlanError, Planner};
-pub use roll::{Pod, RollAction, RollState, RollStep, next_roll_step};
+pub use roll::{NewVolumes, Pod, RollAction, RollState, RollStep, next_roll_step};
 pub use safety::{StopSafety, may_evict_any, stop_safety};
 
 /// The size of one copy of each partition, in bytes. One that is missing counts as empty.

@@ -13,7 +13,7 @@ pub(crate) type Rack = usize;
 #[derive(Clone, Debug)]
 pub(crate) struct Racks {
     by_broker: BTreeMap<BrokerId, Rack>,
-    /// Named racks with a broker that is not leaving. A broker without a rack is no reason to move data.
+    /// Named racks with a broker that takes replicas. A broker without a rack is no reason to move data.
     usable: usize,
 }
 
@@ -27,7 +27,7 @@ impl Racks {
             (*id, broker.rack.as_deref().map_or(Self::UNNAMED, |name| *numbers.entry(name).or_insert(next)))
         });
         let by_broker: BTreeMap<_, _> = racks.collect();
-        let staying = by_broker.iter().filter(|(id, _)| !metadata.cluster.policy.is_leaving(**id));
+        let staying = by_broker.iter().filter(|(id, _)| metadata.cluster.policy.takes_replicas(**id));
         let usable: BTreeSet<_> = staying.map(|(_, rack)| *rack).filter(|rack| *rack != Self::UNNAMED).collect();
         Self { usable: usable.len(), by_broker }
     }

@@ -66,6 +66,16 @@ pub fn stop_safety(metadata: &Metadata, broker: BrokerId) -> StopSafety {
     safety
 }
 
+/// Whether all the brokers of `rack` could stop together.
+pub(crate) fn may_stop_rack(metadata: &Metadata, rack: &str) -> bool {
+    let is_inside = |broker: BrokerId| metadata.brokers.get(&broker).and_then(|it| it.rack.as_deref()) == Some(rack);
+    metadata.partitions().all(|(_, partition)| {
+        let outside = partition.replicas.iter().filter(|replica| !is_inside(replica.broker));
+        !partition.brokers().any(is_inside)
+            || outside.filter(|replica| serves(metadata, partition, replica)).count() >= floor(partition)
+    })
+}
+
 /// Whether any one broker could be evicted now. A disruption budget cannot tell brokers apart, so it must hold for all.
 pub fn may_evict_any(metadata: &Metadata) -> bool {
     metadata.brokers.values().all(|broker| broker.state == BrokerState::Active)

@@ -5,12 +5,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::conditions::{Condition, unobserved};
+use crate::latest::{ByteCount, ConfigValues, Fragment, Listener, NetworkPolicy};
 use crate::values::{BYTES_PATTERN, is_default};
-use crate::{ByteCount, ConfigValues, Fragment, Listener, NetworkPolicy};
 
 /// What the cluster should be.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "paceline.dev", version = "v1alpha1", kind = "BrokerCluster", namespaced, category = "paceline")]
+#[kube(shortname = "plc")]
 #[kube(status = "BrokerClusterStatus", derive = "PartialEq", doc = "A cluster of Paceline brokers.")]
 #[kube(scale(
     spec_replicas_path = ".spec.replicas",
@@ -24,6 +25,7 @@ use crate::{ByteCount, ConfigValues, Fragment, Listener, NetworkPolicy};
 #[kube(printcolumn(name = "Bootstrap", type_ = "string", json_path = ".status.bootstrap", priority = "1"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct BrokerClusterSpec {
     /// The number of brokers. Leaving brokers are emptied before their pods go.
     #[serde(default = "three")]
@@ -37,6 +39,9 @@ pub struct BrokerClusterSpec {
     #[serde(default = "zone_label")]
     #[schemars(length(min = 1, max = 317))]
     pub rack_label: String,
+    /// `Required` leaves a broker's pod pending rather than give its rack two brokers more than another has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rack_spread: Option<RackSpread>,
     /// Each broker's volumes.
     #[serde(default)]
     pub storage: Storage,
@@ -47,6 +52,10 @@ pub struct BrokerClusterSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1000), inner(range(min = 0, max = i32::MAX)))]
     pub demoted: Vec<i32>,
+    /// Brokers that hold no replicas. They are emptied, and get their share back when they are taken off the list.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1000), inner(range(min = 0, max = i32::MAX)))]
+    pub evacuated: Vec<i32>,
     /// How brokers are restarted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rollout: Rollout,
@@ -71,39 +80,83 @@ pub struct BrokerClusterSpec {
     pub network_policy: Option<NetworkPolicy>,
 }
 
-fn three() -> i32 {
+impl Default for BrokerClusterSpec {
+    fn default() -> Self {
+        Self {
+            replicas: three(),
+            image: None,
+            rack_label: zone_label(),
+            rack_spread: None,
+            storage: Storage::default(),
+            config: ConfigValues::default(),
+            demoted: Vec::new(),
+            evacuated: Vec::new(),
+            rollout: Rollout::default(),
+            scaling: Scaling::default(),
+            resources: Fragment::default(),
+            pod_template: Fragment::default(),
+            listeners: Vec::new(),
+            encrypt_replication: false,
+            network_policy: None,
+        }
+    }
+}
+
+/// How strictly brokers are spread over racks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum RackSpread {
+    Preferred,
+    Required,
+}
+
+pub(crate) fn three() -> i32 {
     3
 }
 
-fn zone_label() -> String {
+pub(crate) fn zone_label() -> String {
     "topology.kubernetes.io/zone".into()
 }
 
 /// A broker's volumes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct Storage {
-    /// The size of each volume. Raising it grows the claims in place. It cannot shrink.
+    /// The size of each volume. Raising it grows the claims in place. Lowering it replaces them, one broker at
+    /// a time.
     #[schemars(length(max = 32), regex(pattern = BYTES_PATTERN))]
     pub size: String,
-    /// The StorageClass, if not the default one. It cannot change.
+    /// The StorageClass, if not the default one. Naming another replaces the volumes, one broker at a time.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253))]
     pub class_name: Option<String>,
     /// Volumes for each broker. It cannot change.
     #[schemars(range(min = 1, max = 32))]
     pub volumes: i32,
+    /// If set, a claim grows by half when less than a fifth of its volume is free.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auto_grow: Option<AutoGrow>,
+}
+
+/// How far claims grow by themselves.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct AutoGrow {
+    /// The largest size of one volume.
+    #[schemars(length(max = 32), regex(pattern = BYTES_PATTERN))]
+    pub limit: String,
 }
 
 impl Default for Storage {
     fn default() -> Self {
-        Self { size: "10Gi".into(), class_name: None, volumes: 1 }
+        Self { size: "10Gi".into(), class_name: None, volumes: 1, auto_grow: None }
     }
 }
 
 /// How brokers are restarted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct Rollout {
     /// Holds a roll between brokers.
     pub paused: bool,
@@ -111,6 +164,13 @@ pub struct Rollout {
     /// its brokers restarts. If true, rolls and drains wait until no such topic is left. If false, they go on
     /// with a warning.
     pub wait_for_fragile_topics: bool,
+    /// Restarts the brokers of a rack together, if every partition keeps its min ISR without that rack.
+    #[serde(skip_serializing_if = "is_default")]
+    pub by_rack: bool,
+    /// How long a roll waits after a broker or a rack is back, before it goes on to the next.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(range(max = 86_400))]
+    pub pause_seconds: u32,
 }
 
 /// What happens when the number of brokers changes.
@@ -218,13 +278,7 @@ pub(crate) const CLUSTER_RULES: &[(&str, &str, &str)] = &[
          because Services are named after it",
     ),
     ("spec.storage.size", "isQuantity(self) && quantity(self).isGreaterThan(quantity('0'))", "must be above zero"),
-    ("spec.storage.size", "!quantity(self).isLessThan(quantity(oldSelf))", "volumes cannot shrink"),
     ("spec.storage.volumes", "self == oldSelf", "the number of volumes cannot change"),
-    (
-        "spec.storage",
-        "has(self.className) ? has(oldSelf.className) && self.className == oldSelf.className : !has(oldSelf.className)",
-        "className cannot change",
-    ),
     ("spec.listeners", "self.all(a, self.exists_one(b, a.name == b.name))", "each listener needs its own name"),
     ("spec.listeners", "self.all(a, self.exists_one(b, a.port == b.port))", "each listener needs its own port"),
     ("spec.listeners[].port", "!(self in [9090, 9091, 9404])", "ports 9090, 9091 and 9404 are the brokers' own"),
@@ -239,6 +293,16 @@ pub(crate) const CLUSTER_RULES: &[(&str, &str, &str)] = &[
         "Plain and Certificate authentication need tls: true",
     ),
     ("spec.listeners[]", "self.tls || !has(self.certificateSecret)", "certificateSecret needs tls: true"),
+    (
+        "spec.listeners[]",
+        "self.type == 'LoadBalancer' || !(has(self.sourceRanges) || has(self.loadBalancerClass))",
+        "sourceRanges and loadBalancerClass need type: LoadBalancer",
+    ),
+    (
+        "spec.listeners[]",
+        "self.type != 'ClusterIP' || !(has(self.firstNodePort) || has(self.externalTrafficPolicy))",
+        "firstNodePort and externalTrafficPolicy need type: NodePort or LoadBalancer",
+    ),
 ];
 
 impl BrokerClusterSpec {

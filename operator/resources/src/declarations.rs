@@ -7,7 +7,7 @@ use paceline_protocol::metadata::{self, Resource};
 use paceline_protocol::reassignment::{self, Assignment, Goal, ReassignmentDeclaration};
 use paceline_protocol::users::{self, Operation, ResourceType, User};
 
-use crate::{
+use crate::latest::{
     Acl, AclOperation, AclPattern, AclResource, BrokerUser, ByteCount, DeletionPolicy, Invalid, Reassignment, Topic,
     UserAuthentication,
 };

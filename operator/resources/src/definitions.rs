@@ -3,7 +3,7 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::{BrokerCluster, BrokerUser, Invalid, Reassignment, Topic};
+use crate::latest::{BrokerCluster, BrokerUser, Invalid, Reassignment, Topic};
 
 /// Each rule is the path of a field (`[]` steps into a list), a CEL expression and a message.
 type Rules = &'static [(&'static str, &'static str, &'static str)];

@@ -10,6 +10,7 @@ mod cluster;
 pub mod conditions;
 mod declarations;
 mod definitions;
+mod first_release;
 mod listener;
 pub mod names;
 mod reassignment;
@@ -20,11 +21,20 @@ mod values;
 pub use cluster::*;
 pub use conditions::Condition;
 pub use definitions::{check_fields, definitions, schema};
+pub use first_release::{BrokerCluster, BrokerClusterSpec, BrokerUser, BrokerUserSpec, Listener, Rollout, Storage};
 pub use listener::*;
 pub use reassignment::*;
 pub use topic::*;
 pub use user::*;
 pub use values::{ByteCount, ConfigValues, Fragment, parse_bytes, spell_bytes};
+
+/// Every item, and the resources with all of today's fields. Structs here may gain more, so start from their defaults.
+pub mod latest {
+    pub use crate::cluster::{BrokerCluster, BrokerClusterSpec, Rollout, Storage};
+    pub use crate::listener::Listener;
+    pub use crate::user::{BrokerUser, BrokerUserSpec};
+    pub use crate::*;
+}
 
 /// The `apiVersion` of every kind.
 pub const API_VERSION: &str = "paceline.dev/v1alpha1";

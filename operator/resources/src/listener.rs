@@ -10,6 +10,7 @@ use crate::Fragment;
 /// A port for clients.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct Listener {
     /// It also names the port, and the Services of a listener that is reached from outside.
     #[schemars(length(max = 15), regex(pattern = r"^[a-z](-?[a-z0-9])*$"))]
@@ -40,6 +41,32 @@ pub struct Listener {
     /// `bootstrap`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub service_annotations: BTreeMap<String, String>,
+    /// The port that clients are told, in place of `port` or the node port.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 65535))]
+    pub advertised_port: Option<u16>,
+    /// The CIDR ranges that the load balancers admit. Anyone, if left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100), inner(length(max = 64)))]
+    pub source_ranges: Vec<String>,
+    /// Which implementation makes the load balancers. Kubernetes does not let it change on an existing Service.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 317))]
+    pub load_balancer_class: Option<String>,
+    /// `Local` keeps clients' addresses, and saves a hop between nodes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub external_traffic_policy: Option<ExternalTrafficPolicy>,
+    /// The node port of the bootstrap Service. Broker N has the one N + 1 above it. Kubernetes chooses, if left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 65535))]
+    pub first_node_port: Option<u16>,
+}
+
+/// A Service's field of this name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ExternalTrafficPolicy {
+    Cluster,
+    Local,
 }
 
 impl Listener {

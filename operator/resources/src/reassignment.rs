@@ -12,6 +12,7 @@ use crate::{ByteCount, Invalid};
 /// What to move.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "paceline.dev", version = "v1alpha1", kind = "Reassignment", namespaced, category = "paceline")]
+#[kube(shortname = "plr")]
 #[kube(status = "ReassignmentStatus", derive = "PartialEq")]
 #[kube(doc = "A move of replicas between brokers or volumes. It runs once.")]
 #[kube(printcolumn(name = "Cluster", type_ = "string", json_path = ".status.cluster"))]

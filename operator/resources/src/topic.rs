@@ -16,6 +16,7 @@ pub const MAX_REPLICAS: i16 = 32;
 /// What the topic should be.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "paceline.dev", version = "v1alpha1", kind = "Topic", namespaced, category = "paceline")]
+#[kube(shortname = "plt")]
 #[kube(status = "TopicStatus", derive = "PartialEq", doc = "A topic in a BrokerCluster.")]
 #[kube(printcolumn(name = "Cluster", type_ = "string", json_path = ".status.cluster"))]
 #[kube(printcolumn(name = "Partitions", type_ = "integer", json_path = ".status.partitions"))]

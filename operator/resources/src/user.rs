@@ -9,6 +9,7 @@ use crate::conditions::{Condition, unobserved};
 /// Who the client is and what it may do.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "paceline.dev", version = "v1alpha1", kind = "BrokerUser", namespaced, category = "paceline")]
+#[kube(shortname = "plu")]
 #[kube(status = "BrokerUserStatus", derive = "PartialEq")]
 #[kube(doc = "A client's credentials and rights. Its user name is the resource's name.")]
 #[kube(printcolumn(name = "Cluster", type_ = "string", json_path = ".status.cluster"))]
@@ -17,6 +18,7 @@ use crate::conditions::{Condition, unobserved};
 #[kube(printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct BrokerUserSpec {
     /// The BrokerCluster in this namespace. Optional where there is just one. It is bound once, for good.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -28,6 +30,10 @@ pub struct BrokerUserSpec {
     /// Takes the password from a Secret in this namespace. Without it the operator draws one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub password_secret: Option<SecretKey>,
+    /// How long the old password stays valid after a change. With none, its connections close at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 2_592_000))]
+    pub password_overlap_seconds: Option<u32>,
     /// What the user may do. All else is denied.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1000))]

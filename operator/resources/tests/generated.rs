@@ -98,6 +98,7 @@ fn chart_values_take_every_field_of_a_cluster() {
     for (name, field) in spec.as_object().unwrap() {
         cluster.entry(name).or_insert(field.clone());
     }
+    cluster["replicas"]["type"] = ["integer", "null"].into();
     close(&mut values);
     compare("charts/paceline/values.schema.json", &format!("{values:#}\n")).unwrap();
 }

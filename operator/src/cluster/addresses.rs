@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use paceline_resources::BrokerCluster;
+use paceline_resources::latest::BrokerCluster;
 
 use super::brokers;
 use super::snapshot::Snapshot;

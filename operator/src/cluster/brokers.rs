@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use paceline_driver::Target;
 use paceline_protocol::BrokerId;
 use paceline_protocol::metadata::{BrokerState, Endpoint};
-use paceline_resources::{BrokerCluster, Listener};
+use paceline_resources::latest::{BrokerCluster, Listener};
 
 use super::snapshot::Snapshot;
 use crate::kubernetes::age;
@@ -19,13 +19,43 @@ use crate::objects::stateful_set::CONTAINER;
 /// A new pod often waits a little for its volume or for a node to be added.
 const SCHEDULING_GRACE: Duration = Duration::from_secs(30);
 
+/// What Karpenter and the Cluster Autoscaler put on a node that they are about to drain.
+const DRAIN_TAINTS: [&str; 3] = ["karpenter.sh/disrupted", "karpenter.sh/disruption", "ToBeDeletedByClusterAutoscaler"];
+const DOWN_TAINTS: [&str; 2] = ["node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"];
+
+fn has_taint(node: &Node, keys: &[&str]) -> bool {
+    node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).any(|taint| keys.contains(&taint.key.as_str()))
+}
+
+/// Says so if the broker's node is down, or if its pod is missing or has no node.
+pub fn placement_problem(snapshot: &Snapshot, broker: BrokerId) -> Option<String> {
+    let Some(pod) = snapshot.pods.get(&broker) else {
+        return Some(format!("broker {broker} has no pod; the StatefulSet's events say why"));
+    };
+    let Some(name) = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref()) else {
+        return Some(format!("broker {broker} has no node yet"));
+    };
+    let is_down = snapshot.node(broker).is_none_or(|node| has_taint(node, &DOWN_TAINTS));
+    is_down.then(|| format!("node {name} of broker {broker} is down; if for good, run `paceline replace {broker}`"))
+}
+
+pub fn is_unscheduled(pod: &Pod) -> bool {
+    condition(pod, "PodScheduled").is_some_and(|scheduled| scheduled.status == "False")
+}
+
+pub fn ready_since(pod: &Pod) -> Option<Timestamp> {
+    Some(condition(pod, "Ready").filter(|ready| ready.status == "True")?.last_transition_time.as_ref()?.0)
+}
+
 pub fn rack(cluster: &BrokerCluster, node: &Node) -> Option<String> {
     node.labels().get(&cluster.spec.rack_label).filter(|rack| !rack.is_empty()).cloned()
 }
 
 /// Brokers that should lead nothing: their node is cordoned, or clients may not reach their new pod yet.
 pub fn cordoned(snapshot: &Snapshot) -> BTreeSet<BrokerId> {
-    let is_cordoned = |broker| snapshot.node(broker).and_then(|node| node.spec.as_ref()?.unschedulable) == Some(true);
+    let is_closed = |node: &Node| node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true);
+    let is_cordoned =
+        |broker| snapshot.node(broker).is_some_and(|node| is_closed(node) || has_taint(node, &DRAIN_TAINTS));
     let pods = snapshot.pods.iter();
     pods.filter(|(broker, pod)| is_cordoned(**broker) || !is_reachable(pod)).map(|(broker, _)| *broker).collect()
 }
@@ -34,7 +64,8 @@ pub fn cordoned(snapshot: &Snapshot) -> BTreeSet<BrokerId> {
 pub fn pods_wanted(snapshot: &Snapshot, cluster: &BrokerCluster) -> i32 {
     let needed = snapshot.view.brokers_needed.last().map_or(0, |broker| broker.0 + 1);
     let told = snapshot.metadata().and_then(|metadata| metadata.cluster.policy.brokers).map(i64::from);
-    let running = snapshot.stateful_set.as_ref().and_then(|set| set.spec.as_ref()?.replicas).unwrap_or_default();
+    let running = snapshot.stateful_set.as_ref().and_then(|set| set.spec.as_ref()?.replicas);
+    let running = running.unwrap_or_else(|| snapshot.pods.keys().last().map_or(0, |broker| broker.0 + 1));
     // A cluster that has never formed has no data to keep, and may be waiting for the very pods that are to go.
     let formed = cluster.status.as_ref().is_some_and(|status| status.cluster_id.is_some());
     let may_shrink = told == Some(cluster.spec.replicas.into()) || !formed;
@@ -64,10 +95,11 @@ fn is_reachable(pod: &Pod) -> bool {
     broker_container(pod).is_some_and(|container| container.ready) && gates.all(|gate| holds(pod, &gate.condition_type))
 }
 
-/// A pod as the planner sees it. Whether it is outdated is left for the caller.
+/// A pod as the planner sees it. Whether it or its volumes are outdated is left for the caller.
 pub fn describe(pod: &Pod, now: Timestamp) -> paceline_planner::Pod {
     paceline_planner::Pod {
         outdated: false,
+        new_volumes: None,
         terminating: pod.metadata.deletion_timestamp.is_some(),
         ready: is_ready(pod),
         running: broker_container(pod).and_then(|container| container.state.as_ref()?.running.as_ref()).is_some(),
@@ -200,6 +232,9 @@ mod tests {
         let gates = serde_json::from_value(json!([{"conditionType": "balancer"}])).unwrap();
         snapshot.pod_mut(2).spec.as_mut().unwrap().readiness_gates = gates;
         assert_eq!(cordoned(&snapshot), [BrokerId(0), BrokerId(2)].into());
+        let taints = json!([{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]);
+        snapshot.nodes.insert("node-1".into(), Arc::new(object("node-1", json!({"spec": {"taints": taints}}))));
+        assert_eq!(cordoned(&snapshot).len(), 3);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use paceline_protocol::BrokerId;
 use paceline_protocol::admin::{Command, Reason, Refusal};
 use paceline_protocol::config::{self, Level};
 use paceline_protocol::metadata::{Configs, Policy};
-use paceline_resources::BrokerCluster;
+use paceline_resources::latest::BrokerCluster;
 
 use super::brokers;
 use super::findings::Findings;
@@ -26,6 +26,7 @@ pub fn command(snapshot: &Snapshot, cluster: &BrokerCluster, config: Option<Conf
     let policy = Policy {
         brokers: spec.replicas.try_into().ok(),
         demoted: spec.demoted.iter().copied().map(BrokerId).collect(),
+        evacuated: spec.evacuated.iter().copied().map(BrokerId).collect(),
         cordoned: brokers::cordoned(snapshot),
         rebalance_on_scale_up: spec.scaling.rebalance,
         throttle: spec.scaling.throttle.bytes().or(Policy::default().throttle),

@@ -54,6 +54,7 @@ impl Snapshot {
             pods: (0..3).map(|id| (BrokerId(id), Arc::new(pod(id)))).collect(),
             nodes: (0..3).map(node).collect(),
             services: ["main-bootstrap", "main-0", "main-1", "main-2"].map(service).into(),
+            claims: Default::default(),
             stateful_set: Some(Arc::new(stateful_set("v1"))),
             view: View { phase: Phase::Active, metadata, brokers_needed: Default::default(), may_stop: false },
             report: Arc::default(),

@@ -11,13 +11,15 @@ mod fixtures;
 mod roll;
 mod snapshot;
 mod status;
+mod storage;
+mod waits;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kube::ResourceExt;
-use paceline_resources::BrokerCluster;
+use paceline_resources::latest::BrokerCluster;
 
 pub use self::addresses::AddressReconciler;
 pub use self::credentials::{Authorities, ControllerIdentity};
@@ -32,12 +34,15 @@ pub struct ClusterReconciler {
     secrets: Secrets,
     identity: ControllerIdentity,
     roll: roll::Roll,
-    claims: children::Claims,
+    workload: children::Workload,
+    claims: storage::Claims,
+    waits: waits::Waits,
 }
 
 impl ClusterReconciler {
     pub fn new(context: &Context, secrets: Secrets, identity: ControllerIdentity) -> Self {
-        Self { children: context.children(), secrets, identity, roll: Default::default(), claims: Default::default() }
+        let (roll, workload, claims, waits) = Default::default();
+        Self { children: context.children(), secrets, identity, roll, workload, claims, waits }
     }
 }
 
@@ -73,15 +78,18 @@ impl Reconciler for ClusterReconciler {
         let pods = brokers::pods_wanted(&Snapshot::take(context), cluster);
         children::keep_services(context, cluster, pods, &mut self.children, &mut findings).await;
         findings.note(credentials::keep(context, cluster, pods, &mut self.secrets, &mut self.identity).await);
-        let set = children::keep_stateful_set(context, cluster, pods, config.as_ref(), &mut self.children).await;
+        self.claims.resize(context, cluster, &mut findings).await;
+        let set = self.workload.keep(context, cluster, pods, config.as_ref(), &mut self.children).await;
         let set = findings.note(set).or_else(|| context.caches().stateful_sets.get(&context.namespace, &context.name));
         if let Some(set) = set {
             self.roll.step(context, cluster, &set, &mut self.children, &mut findings).await;
         }
-        self.claims.grow(context, cluster, &mut findings).await;
+        storage::delete_discarded(context, cluster, &mut self.children, &mut findings).await;
 
         let retained = context.retained.lock().clone();
-        let status = status::describe(&Snapshot::take(context), cluster, &findings, &retained);
+        let (snapshot, limit) = (Snapshot::take(context), context.operator.settings.stall_after);
+        let weigh = |progress| self.waits.weigh(progress, &snapshot, cluster, findings.roll.as_ref(), limit);
+        let status = status::describe(&snapshot, cluster, &findings, &retained, weigh);
         let written = context.operator.statuses.write(&context.caches().clusters, cluster, status).await;
         if written { findings.pass } else { findings.pass.max(Pass::Waiting) }
     }

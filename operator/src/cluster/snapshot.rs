@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::apps::v1::StatefulSet;
-use k8s_openapi::api::core::v1::{Node, Pod, Service};
+use k8s_openapi::api::core::v1::{Node, PersistentVolumeClaim, Pod, Service};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use paceline_driver::{Phase, View};
 use paceline_protocol::BrokerId;
 use paceline_protocol::metadata::{Endpoint, Metadata};
 use paceline_protocol::report::Report;
+use paceline_resources::latest::{BrokerCluster, Listener};
 use paceline_resources::names::CLUSTER_LABEL;
-use paceline_resources::{BrokerCluster, Listener};
 
 use crate::context::Context;
 use crate::objects::{self, network};
@@ -24,6 +24,8 @@ pub struct Snapshot {
     pub nodes: BTreeMap<String, Arc<Node>>,
     /// All in the namespace, by name.
     pub services: BTreeMap<String, Arc<Service>>,
+    /// Also those of brokers that have no pod.
+    pub claims: BTreeMap<(BrokerId, usize), Arc<PersistentVolumeClaim>>,
     pub stateful_set: Option<Arc<StatefulSet>>,
     pub view: View,
     pub report: Arc<Report>,
@@ -48,6 +50,10 @@ impl Snapshot {
             nodes: nodes.map(|node| (node.name_any(), node)).collect(),
             pods,
             services: caches.services.in_namespace(namespace).into_iter().map(|one| (one.name_any(), one)).collect(),
+            claims: (caches.claims.in_namespace(namespace).into_iter())
+                .filter(|claim| claim.labels().get(CLUSTER_LABEL) == Some(&context.name))
+                .filter_map(|claim| Some((objects::volume_of(&context.name, &claim.name_any())?, claim)))
+                .collect(),
             stateful_set: caches.stateful_sets.get(namespace, &context.name),
             view,
             report: context.controller.reports().borrow().clone(),

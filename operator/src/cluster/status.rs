@@ -9,12 +9,14 @@ use paceline_driver::Phase;
 use paceline_protocol::BrokerId;
 use paceline_protocol::metadata::{BrokerState, Metadata};
 use paceline_protocol::report::{ProblemKind, Report, RollPhase, Verdict, WaitKind};
+use paceline_resources::latest::{
+    BrokerCluster, BrokerClusterStatus, BrokerStatus, Condition, Exposure, ListenerAuthentication, ListenerStatus,
+};
 use paceline_resources::names::CLUSTER_LABEL;
-use paceline_resources::{BrokerCluster, BrokerClusterStatus, BrokerStatus, Condition, ListenerStatus};
 
-use super::brokers;
 use super::findings::Findings;
 use super::snapshot::Snapshot;
+use super::{brokers, storage};
 use crate::kubernetes::{Progress, stamp};
 use crate::topics::health_conditions;
 
@@ -44,10 +46,54 @@ pub(super) fn list(brokers: &[BrokerId]) -> String {
     format!("{} {numbers}", if brokers.len() == 1 { "broker" } else { "brokers" })
 }
 
+fn waiting_message(snapshot: &Snapshot, missing: &[BrokerId]) -> String {
+    let cause = missing.iter().find_map(|broker| brokers::placement_problem(snapshot, *broker));
+    format!("waiting for {}{}", list(missing), cause.map(|cause| format!(": {cause}")).unwrap_or_default())
+}
+
+/// What is valid, but may not be meant.
+fn warnings(snapshot: &Snapshot, cluster: &BrokerCluster) -> Vec<String> {
+    let mut warnings = Vec::from_iter(
+        snapshot
+            .pods
+            .keys()
+            .filter(|broker| snapshot.node(**broker).is_some())
+            .filter_map(|broker| brokers::placement_problem(snapshot, *broker)),
+    );
+    let open = cluster.spec.listeners.iter().filter(|listener| {
+        listener.exposure == Exposure::LoadBalancer
+            && listener.authentication == ListenerAuthentication::None
+            && (listener.source_ranges.is_empty() || listener.source_ranges.iter().any(|range| range.ends_with("/0")))
+    });
+    warnings.extend(open.map(|listener| {
+        let name = &listener.name;
+        format!(
+            "whoever reaches the load balancers of listener {name} may do anything; set authentication or sourceRanges"
+        )
+    }));
+    let mut fragile =
+        snapshot.report.topics.iter().filter(|it| it.replication_factor > 1 && it.min_isr >= it.replication_factor);
+    warnings.extend(fragile.next().map(|topic| {
+        let others = Some(fragile.count()).filter(|count| *count > 0).map(|count| format!(" and {count} more"));
+        format!(
+            "a restart or a drain stops writes to topic {}{}, as min.insync.replicas needs every replica",
+            topic.name,
+            others.unwrap_or_default()
+        )
+    }));
+    warnings
+}
+
 /// What keeps the cluster from being as its spec says, apart from the pass's own obstacles.
 fn progress(snapshot: &Snapshot, cluster: &BrokerCluster, findings: &Findings) -> Progress {
     let Snapshot { pods, report, .. } = snapshot;
-    let failing = pods.iter().find_map(|(broker, pod)| brokers::describe(pod, snapshot.now).describe_failure(*broker));
+    // A pod may wait minutes for a node to be added.
+    let failures = pods.iter().filter_map(|(broker, pod)| {
+        Some((brokers::is_unscheduled(pod), brokers::describe(pod, snapshot.now).describe_failure(*broker)?))
+    });
+    let failing = failures.min_by_key(|(is_unscheduled, _)| *is_unscheduled).map(|(is_unscheduled, cause)| {
+        if is_unscheduled { Progress::working("PodFailing", cause) } else { Progress::stalled("PodFailing", cause) }
+    });
     let wait = |kind| report.waits.iter().find(|wait| wait.kind == kind);
     let Some(metadata) = snapshot.metadata() else {
         let waiting_for = match &snapshot.view.phase {
@@ -55,25 +101,34 @@ fn progress(snapshot: &Snapshot, cluster: &BrokerCluster, findings: &Findings) -
             Phase::Active | Phase::Deposed => Vec::new(),
         };
         return match (failing, wait(WaitKind::Registration).or(wait(WaitKind::Rebuild))) {
-            (Some(cause), _) => Progress::stalled("PodFailing", cause),
+            (Some(failing), _) => failing,
             (_, Some(wait)) if cluster.status.as_ref().is_some_and(|status| status.cluster_id.is_some()) => {
                 Progress::working(wait.kind, format!("{}; {}", wait.message, wait.advice))
             }
             _ if waiting_for.is_empty() => Progress::working("Starting", "the controller is starting"),
-            _ => Progress::working("Starting", format!("waiting for {}", list(&waiting_for))),
+            _ => Progress::working("Starting", waiting_message(snapshot, &waiting_for)),
         };
     };
     if let Some(roll) = &findings.roll {
+        let is_unscheduled =
+            roll.broker.and_then(|broker| pods.get(&broker)).is_some_and(|it| brokers::is_unscheduled(it));
         return match roll.phase {
+            RollPhase::Stalled if is_unscheduled => Progress::working("RollStalled", &roll.message),
             RollPhase::Stalled => Progress::stalled("RollStalled", &roll.message),
             RollPhase::Paused => Progress::working("RollPaused", &roll.message),
             _ => Progress::working("Rolling", &roll.message),
         };
     }
-    if let Some(cause) = failing {
-        return Progress::stalled("PodFailing", cause);
+    if let Some(failing) = failing {
+        return failing;
     }
-    if let Some(wait) = wait(WaitKind::Registration) {
+    let is_being_replaced = |broker: &BrokerId| {
+        snapshot
+            .claims
+            .iter()
+            .any(|((owner, _), claim)| owner == broker && storage::is_discarded(snapshot, *broker, claim))
+    };
+    if let Some(wait) = wait(WaitKind::Registration).filter(|wait| !wait.brokers.iter().any(is_being_replaced)) {
         return Progress::stalled("BrokerRefused", &wait.message);
     }
     if let (Verdict::Unavailable, Some(problem)) = (report.health.verdict, report.health.problems.first()) {
@@ -88,7 +143,7 @@ fn progress(snapshot: &Snapshot, cluster: &BrokerCluster, findings: &Findings) -
     };
     let missing: Vec<_> = (0..cluster.spec.replicas).map(BrokerId).filter(|broker| !serves(broker)).collect();
     if !missing.is_empty() {
-        return Progress::working("BrokersMissing", format!("waiting for {}", list(&missing)));
+        return Progress::working("BrokersMissing", waiting_message(snapshot, &missing));
     }
     scaling(cluster, metadata, pods, report)
         .unwrap_or_else(|| Progress::ready("Serving", format!("{} brokers are serving", cluster.spec.replicas)))
@@ -101,7 +156,7 @@ fn scaling(cluster: &BrokerCluster, metadata: &Metadata, pods: &Pods, report: &R
     leaving.dedup();
     let own_move = report.reassignments.iter().find(|one| one.name.contains(':') && !one.phase.is_final());
     if let Some(wait) = report.waits.iter().find(|wait| wait.kind == WaitKind::ScaleDown) {
-        Some(Progress::working("ScaleDownWaiting", format!("{}; {}", wait.message, wait.advice)))
+        Some(Progress::stalled("ScaleDownWaiting", format!("{}; {}", wait.message, wait.advice)))
     } else if !leaving.is_empty() {
         Some(Progress::working("ScalingDown", format!("emptying and removing {}", list(&leaving))))
     } else if !metadata.cluster.newcomers.is_empty() && cluster.spec.scaling.rebalance {
@@ -141,6 +196,7 @@ pub(super) fn describe(
     cluster: &BrokerCluster,
     findings: &Findings,
     retained: &BTreeMap<String, String>,
+    weigh: impl FnOnce(Progress) -> Progress,
 ) -> BrokerClusterStatus {
     let before = cluster.status.clone().unwrap_or_default();
     let (pods, metadata, report) = (&snapshot.pods, snapshot.metadata(), &snapshot.report);
@@ -173,14 +229,16 @@ pub(super) fn describe(
         Progress::Working(..) => 1,
         Progress::Ready(..) => 2,
     };
-    let progress = obstacles.iter().min_by_key(gravity);
+    let progress = obstacles.iter().min_by_key(gravity).cloned().map(weigh);
+    let progress = progress.as_ref();
     let mut conditions = progress.map(Progress::conditions).unwrap_or_default();
     if metadata.is_some() && !report.brokers.is_empty() {
         conditions.extend(health_conditions(&report.health));
         conditions.extend(rack_conditions(cluster, &brokers, report));
     }
 
-    let mut warnings = findings.warnings.clone();
+    let mut warnings = warnings(snapshot, cluster);
+    warnings.extend(findings.warnings.clone());
     warnings.extend(findings.roll.iter().flat_map(|roll| roll.warnings.clone()));
     warnings.extend(retained.iter().map(|(topic, reason)| format!("topic {topic}{RETAINED_MARK}{reason}")));
     warnings.truncate(LISTED_WARNINGS);
@@ -219,7 +277,7 @@ mod tests {
     use crate::fixtures::{cluster, object, progress};
 
     fn status(snapshot: &Snapshot, findings: &Findings) -> BrokerClusterStatus {
-        describe(snapshot, &cluster(json!({})), findings, &BTreeMap::new())
+        describe(snapshot, &cluster(json!({})), findings, &BTreeMap::new(), |same| same)
     }
 
     #[track_caller]
@@ -236,7 +294,7 @@ mod tests {
         first.conditions.iter_mut().for_each(|condition| condition.last_transition_time = "earlier".into());
         cluster.status = Some(first.clone());
         snapshot.now = crate::fixtures::at(7200);
-        assert_eq!(describe(&snapshot, &cluster, &findings, &BTreeMap::new()), first);
+        assert_eq!(describe(&snapshot, &cluster, &findings, &BTreeMap::new(), |same| same), first);
     }
 
     #[test]
@@ -266,6 +324,18 @@ mod tests {
     }
 
     #[test]
+    fn dead_node_is_named_and_a_pod_that_waits_for_a_new_one_does_not_stall() {
+        let (mut snapshot, findings) = (Snapshot::healthy(), Findings::default());
+        let taints = json!([{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}]);
+        snapshot.nodes.insert("node-1".into(), Arc::new(object("node-1", json!({"spec": {"taints": taints}}))));
+        snapshot.fence(1);
+        assert!(status(&snapshot, &findings).conditions[0].message.contains("node node-1 of broker 1 is down"));
+        let unscheduled = json!({"type": "PodScheduled", "status": "False", "message": "no room"});
+        *snapshot.pod_mut(1) = object("main-1", json!({"status": {"conditions": [unscheduled]}}));
+        assert_progress(&snapshot, &findings, ("Reconciling", "PodFailing"));
+    }
+
+    #[test]
     fn takeover_names_whom_it_waits_for_and_keeps_the_cluster_id() {
         let mut snapshot = Snapshot::healthy();
         snapshot.take_over();
@@ -290,7 +360,7 @@ mod tests {
     fn kept_topics_outlast_a_failure_and_are_read_back() {
         let (mut cluster, kept) = (cluster(json!({})), BTreeMap::from([("orders".to_owned(), "a doubt".to_owned())]));
         let findings = Findings { warnings: vec!["topic notes is odd".into()], ..Findings::default() };
-        cluster.status = Some(describe(&Snapshot::healthy(), &cluster, &findings, &kept));
+        cluster.status = Some(describe(&Snapshot::healthy(), &cluster, &findings, &kept, |same| same));
         let status = failed(&cluster, &Progress::stalled("StateUnreadable", ""));
         assert_eq!((progress(&status.conditions), retained(&status)), (("Stalled", "StateUnreadable"), kept));
     }

@@ -16,8 +16,8 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::core::PartialObjectMeta;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, ResourceExt};
+use paceline_resources::latest::{BrokerCluster, BrokerUser, Reassignment, Topic};
 use paceline_resources::names::CLUSTER_LABEL;
-use paceline_resources::{BrokerCluster, BrokerUser, Reassignment, Topic};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -123,7 +123,16 @@ impl<K: Object> Cache<K> {
         readable.chain(unreadable).map(|(name, uid)| (name.clone(), uid.to_owned())).collect()
     }
 
-    async fn follow(self: Arc<Self>, source: Source<K>, watches: Arc<Watches>) {
+    async fn follow(self: Arc<Self>, source: Source<K>, watches: Arc<Watches>, mut restores: watch::Receiver<()>) {
+        loop {
+            tokio::select! {
+                () = self.list_and_watch(&source, &watches) => return,
+                Ok(()) = restores.changed() => {}
+            }
+        }
+    }
+
+    async fn list_and_watch(&self, source: &Source<K>, watches: &Watches) {
         let mut events = pin!(watcher::watcher(source.api.clone(), source.config.clone().timeout(WATCH_SECONDS)));
         let (mut listing, mut failing) = (Vec::new(), false);
         let id = source.id();
@@ -258,6 +267,7 @@ impl<K: Object> Source<K> {
 
 struct Builder<'a> {
     watches: Arc<Watches>,
+    restores: watch::Receiver<()>,
     client: &'a Client,
     scope: &'a Scope,
     tasks: &'a mut JoinSet<()>,
@@ -269,7 +279,7 @@ impl Builder<'_> {
         let cache = Arc::new(Cache { content: Mutex::new(content), changed: watch::Sender::new(()) });
         for source in sources {
             self.watches.expect(source.id());
-            self.tasks.spawn(cache.clone().follow(source, self.watches.clone()));
+            self.tasks.spawn(cache.clone().follow(source, self.watches.clone(), self.restores.clone()));
         }
         cache
     }
@@ -316,7 +326,9 @@ pub struct Caches {
 impl Caches {
     /// Starts the watches, which run until `tasks` is dropped.
     pub fn start(client: &Client, scope: &Scope, tasks: &mut JoinSet<()>) -> Self {
-        let mut builder = Builder { watches: Arc::default(), client, scope, tasks };
+        let (restored, restores) = watch::channel(());
+        tasks.spawn(super::restores::notice(Api::all(client.clone()), restored));
+        let mut builder = Builder { watches: Arc::default(), restores, client, scope, tasks };
         let all = watcher::Config::default();
         let ours = all.clone().labels(CLUSTER_LABEL);
         let secrets = all.clone().fields(&format!("type!={},type!=helm.sh/release.v1", super::STATE_SECRET_TYPE));

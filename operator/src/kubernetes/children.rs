@@ -59,10 +59,14 @@ impl Children {
 
     /// Deletes this very object, and not a later one of its name.
     pub async fn delete<K: Namespaced>(&mut self, object: &K) -> Result<(), ApiError> {
+        self.delete_with(object, DeleteParams::default()).await
+    }
+
+    pub async fn delete_with<K: Namespaced>(&mut self, object: &K, mut how: DeleteParams) -> Result<(), ApiError> {
         let api = Api::<Parsed<K>>::namespaced(self.client.clone(), &self.namespace);
-        let preconditions = Preconditions { uid: object.uid(), resource_version: None };
+        how.preconditions.get_or_insert(Preconditions::default()).uid = object.uid();
         self.applied.remove(&(K::kind(&()).into_owned(), object.name_any()));
-        match call(api.delete(&object.name_any(), &DeleteParams::default().preconditions(preconditions))).await {
+        match call(api.delete(&object.name_any(), &how)).await {
             Err(error) if !error.has_code(404) && !error.has_code(409) => Err(error),
             _ => Ok(()),
         }

@@ -7,6 +7,7 @@ mod cache;
 mod children;
 mod events;
 mod parsed;
+mod restores;
 mod secrets;
 mod status;
 mod watches;

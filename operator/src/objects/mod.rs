@@ -9,7 +9,7 @@ pub mod stateful_set;
 
 use kube::{Resource, ResourceExt};
 use paceline_protocol::BrokerId;
-use paceline_resources::BrokerCluster;
+use paceline_resources::latest::BrokerCluster;
 use paceline_resources::names::CLUSTER_LABEL;
 use serde_json::{Value, json};
 
@@ -50,6 +50,12 @@ pub fn pod_name(cluster: &str, broker: BrokerId) -> String {
 /// The broker that a pod of this name is.
 pub fn broker_of(cluster: &str, pod: &str) -> Option<BrokerId> {
     pod.strip_prefix(cluster)?.strip_prefix('-')?.parse().ok().map(BrokerId)
+}
+
+/// The broker and the slot that a claim of this name is for.
+pub fn volume_of(cluster: &str, claim: &str) -> Option<(BrokerId, usize)> {
+    let (slot, pod) = claim.strip_prefix("volume-")?.split_once('-')?;
+    Some((broker_of(cluster, pod)?, slot.parse().ok()?))
 }
 
 /// The disruption budget. While it is closed, no broker that serves can be evicted. With `evict_unready`, pods that

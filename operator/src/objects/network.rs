@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{Node, Service};
 use kube::ResourceExt;
 use paceline_protocol::BrokerId;
 use paceline_protocol::metadata::Endpoint;
-use paceline_resources::{BrokerCluster, Exposure, Fragment, Listener};
+use paceline_resources::latest::{BrokerCluster, Exposure, Fragment, Listener};
 use serde_json::{Value, json};
 
 use super::{CONTROL_PORT, METRICS_PORT, REPLICATION_PORT, child, pod_name, selector};
@@ -44,7 +44,10 @@ pub fn services(cluster: &BrokerCluster, pods: i32, bootstrap_to_unready: bool) 
     let name = cluster.name_any();
     let listeners = cluster.spec.effective_listeners();
     let (inside, outside): (Vec<_>, Vec<_>) = listeners.iter().partition(|one| one.exposure == Exposure::ClusterIP);
-    let mut headless = service(cluster, &format!("{name}-brokers"), None, vec![port("metrics", METRICS_PORT)]);
+    // A service mesh carries a connection to a pod's own address only if a headless Service lists its port.
+    let mut control = port("control", CONTROL_PORT);
+    control["appProtocol"] = json!("tcp");
+    let mut headless = service(cluster, &format!("{name}-brokers"), None, vec![port("metrics", METRICS_PORT), control]);
     headless["spec"]["clusterIP"] = json!("None");
     headless["spec"]["publishNotReadyAddresses"] = json!(true);
     let mut services = vec![headless];
@@ -60,6 +63,17 @@ pub fn services(cluster: &BrokerCluster, pods: i32, bootstrap_to_unready: bool) 
             let ports = vec![port(&listener.name, listener.port)];
             let mut service = service(cluster, &service_name(&name, listener, broker), broker, ports);
             service["spec"]["type"] = json!(listener.exposure);
+            let spec = &mut service["spec"];
+            if let Some(first) = listener.first_node_port {
+                spec["ports"][0]["nodePort"] = json!(i32::from(first) + broker.map_or(0, |broker| broker.0 + 1));
+            }
+            let ranges = Some(&listener.source_ranges).filter(|ranges| !ranges.is_empty());
+            let chosen = [
+                ("loadBalancerSourceRanges", json!(ranges)),
+                ("loadBalancerClass", json!(listener.load_balancer_class)),
+                ("externalTrafficPolicy", json!(listener.external_traffic_policy)),
+            ];
+            chosen.into_iter().filter(|(_, value)| !value.is_null()).for_each(|(field, value)| spec[field] = value);
             for (key, value) in &listener.service_annotations {
                 service["metadata"]["annotations"][key] = json!(value.replace("{id}", &suffix(broker)));
             }
@@ -96,8 +110,10 @@ pub fn address(
             ingress.hostname.clone().or_else(|| ingress.ip.clone())
         }
     })?;
-    let port = match listener.exposure {
-        Exposure::NodePort => service.spec.as_ref()?.ports.as_ref()?.first()?.node_port?.try_into().ok()?,
+    let advertised = listener.advertised_port.filter(|_| chosen.is_some() || listener.advertised_host.is_none());
+    let port = match (advertised, listener.exposure) {
+        (Some(port), _) => port,
+        (_, Exposure::NodePort) => service.spec.as_ref()?.ports.as_ref()?.first()?.node_port?.try_into().ok()?,
         _ => listener.port,
     };
     Some(Endpoint { host, port })
@@ -133,7 +149,8 @@ mod tests {
 
     #[test]
     fn load_balancer_has_no_address_until_it_is_given_one() {
-        let mut listener = Listener { exposure: Exposure::LoadBalancer, ..Listener::plain() };
+        let mut listener = Listener::plain();
+        listener.exposure = Exposure::LoadBalancer;
         let told = |listener: &Listener, service: &Value| {
             let service = serde_json::from_value(service.clone()).unwrap();
             address(listener, Some(BrokerId(2)), &service, None).map(|endpoint| endpoint.to_string())
@@ -143,5 +160,7 @@ mod tests {
         assert_eq!(told(&listener, &given).unwrap(), "192.0.2.7:9092");
         listener.advertised_host = Some("broker-{id}.example".into());
         assert_eq!(told(&listener, &given).unwrap(), "broker-2.example:9092");
+        listener.advertised_port = Some(443);
+        assert_eq!(told(&listener, &given).unwrap(), "broker-2.example:443");
     }
 }

@@ -3,8 +3,9 @@
 //! Any change to the pod template restarts every broker, so a release of the operator must render the same template
 //! from the same spec.
 
+use k8s_openapi::api::core::v1::{Container, PodSpec};
 use kube::ResourceExt;
-use paceline_resources::{BrokerCluster, Listener, ListenerAuthentication};
+use paceline_resources::latest::{BrokerCluster, Listener, ListenerAuthentication, RackSpread};
 use serde_json::{Value, json};
 
 use super::merge::merge;
@@ -15,7 +16,9 @@ pub const CONTAINER: &str = "broker";
 /// On the pod template: a digest of the configs that take effect only at a restart.
 pub const CONFIG_ANNOTATION: &str = "paceline.dev/restart-config";
 
-const USER: i64 = 65532;
+/// The pods' user and group, unless their namespace prescribes others.
+pub const USER: i64 = 65532;
+const ADVERTISE: &str = "--advertise=$(POD_NAME).";
 const MEMBERS_PATH: &str = "/etc/paceline/members";
 const LISTENERS_PATH: &str = "/etc/paceline/listeners";
 
@@ -27,6 +30,19 @@ pub struct Inputs<'a> {
     pub config_digest: &'a str,
     /// A StatefulSet's claim templates cannot change, so this is the size that it was created with.
     pub claim_size: &'a str,
+    pub user: i64,
+    pub group: i64,
+    /// The cluster's Services have IPv6 addresses.
+    pub ipv6: bool,
+}
+
+pub fn broker_container(pod: &PodSpec) -> Option<&Container> {
+    pod.containers.iter().find(|container| container.name == CONTAINER)
+}
+
+/// The namespace that this pod was made for.
+pub fn advertised_namespace(pod: &PodSpec) -> Option<&str> {
+    broker_container(pod)?.args.as_ref()?.iter().find_map(|it| it.strip_prefix(ADVERTISE)?.strip_suffix(".svc"))
 }
 
 fn volume_names(cluster: &BrokerCluster) -> impl Iterator<Item = String> {
@@ -61,9 +77,11 @@ fn template(cluster: &BrokerCluster, inputs: &Inputs) -> Value {
     let ours = json!({"matchLabels": selector(cluster)});
     let mut domains = vec![cluster.spec.rack_label.as_str(), "kubernetes.io/hostname"];
     domains.dedup();
-    // Only preferences: a rule could strand a pod whose volume is tied to its node, or whose node has no label.
+    // A rule can strand a pod whose volume is tied to its node, or whose node has no label, so it must be asked for.
     let spread = domains.iter().map(|domain| {
-        json!({"topologyKey": domain, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": ours})
+        let is_rule = **domain == cluster.spec.rack_label && cluster.spec.rack_spread == Some(RackSpread::Required);
+        let otherwise = if is_rule { "DoNotSchedule" } else { "ScheduleAnyway" };
+        json!({"topologyKey": domain, "maxSkew": 1, "whenUnsatisfiable": otherwise, "labelSelector": ours})
     });
     let apart = domains
         .iter()
@@ -82,15 +100,15 @@ fn template(cluster: &BrokerCluster, inputs: &Inputs) -> Value {
             "terminationGracePeriodSeconds": 60,
             "securityContext": {
                 "runAsNonRoot": true,
-                "runAsUser": USER,
-                "runAsGroup": USER,
-                "fsGroup": USER,
+                "runAsUser": inputs.user,
+                "runAsGroup": inputs.group,
+                "fsGroup": inputs.group,
                 "fsGroupChangePolicy": "OnRootMismatch",
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
             "topologySpreadConstraints": spread.collect::<Vec<_>>(),
             "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": apart.collect::<Vec<_>>()}},
-            "containers": [container(cluster, inputs.image)],
+            "containers": [container(cluster, inputs)],
             "volumes": volumes.collect::<Vec<_>>(),
         },
     });
@@ -130,13 +148,13 @@ fn listener_argument(listener: &Listener) -> String {
     format!("--listener={}={}{tls}{authentication}", listener.name, listener.port)
 }
 
-fn container(cluster: &BrokerCluster, image: &str) -> Value {
+fn container(cluster: &BrokerCluster, inputs: &Inputs) -> Value {
     let spec = &cluster.spec;
     let mut arguments = vec![
         "broker".to_owned(),
         "--pod-name=$(POD_NAME)".to_owned(),
-        "--bind=0.0.0.0".to_owned(),
-        format!("--advertise=$(POD_NAME).{}.svc", cluster.namespace().unwrap_or_default()),
+        format!("--bind={}", if inputs.ipv6 { "::" } else { "0.0.0.0" }),
+        format!("{ADVERTISE}{}.svc", cluster.namespace().unwrap_or_default()),
         format!("--credentials={MEMBERS_PATH}"),
     ];
     arguments.extend(spec.encrypt_replication.then(|| "--encrypt-replication".to_owned()));
@@ -160,7 +178,7 @@ fn container(cluster: &BrokerCluster, image: &str) -> Value {
     let default_resources = || json!({"requests": {"cpu": "100m", "memory": "128Mi"}});
     json!({
         "name": CONTAINER,
-        "image": image,
+        "image": inputs.image,
         "imagePullPolicy": "IfNotPresent",
         "args": arguments,
         "env": [field("POD_NAME", "metadata.name")],
@@ -186,7 +204,18 @@ mod tests {
 
     fn template_of(spec: Value) -> Value {
         let cluster = BrokerCluster::new("main", serde_json::from_value(spec).unwrap());
-        template(&cluster, &Inputs { pods: 3, image: "image", config_digest: "0", claim_size: "1Gi" })
+        template(
+            &cluster,
+            &Inputs {
+                pods: 3,
+                image: "image",
+                config_digest: "0",
+                claim_size: "1Gi",
+                user: USER,
+                group: USER,
+                ipv6: false,
+            },
+        )
     }
 
     #[test]
@@ -197,7 +226,7 @@ mod tests {
 
     #[test]
     fn fields_that_apply_live_leave_the_template_alone() {
-        let live = json!({"replicas": 5, "demoted": [1], "storage": {"size": "1Ti"}, "rollout": {"paused": true}});
+        let live = json!({"replicas": 5, "demoted": [1], "evacuated": [2], "storage": {"size": "1Ti"}, "rollout": {"paused": true}});
         assert_eq!(template_of(live), template_of(json!({})));
     }
 

@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use paceline_protocol::BrokerId;
 use paceline_protocol::metadata::Metadata;
 use paceline_protocol::report::{ReassignmentReport, Report};
-use paceline_resources::{BrokerCluster, Phase, Reassignment, Topic};
+use paceline_resources::latest::{BrokerCluster, Phase, Reassignment, Topic};
 
 use crate::kubernetes::{age, uid};
 

@@ -10,7 +10,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::Api;
 use paceline_protocol::admin::Command;
 use paceline_protocol::metadata::Metadata;
-use paceline_resources::{BrokerCluster, Reassignment};
+use paceline_resources::latest::{BrokerCluster, Reassignment};
 
 use self::decisions::{is_over, is_recorded};
 use crate::binding;

@@ -38,8 +38,8 @@ struct Secrets {
     cluster: String,
 }
 
-/// A head, with the resource version at which it is stored.
-type Stored = (Head, String);
+/// A head, with its Secret's resource version and whatever labels others have given it.
+type Stored = (Head, ObjectMeta);
 
 /// One cluster's store on Kubernetes.
 pub struct KubernetesStore {
@@ -83,7 +83,7 @@ impl Secrets {
         let secret = call(self.api.get_opt(&self.head_name())).await.map_err(|error| self.unreadable(error))?;
         let Some(secret) = secret else { return Ok(None) };
         let head = Head::decode(bytes_of(&secret)).map_err(|error| self.unreadable(error))?;
-        Ok(Some((head, secret.resource_version().unwrap_or_default())))
+        Ok(Some((head, secret.metadata)))
     }
 
     async fn read_chunk(&self, name: String) -> Result<Vec<u8>, StoreError> {
@@ -111,7 +111,8 @@ impl Secrets {
     async fn collect_garbage(&self) -> Option<()> {
         let selector = format!("{CLUSTER_LABEL}={},{PART_LABEL}=chunk", self.cluster);
         let chunks = call(self.api.list_metadata(&ListParams::default().labels(&selector))).await.ok()?;
-        let (head, version) = self.read_head().await.ok()??;
+        let (head, metadata) = self.read_head().await.ok()??;
+        let version = metadata.resource_version?;
         for chunk in chunks {
             let name = chunk.name_any();
             if !head.pointer.chunks.contains(&name) && chunk.annotations().get(REPLACES_ANNOTATION) != Some(&version) {
@@ -153,7 +154,7 @@ impl KubernetesStore {
             None => self.prepare(commit, after).await?,
         };
         let (head, chunks) = self.unsettled.insert(prepared);
-        let (secrets, replaces) = (&self.secrets, self.stored.as_ref().map(|(_, version)| version.clone()));
+        let (secrets, replaces) = (&self.secrets, self.stored.as_ref().and_then(|(_, it)| it.resource_version.clone()));
         let replaced = replaces.as_deref().unwrap_or_default();
         let writes = stream::iter(chunks.clone()).map(|chunk| secrets.write_chunk(chunk, replaced));
         writes.buffer_unordered(CHUNKS_AT_ONCE).try_collect::<()>().await.map_err(|error| error.to_string())?;
@@ -164,7 +165,10 @@ impl KubernetesStore {
             "head",
             head.encode(after.format()).map_err(|error| error.to_string())?,
         );
-        secret.metadata.resource_version.clone_from(&replaces);
+        if let Some((_, metadata)) = &self.stored {
+            let labels = std::mem::replace(&mut secret.metadata, metadata.clone()).labels;
+            secret.labels_mut().extend(labels.unwrap_or_default());
+        }
         let parameters = PostParams::default();
         let written = match replaces {
             Some(_) => {
@@ -173,10 +177,15 @@ impl KubernetesStore {
             None => call_within(HEAD_DEADLINE, secrets.api.create(&parameters, &secret)).await,
         };
         let stored = match written {
-            Ok(secret) => (head.clone(), secret.resource_version().unwrap_or_default()),
+            Ok(secret) => (head.clone(), secret.metadata),
             Err(error) if error.has_code(404) => return Ok(CommitResult::Conflict),
             Err(error) if error.has_code(409) => match secrets.read_head().await.map_err(|error| error.0)? {
                 Some(stored) if stored.0 == *head => stored,
+                // No controller has written. The chunks were for the old version, and so count as garbage.
+                Some(stored) if self.stored.as_ref().is_some_and(|(known, _)| *known == stored.0) => {
+                    (self.stored, self.unsettled) = (Some(stored), None);
+                    return Ok(CommitResult::Unknown);
+                }
                 _ => return Ok(CommitResult::Conflict),
             },
             Err(error) => return Err(error.to_string()),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use paceline_protocol::admin::Command;
-use paceline_resources::{BrokerCluster, Topic};
+use paceline_resources::latest::{BrokerCluster, Topic};
 
 pub use self::status::health_conditions;
 use crate::binding;

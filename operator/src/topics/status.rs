@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use paceline_protocol::admin::{Answer, Outcome, Reason};
 use paceline_protocol::metadata::{self, Metadata};
 use paceline_protocol::report::{Health, ProblemKind, Report, TopicReport, Verdict};
-use paceline_resources::{BrokerCluster, Condition, Topic, TopicStatus};
+use paceline_resources::latest::{BrokerCluster, Condition, Topic, TopicStatus};
 
 use crate::binding::Bound;
 use crate::kubernetes::{Progress, uid};
@@ -92,7 +92,8 @@ fn describe(topic: &Topic, cluster: &BrokerCluster, facts: &Facts) -> Option<Top
             accepted(topic, committed?, live?)
         }
         Some(Err(refusal)) if refusal.reason != Reason::Unavailable => {
-            let fits = topic.spec.replication_factor.is_none_or(|factor| i32::from(factor) <= cluster.spec.replicas);
+            let usable = (0..cluster.spec.replicas).filter(|broker| !cluster.spec.evacuated.contains(broker)).count();
+            let fits = topic.spec.replication_factor.is_none_or(|factor| usize::from(factor.unsigned_abs()) <= usable);
             match refusal.reason {
                 Reason::InvalidReplicationFactor if fits => Progress::working("WaitingForBrokers", refusal),
                 Reason::MoveInProgress => Progress::working("MoveInProgress", refusal),

@@ -5,11 +5,12 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use paceline_protocol::admin::Command;
 use paceline_protocol::metadata::Metadata;
-use paceline_protocol::users::{Password, Quotas, User};
-use paceline_resources::{BrokerUser, BrokerUserStatus, SecretKey, UserAuthentication};
+use paceline_protocol::users::{FormerPassword, Password, Quotas, User};
+use paceline_resources::latest::{BrokerUser, BrokerUserStatus, SecretKey, UserAuthentication};
 
 use crate::binding::Bound;
 use crate::kubernetes::{Progress, SecretData};
@@ -44,12 +45,24 @@ pub fn declaration(
     live: Option<&User>,
     quotas: Quotas,
     keys: Option<Password>,
+    now: Timestamp,
 ) -> Option<Command> {
     let mut user = User { quotas, ..resource.rights() };
     if resource.spec.authentication == UserAuthentication::Password {
         user.password = keys.or_else(|| live?.password.clone());
+        user.former_password = live.and_then(|live| former_password(resource, live, user.password.as_ref()?, now));
     }
     (live != Some(&user)).then(|| Command::DeclareUser { name: resource.name_any(), user })
+}
+
+/// The password before `current`, while the overlap lasts. One challenge must serve both, so they need the same salt.
+fn former_password(resource: &BrokerUser, live: &User, current: &Password, now: Timestamp) -> Option<FormerPassword> {
+    let replaced = live.password.clone().filter(|password| password != current);
+    let replaced = replaced.map(|password| FormerPassword { password, replaced_unix_seconds: now.as_second() });
+    let overlap = i64::from(resource.spec.password_overlap_seconds.filter(|seconds| *seconds > 0)?);
+    replaced.or_else(|| live.former_password.clone()).filter(|former| {
+        former.password.salt == current.salt && now.as_second() < former.replaced_unix_seconds + overlap
+    })
 }
 
 /// The password in the Secret that the spec names.
@@ -96,7 +109,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::fixtures::{metadata, object, progress};
+    use crate::fixtures::{at, metadata, object, progress};
 
     fn user(spec: Value) -> BrokerUser {
         object("app", json!({"spec": spec}))
@@ -108,7 +121,7 @@ mod tests {
     }
 
     fn declared(spec: Value, live: &User, keys: Option<Password>) -> Option<User> {
-        match declaration(&user(spec), Some(live), live.quotas, keys)? {
+        match declaration(&user(spec), Some(live), live.quotas, keys, at(0))? {
             Command::DeclareUser { user, .. } => Some(user),
             other => panic!("{other:?}"),
         }
@@ -122,6 +135,21 @@ mod tests {
         let changed =
             declared(json!({"acls": [{"resource": "Cluster", "operations": ["Describe"]}]}), &live, None).unwrap();
         assert_eq!((changed.acls.len(), changed.password), (1, keys("old")));
+    }
+
+    #[test]
+    fn old_password_stays_for_the_overlap_and_no_longer() {
+        let (old, overlap) =
+            (User { password: keys("salt"), ..User::default() }, json!({"passwordOverlapSeconds": 60}));
+        let mut new = keys("salt");
+        new.as_mut().unwrap().sha256.stored = "other".into();
+        assert_eq!(declared(json!({}), &old, new.clone()).unwrap().former_password, None);
+        let mut both = declared(overlap.clone(), &old, new.clone()).unwrap();
+        assert_eq!(both.former_password.clone().map(|former| former.password), old.password);
+        assert_eq!(declared(overlap.clone(), &both, new.clone()), None);
+        assert_eq!(declared(json!({}), &both, new.clone()).unwrap().former_password, None);
+        both.former_password.as_mut().unwrap().replaced_unix_seconds -= 60;
+        assert_eq!(declared(overlap, &both, new).unwrap().former_password, None);
     }
 
     #[test]

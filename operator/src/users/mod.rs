@@ -6,11 +6,12 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::jiff::Timestamp;
 use kube::{Api, ResourceExt};
 use paceline_protocol::admin::Command;
 use paceline_protocol::metadata::Metadata;
 use paceline_protocol::users::Password;
-use paceline_resources::{BrokerCluster, BrokerUser, UserAuthentication};
+use paceline_resources::latest::{BrokerCluster, BrokerUser, UserAuthentication};
 use ring::rand::{SecureRandom, SystemRandom};
 
 use self::decisions::secret_name;
@@ -105,7 +106,7 @@ impl UserReconciler {
             (Ok(data), UserAuthentication::Password) => Some(self.keys(resource, data.text("password")).await),
             _ => None,
         };
-        if let Some(command) = decisions::declaration(resource, live, quotas, keys) {
+        if let Some(command) = decisions::declaration(resource, live, quotas, keys, Timestamp::now()) {
             let answer = context.command(command).await;
             answer.map_err(|refusal| Progress::working(format!("{:?}", refusal.reason), refusal))?;
         }

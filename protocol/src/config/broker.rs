@@ -164,6 +164,19 @@ impl BrokerConfig {
         config
     }
 
+    /// Lowers the limits on memory that nobody has set, to fit a process that may use `memory` bytes.
+    pub fn fit_within(&mut self, memory: u64, metadata: &Metadata) {
+        for (key, limit, parts) in [
+            ("queued.max.request.bytes", &mut self.queued_max_request_bytes, 8),
+            ("socket.request.max.bytes", &mut self.socket_request_max_bytes, 4),
+            ("max.group.state.bytes", &mut self.max_group_state_bytes, 4),
+        ] {
+            if !metadata.cluster.config.contains_key(key) && !metadata.cluster.dynamic_config.contains_key(key) {
+                *limit = (*limit).min((memory / parts).max(2 << 20));
+            }
+        }
+    }
+
     /// Without what clients have set for single brokers.
     pub fn for_cluster(metadata: &Metadata) -> Self {
         let mut config = Self::from_configs(&metadata.cluster.config);

@@ -1,6 +1,6 @@
 //! What clients and the CLI are told of groups.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use paceline_protocol::{Offset, query};
 use paceline_wire::internal::{Assignment, decode_consumer};
@@ -56,20 +56,20 @@ impl Groups {
             let mut readers = BTreeMap::new();
             for member in group.members.values() {
                 for topic in decode_consumer::<Assignment>(&member.assignment).unwrap_or_default().topics {
-                    let name = topic.topic.to_string();
-                    let committed = topic.partitions.iter().map(|&index| (name.clone(), index));
-                    let committed = committed.filter(|partition| group.offsets.contains_key(partition));
-                    readers.extend(committed.map(|partition| (partition, member.client_id.as_str())));
+                    let Some(known) = self.metadata.topic_named(&topic.topic) else { continue };
+                    let existing = topic.partitions.iter().filter(|&&index| known.partition(index).is_some());
+                    readers.extend(existing.map(|&index| ((known.name.to_string(), index), member.client_id.as_str())));
                 }
             }
             for (&(topic, index), client) in group.consumer.iter().flat_map(|consumer| consumer.readers()) {
                 readers
                     .extend(self.metadata.topic(topic).map(|topic| ((topic.name.to_string(), index), client.as_str())));
             }
-            let offsets = group.offsets.iter().map(|(partition, stored)| query::CommittedOffset {
+            let partitions = BTreeSet::from_iter(group.offsets.keys().chain(readers.keys()));
+            let offsets = partitions.into_iter().map(|partition| query::CommittedOffset {
                 topic: partition.0.clone(),
                 partition: partition.1,
-                offset: Offset(stored.committed.offset),
+                offset: Offset(group.offsets.get(partition).map_or(-1, |stored| stored.committed.offset)),
                 client: readers.get(partition).map(|client| client.to_string()),
             });
             query::GroupStatus {

@@ -42,7 +42,11 @@ impl Applier {
         });
         let topics: HashMap<_, _, _> = topics.collect();
         self.unassigned.shrink();
-        let config = Arc::new(BrokerConfig::resolve(&metadata, me));
+        let mut config = BrokerConfig::resolve(&metadata, me);
+        if let Some(memory) = self.control.cache.memory_limit {
+            config.fit_within(memory, &metadata);
+        }
+        let config = Arc::new(config);
         let view = Arc::new(View { me, metadata: metadata.clone(), config, topics });
 
         // A client that the new view sends here finds a leader, and one that a replica turns away is told where to go.
@@ -133,7 +137,8 @@ impl Applier {
         });
         let partitions = partitions.collect();
         let (name, rules) = ((&*topic.name).into(), view::rules(&config));
-        let local = Arc::new(LocalTopic { topic: topic.clone(), name, rules, config, partitions });
+        let counters = known.map(|known| known.counters.clone()).unwrap_or_default();
+        let local = Arc::new(LocalTopic { topic: topic.clone(), name, rules, counters, config, partitions });
         touched.extend(indexes.into_iter().map(|index| (local.clone(), index)));
         local
     }

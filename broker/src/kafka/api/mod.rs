@@ -93,7 +93,12 @@ where
         let (correlation_id, version) = (call.correlation_id, call.version);
         let (mut request, _charge) = call.decode::<R>(body).await?;
         let rights = call.client.rights(&call.services.cache.borrow_view().metadata);
-        let amendment = match rights.map(|rights| request.screen(&rights, version)) {
+        let screen = |rights| {
+            let screened = request.screen(&rights, version);
+            call.client.report_denial(Some(&rights), R::KEY, &call.services.metrics);
+            screened
+        };
+        let amendment = match rights.map(screen) {
             Some(Screened::Refused(refusal)) => return Ok(Reply::of(correlation_id, version, &refusal)),
             Some(Screened::Passed(amendment)) => Some(amendment),
             None => None,

@@ -1,7 +1,7 @@
 //! An authenticated client, and its rights at one moment.
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use paceline_protocol::TopicId;
@@ -11,6 +11,8 @@ use paceline_protocol::users::{CLUSTER_RESOURCE, Credential, Mechanism, Operatio
 use paceline_wire::ErrorCode;
 
 use crate::replicas::view::LocalTopic;
+
+const MAX_LOGGED_CHARACTERS: usize = 256;
 
 /// Who a connection has proved to be.
 #[derive(Clone)]
@@ -42,13 +44,13 @@ impl Principal {
             Some(_) => Source::Declared(Arc::default()),
             None => Source::Created(asker.clone()),
         };
-        Rights { source, metadata }
+        Rights { source, metadata, denied: OnceLock::new() }
     }
 
     /// Whether its password is no longer valid. The connection then closes, so that the client logs in again.
     pub fn is_revoked(&self, metadata: &Metadata) -> bool {
         self.password.as_ref().is_some_and(|(mechanism, used)| {
-            metadata.credential(&self.name, *mechanism).is_none_or(|now| now.keys.stored != used)
+            metadata.accepted_credentials(&self.name, *mechanism).all(|now| now.keys.stored != used)
         })
     }
 }
@@ -77,6 +79,7 @@ pub fn permitted<'a>(
 pub struct Rights {
     source: Source,
     pub(super) metadata: Arc<Metadata>,
+    denied: OnceLock<(Operation, ResourceType, String)>,
 }
 
 /// A declared user has exactly the rights that its `BrokerUser` gives. Others have what clients have given them.
@@ -87,6 +90,24 @@ enum Source {
 }
 
 impl Rights {
+    /// The first right that a check found lacking.
+    pub fn first_denial(&self) -> Option<&(Operation, ResourceType, String)> {
+        self.denied.get()
+    }
+
+    fn check(&self, operation: Operation, resource: ResourceType, name: &str) -> bool {
+        let is_allowed = self.may(operation, resource, name);
+        if !is_allowed {
+            self.denied.get_or_init(|| (operation, resource, name.chars().take(MAX_LOGGED_CHARACTERS).collect()));
+        }
+        is_allowed
+    }
+
+    /// For a right that is one of several that would do, so that its lack is no denial.
+    pub(super) fn has_on_cluster(&self, operation: Operation) -> bool {
+        self.may(operation, ResourceType::Cluster, CLUSTER_RESOURCE)
+    }
+
     fn may(&self, operation: Operation, resource: ResourceType, name: &str) -> bool {
         match &self.source {
             Source::Declared(user) => user.may(operation, resource, name),
@@ -102,7 +123,7 @@ impl Rights {
     }
 
     pub fn topic(&self, operation: Operation, name: &str) -> bool {
-        self.may(operation, ResourceType::Topic, name)
+        self.check(operation, ResourceType::Topic, name)
     }
 
     /// None if there is no such topic.
@@ -111,15 +132,15 @@ impl Rights {
     }
 
     pub fn group(&self, operation: Operation, name: &str) -> bool {
-        self.may(operation, ResourceType::Group, name)
+        self.check(operation, ResourceType::Group, name)
     }
 
     pub fn transaction(&self, operation: Operation, id: &str) -> bool {
-        self.may(operation, ResourceType::TransactionalId, id)
+        self.check(operation, ResourceType::TransactionalId, id)
     }
 
     pub fn cluster(&self, operation: Operation) -> bool {
-        self.may(operation, ResourceType::Cluster, CLUSTER_RESOURCE)
+        self.check(operation, ResourceType::Cluster, CLUSTER_RESOURCE)
     }
 
     /// Clears from a response's bit field of authorized operations those that the user lacks.

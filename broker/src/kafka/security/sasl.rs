@@ -42,7 +42,7 @@ pub(super) enum Exchange {
 pub(super) struct Challenged {
     mechanism: Mechanism,
     name: String,
-    credential: Credential,
+    credentials: Vec<Credential>,
     /// What the client's last message must start with.
     binding: String,
     client_nonce: String,
@@ -75,11 +75,14 @@ impl Exchange {
     }
 }
 
-fn credential_of(name: &str, mechanism: Mechanism, metadata: &Metadata) -> Credential {
-    metadata.credential(name, mechanism).unwrap_or_else(|| {
+/// At least one. They all have the same salt.
+fn credentials_of(name: &str, mechanism: Mechanism, metadata: &Metadata) -> Vec<Credential> {
+    let mut accepted = Vec::from_iter(metadata.accepted_credentials(name, mechanism));
+    if accepted.is_empty() {
         let salt = scram::salt(format!("{}{name}", metadata.cluster.id).as_bytes());
-        Credential { salt, ..DECOY.credential(mechanism) }
-    })
+        accepted.push(Credential { salt, ..DECOY.credential(mechanism) });
+    }
+    accepted
 }
 
 fn refuse(name: &str) -> Failure {
@@ -93,10 +96,9 @@ fn plain(token: &str, metadata: &Metadata) -> Result<Step, Failure> {
     }
     let known = Mechanism::ALL.into_iter().find(|&mechanism| metadata.credential(name, mechanism).is_some());
     let mechanism = known.unwrap_or(Mechanism::Sha256);
-    let credential = credential_of(name, mechanism, metadata);
-    if !scram::is_password(mechanism, &credential, guess.as_bytes()) {
-        return Err(refuse(name));
-    }
+    let mut accepted = credentials_of(name, mechanism, metadata).into_iter();
+    let credential =
+        accepted.find(|it| scram::is_password(mechanism, it, guess.as_bytes())).ok_or_else(|| refuse(name))?;
     Ok(Step::Done(String::new(), Principal::by_password(name, mechanism, &credential)))
 }
 
@@ -118,12 +120,13 @@ impl Challenged {
             return Err(Failure::Impersonation);
         }
         let name = escaped_name.replace("=2C", ",").replace("=3D", "=");
-        let credential = credential_of(&name, mechanism, metadata);
+        let credentials = credentials_of(&name, mechanism, metadata);
+        let credential = credentials.first().ok_or_else(|| refuse(&name))?;
         let nonce = format!("{client_nonce}{server_nonce}");
         let reply = format!("r={nonce},s={},i={}", STANDARD.encode(&credential.salt), credential.iterations);
         let binding = format!("c={},r=", STANDARD.encode(&first[..first.len() - bare.len()]));
         let (client_nonce, transcript) = (client_nonce.to_owned(), format!("{bare},{reply}"));
-        Ok((Self { mechanism, name, credential, binding, client_nonce, nonce, transcript }, reply))
+        Ok((Self { mechanism, name, credentials, binding, client_nonce, nonce, transcript }, reply))
     }
 
     /// Reads `c=BINDING,r=NONCE[,EXTENSIONS],p=PROOF`.
@@ -137,9 +140,11 @@ impl Challenged {
         }
         let proof = STANDARD.decode(proof).map_err(|_| Failure::Malformed)?;
         let transcript = format!("{},{unproven}", self.transcript);
-        let signature = scram::verify(self.mechanism, &self.credential.keys, transcript.as_bytes(), &proof);
-        let reply = format!("v={}", STANDARD.encode(signature.ok_or_else(|| refuse(&self.name))?));
-        Ok(Step::Done(reply, Principal::by_password(&self.name, self.mechanism, &self.credential)))
+        let verify = |keys| scram::verify(self.mechanism, keys, transcript.as_bytes(), &proof);
+        let proven = self.credentials.iter().find_map(|credential| Some((credential, verify(&credential.keys)?)));
+        let (credential, signature) = proven.ok_or_else(|| refuse(&self.name))?;
+        let reply = format!("v={}", STANDARD.encode(signature));
+        Ok(Step::Done(reply, Principal::by_password(&self.name, self.mechanism, credential)))
     }
 }
 

@@ -76,7 +76,7 @@ impl Inbox {
         }
         let needed = PREFIX_BYTES + self.peek().map_or(PEEKED_BYTES, |(bytes, _)| bytes);
         if let Some(pool) = self.pool.as_ref().filter(|_| needed > self.buffer.capacity().max(FRUGAL_BYTES)) {
-            pool.room().await;
+            pool.room(needed).await;
         }
         match poll_fn(|context| self.poll_read(context, needed)).await? {
             0 => Err(io::ErrorKind::UnexpectedEof.into()),

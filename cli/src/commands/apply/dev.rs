@@ -119,6 +119,7 @@ async fn wait(cluster: &Cluster, manifests: &[&Manifest], results: &mut Results)
                     format!("moved {}, {}", count(ended.partitions_done, "partition"), spell_bytes(ended.bytes_done));
                 match ended.phase {
                     Phase::Failed => bail!(ended.message),
+                    Phase::Cancelled => super::check_cancelled(manifest).map(|()| Effect::with("ready", "Cancelled")),
                     Phase::Completed => Ok(Effect::with("ready", format!("Completed, {moved}"))),
                     phase => Ok(Effect::with("ready", phase.to_string())),
                 }

@@ -1,6 +1,6 @@
 //! Server-side apply, and waiting on the resources' conditions.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use futures::{StreamExt, stream};
@@ -10,10 +10,13 @@ use serde_json::{Value, json};
 use super::{AT_ONCE, Args, Effect, Results};
 use crate::input::Manifest;
 use crate::target::{Kubernetes, within};
-use crate::terminal::progress_bar;
+use crate::terminal::{progress_bar, warn};
 
 const FIELD_MANAGER: &str = "paceline-cli";
 const POLL: Duration = Duration::from_millis(500);
+const UNSEEN_WARNING: Duration = Duration::from_secs(5);
+/// An operator that was installed a moment ago may still be pulling its image.
+const UNSEEN_LIMIT: Duration = Duration::from_secs(120);
 
 pub async fn apply(kubernetes: &Kubernetes, manifests: &[Manifest], args: &Args, results: &mut Results) -> Result<()> {
     let targets =
@@ -37,8 +40,11 @@ pub async fn apply(kubernetes: &Kubernetes, manifests: &[Manifest], args: &Args,
         applied.extend(results.add(manifest, effect).then_some((manifest, api)));
     }
     let all_ready = async {
+        let mut started = Instant::now();
         for (manifest, api) in applied.into_iter().filter(|_| args.wait) {
-            results.add(manifest, wait(kubernetes, api, manifest).await);
+            if results.add(manifest, wait(kubernetes, api, manifest, started).await) {
+                started = Instant::now();
+            }
         }
         Ok(())
     };
@@ -64,8 +70,14 @@ fn body(kubernetes: &Kubernetes, manifest: &Manifest) -> Result<Value> {
     Ok(body)
 }
 
-async fn wait(kubernetes: &Kubernetes, api: &Api<DynamicObject>, manifest: &Manifest) -> Result<Effect> {
+async fn wait(
+    kubernetes: &Kubernetes,
+    api: &Api<DynamicObject>,
+    manifest: &Manifest,
+    started: Instant,
+) -> Result<Effect> {
     let bar = progress_bar(100).with_prefix(manifest.label());
+    let mut has_warned = false;
     loop {
         let object = kubernetes.request(api.get(&manifest.name)).await?;
         let status = &object.data["status"];
@@ -80,6 +92,9 @@ async fn wait(kubernetes: &Kubernetes, api: &Api<DynamicObject>, manifest: &Mani
                 bail!(cause);
             }
             if condition("Ready").is_some() {
+                if status["phase"] == "Cancelled" {
+                    super::check_cancelled(manifest)?;
+                }
                 let message = status["phase"].as_str().map(|phase| match phase {
                     "Planned" => format!("Planned; `paceline reassignments {}` shows the plan", manifest.name),
                     phase => phase.to_owned(),
@@ -87,6 +102,18 @@ async fn wait(kubernetes: &Kubernetes, api: &Api<DynamicObject>, manifest: &Mani
                 let warnings = status["warnings"].as_array().into_iter().flatten().map(text).collect();
                 return Ok(Effect { result: "ready", message, warnings });
             }
+        } else if status["conditions"].is_null()
+            && (UNSEEN_WARNING..UNSEEN_LIMIT).contains(&started.elapsed())
+            && !has_warned
+        {
+            has_warned = true;
+            let namespace = object.metadata.namespace.as_deref().unwrap_or_default();
+            let (label, hint) = (manifest.label(), "check its pods, and the chart's watch.namespaces");
+            bar.suspend(|| {
+                warn(format_args!("no operator has seen {label} yet; if none watches namespace {namespace}, {hint}"))
+            });
+        } else if status["conditions"].is_null() && started.elapsed() > UNSEEN_LIMIT {
+            bail!("no operator has seen it within {UNSEEN_LIMIT:?}");
         }
         bar.set_position(status["percent"].as_u64().unwrap_or_default());
         bar.set_message(match status["timeLeft"].as_str() {

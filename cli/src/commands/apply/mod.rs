@@ -5,7 +5,7 @@ mod kubernetes;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use crate::input::{Files, Manifest, manifests};
@@ -46,6 +46,12 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         None => kubernetes::apply(&Kubernetes::connect(&args.place).await?, &manifests, &args, &mut results).await?,
     }
     results.finish()
+}
+
+/// A move that was cancelled has not done what its document says, unless that says to cancel it.
+fn check_cancelled(manifest: &Manifest) -> Result<()> {
+    ensure!(manifest.document.value["spec"]["cancel"] == true, "it was cancelled before it completed");
+    Ok(())
 }
 
 /// What became of one resource.

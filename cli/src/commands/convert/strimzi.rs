@@ -58,8 +58,8 @@ struct Spec {
 
 /// Whether it is in Strimzi's API group but of none of its other kinds, so that skipping it could drop a topic.
 pub fn is_misspelt(document: &Document) -> bool {
-    const OTHERS: [&str; 9] =
-        ["", "User", "NodePool", "Connect", "Connector", "Bridge", "MirrorMaker", "MirrorMaker2", "Rebalance"];
+    const OTHERS: [&str; 8] =
+        ["", "NodePool", "Connect", "Connector", "Bridge", "MirrorMaker", "MirrorMaker2", "Rebalance"];
     let in_group = document.value["apiVersion"].as_str().is_none_or(|version| version.starts_with("kafka.strimzi.io"));
     in_group && !document.kind().strip_prefix("Kafka").is_some_and(|rest| OTHERS.contains(&rest))
 }
@@ -73,10 +73,7 @@ pub fn topic(document: &mut Document) -> Result<Option<Topic>> {
         "topicName": {"type": "string"}, "partitions": integer, "replicas": integer, "config": {},
     }}));
     let KafkaTopic { api_version, metadata, spec, .. } = document.parse()?;
-    let known = |version: &str| version.strip_prefix("kafka.strimzi.io/").is_some_and(|own| VERSIONS.contains(&own));
-    if !api_version.as_deref().is_none_or(known) {
-        return Err(document.error("apiVersion: must be kafka.strimzi.io/v1 or kafka.strimzi.io/v1beta2"));
-    }
+    check_version(document, api_version.as_deref())?;
     let own_name = metadata.name.ok_or_else(|| document.error("metadata.name: is required"))?;
     let topic_name = spec.topic_name.unwrap_or_else(|| own_name.clone());
     if INTERNAL_PREFIXES.iter().any(|prefix| topic_name.starts_with(prefix)) {
@@ -109,6 +106,14 @@ pub fn topic(document: &mut Document) -> Result<Option<Topic>> {
     Ok(Some(topic))
 }
 
+pub(super) fn check_version(document: &Document, api_version: Option<&str>) -> Result<()> {
+    let known = |version: &str| version.strip_prefix("kafka.strimzi.io/").is_some_and(|own| VERSIONS.contains(&own));
+    if !api_version.is_none_or(known) {
+        return Err(document.error("apiVersion: must be kafka.strimzi.io/v1 or kafka.strimzi.io/v1beta2"));
+    }
+    Ok(())
+}
+
 /// Strimzi takes a list of values as their text with commas between.
 fn join_lists(resource: &mut Value) {
     let config = resource.pointer_mut("/spec/config").and_then(Value::as_object_mut);
@@ -120,7 +125,7 @@ fn join_lists(resource: &mut Value) {
     }
 }
 
-fn without_bookkeeping(entries: Option<BTreeMap<String, String>>) -> Option<BTreeMap<String, String>> {
+pub(super) fn without_bookkeeping(entries: Option<BTreeMap<String, String>>) -> Option<BTreeMap<String, String>> {
     let mut entries = entries?;
     entries.retain(|key, _| !BOOKKEEPING.iter().any(|part| key.contains(part)));
     (!entries.is_empty()).then_some(entries)

@@ -5,9 +5,10 @@ use paceline_protocol::delta::Change;
 use paceline_protocol::dynamic::{self, AclBinding, AclFilter, EntityName, QuotaEntity, QuotaKey};
 use paceline_protocol::metadata::Partition;
 use paceline_protocol::query::{GroupStatus, KeyListing, ListedRecord, Query, ReplicaStatus, Reply};
+use paceline_protocol::traffic::{Dimension, Usage};
 use paceline_protocol::transactions::*;
-use paceline_protocol::users::{Credential, Mechanism, ScramKeys};
-use paceline_protocol::{LeaderEpoch, Offset, TopicId};
+use paceline_protocol::users::{Credential, FormerPassword, Mechanism, ScramKeys};
+use paceline_protocol::{BrokerId, LeaderEpoch, Offset, TopicId};
 use paceline_replica::{Report, Stamp, ToLeader};
 use paceline_wire::internal::*;
 use paceline_wire::{JoinGroupRequestProtocol, MemberTopicPartitions};
@@ -207,10 +208,41 @@ fn consumer_group_samples(samples: &mut Samples) {
     samples.variants("Reply", [Reply::Groups(vec![status])]);
 }
 
+fn operations_samples(samples: &mut Samples) {
+    let (broker, claims) = (BrokerId(1), vec!["uid".to_owned()]);
+    samples.variants("Command", [Command::DiscardVolumes { broker, claims: claims.clone(), validate_only: true }]);
+    samples.variants("Dimension", [Dimension::User, Dimension::Client, Dimension::Listener, Dimension::Topic]);
+    let queries = [
+        Query::Traffic { by: Dimension::Client, millis: 2000 },
+        Query::Records { partition: PARTITION, from: Offset(2) },
+        Query::OffsetsAt { partitions: vec![PARTITION], unix_ms: 1000 },
+        Query::ResetOffsets { group: "readers".into(), offsets: vec![(PARTITION, Offset(2))] },
+    ];
+    samples.variants("Query", queries);
+    let usage = Usage { produced_bytes: 1, fetched_bytes: 2, requests: 3, throttled_micros: 4, connections: 5 };
+    let replies = [
+        Reply::Traffic(vec![("ann".into(), usage)]),
+        Reply::Records { batches: "opaque".into(), aborted: vec![(3, Offset(4))], next: Offset(5), end: Offset(6) },
+        Reply::OffsetsAt(vec![Offset(2)]),
+        Reply::Committed,
+    ];
+    samples.variants("Reply", replies);
+
+    let mut changed = metadata();
+    changed.cluster.policy.evacuated.insert(broker);
+    changed.brokers.values_mut().for_each(|known| known.discarded_claims = Some(claims.clone()));
+    samples.message("Metadata.operations", changed);
+    let mut user = crate::release_0_1_0::metadata::user();
+    user.former_password =
+        user.password.clone().map(|password| FormerPassword { password, replaced_unix_seconds: 1000 });
+    samples.message("User.former_password", user);
+}
+
 pub fn samples() -> Samples {
     let mut samples = Samples::default();
     access_samples(&mut samples);
     consumer_group_samples(&mut samples);
+    operations_samples(&mut samples);
     samples.variants("Query", queries());
     samples.variants("Reply", replies());
     samples.variants("Start", [Start::Unwritten, Start::Unknown, Start::Anywhere, START]);

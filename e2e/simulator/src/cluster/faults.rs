@@ -1,5 +1,6 @@
 //! What goes wrong, and how it is put right.
 
+use paceline_protocol::admin::Command;
 use paceline_protocol::metadata::Policy;
 use paceline_protocol::{Moment, PartitionId};
 use paceline_storage::Storage;
@@ -54,6 +55,9 @@ pub enum Fault {
     Demote,
     /// Fewer brokers are declared, or all of them again.
     Scale,
+    Evacuate,
+    /// Someone asks for new volumes, whatever the state of the cluster.
+    Replace,
     ElectPreferred,
     CreateTopic,
 }
@@ -79,7 +83,7 @@ impl Fault {
             faults.extend([CrashInWrite, CrashInWrite, FillVolume, FillAll]);
         }
         if mode == Mode::Faults {
-            faults.extend([BreakVolume, Wipe, LoseFolder, Scale]);
+            faults.extend([BreakVolume, Wipe, LoseFolder, Scale, Evacuate, Replace]);
         }
         faults
     }
@@ -197,6 +201,14 @@ impl World {
                 self.policy.brokers = Some(env.rng.u32(2..=env.scenario.brokers as u32));
                 self.configure();
             }
+            Fault::Evacuate => {
+                self.policy.evacuated = length.is_multiple_of(2).then_some(broker_id(broker)).into_iter().collect();
+                self.configure();
+            }
+            Fault::Replace => {
+                let claims = vec![env.unique().to_string()];
+                self.command(Command::DiscardVolumes { broker: broker_id(broker), claims, validate_only: false });
+            }
             Fault::ElectPreferred => self.elect_preferred(),
             Fault::CreateTopic if self.checkers.history.ids.len() < 8 => self.create_topic(false),
             Fault::CreateTopic => {}
@@ -238,6 +250,25 @@ impl World {
         }
         machine.inspect_disks(env);
         machine.note_damage(env);
+    }
+
+    /// The operator's part, which it may be slow with.
+    pub fn delete_discarded_claims(&mut self) {
+        for (id, broker) in &self.checkers.history.decided.clone().brokers {
+            if let Some(claims) = &broker.discarded_claims
+                && (!self.env.has_faults || self.env.rng.u32(..20) == 0)
+                && self.deleted_claims.insert(claims.clone())
+            {
+                let index = index_of(*id);
+                self.machines[index].end(&mut self.env, &mut self.sockets, Ending::Killed, 100);
+                self.check();
+                let (machine, env) = (&mut self.machines[index], &mut self.env);
+                env.count("volumes replaced");
+                machine.volumes.0.iter().for_each(|volume| volume.disk.state().empty(volume.path));
+                machine.inspect_disks(env);
+                machine.note_damage(env);
+            }
+        }
     }
 
     /// A restore can be noticed only if most brokers hold something newer, so only such backups are chosen.

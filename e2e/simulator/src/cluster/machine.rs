@@ -142,6 +142,7 @@ impl Machine {
             addresses: platform::addresses(self.index),
             volumes: self.volumes.0.iter().map(|volume| volume.path.to_owned()).collect(),
             open_files: env.scenario.open_files,
+            memory_limit: None,
             controller_wait: CONTROLLER_WAIT,
         };
         let platform = Simulated {

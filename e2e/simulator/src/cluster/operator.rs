@@ -149,6 +149,8 @@ impl Operator {
             pods: workload.pods,
             revision: workload.revision,
             paused: false,
+            between_steps: false,
+            by_rack: env.scenario.rolls_by_rack,
             strict: false,
             budget_closed: !*workload.budget_open,
             may_stop: on_record.is_some_and(|broker| self.controller.may_stop(broker)),
@@ -158,6 +160,10 @@ impl Operator {
         match step.action? {
             RollAction::BeginStop(stop) => self.command(env, Command::BeginStop(stop)),
             RollAction::EndStop(broker) => self.command(env, Command::EndStop(broker)),
+            RollAction::DiscardVolumes(broker) => {
+                let claims = vec![env.unique().to_string()];
+                self.command(env, Command::DiscardVolumes { broker, claims, validate_only: false });
+            }
             RollAction::DeletePod(broker) => return Some(index_of(broker)),
         }
         None

@@ -23,6 +23,7 @@ pub struct Scenario {
     pub mode: Mode,
     pub brokers: usize,
     pub racks: usize,
+    pub rolls_by_rack: bool,
     pub volumes: usize,
     pub open_files: usize,
     /// Besides plain writers, there are producers with IDs, transactions and groups.
@@ -83,6 +84,7 @@ impl Scenario {
             losses: rough * pick(rng, &[0, 0, 2, 10]),
             aimed_faults: rough * pick(rng, &[0, 3, 10, 30]),
             store_timeouts: rough * pick(rng, &[0, 0, 5, 25]),
+            rolls_by_rack: rng.bool(),
         }
     }
 

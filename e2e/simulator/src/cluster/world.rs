@@ -1,6 +1,6 @@
 //! The whole cluster, and the loop that runs it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
@@ -41,6 +41,7 @@ pub struct World {
     pub revision: u32,
     pub next_aimed_fault: Moment,
     budget_open: bool,
+    pub deleted_claims: BTreeSet<Vec<String>>,
     verdict: Result<(), Violation>,
 }
 
@@ -64,6 +65,7 @@ impl World {
             revision: 0,
             next_aimed_fault: Moment(0),
             budget_open: true,
+            deleted_claims: BTreeSet::new(),
             verdict: Ok(()),
         }
     }
@@ -186,6 +188,7 @@ impl World {
                 self.start_brokers();
                 self.keep_lease();
                 self.roll();
+                self.delete_discarded_claims();
             }
             Event::Write => self.write(),
             Event::Cancel => self.cancel_moves(),

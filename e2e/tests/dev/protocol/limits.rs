@@ -12,7 +12,7 @@ fn too_new_api_versions_is_answered_in_version_0_with_our_range() {
     connection.send(99, &ApiVersionsRequest::default()).unwrap();
     let (_, response) = connection.receive::<ApiVersionsResponse>(0).unwrap();
     assert_eq!(response.error_code, ErrorCode::UNSUPPORTED_VERSION);
-    assert_eq!(response.api_keys, [ApiVersion { api_key: 18, min_version: 0, max_version: 4 }]);
+    assert_eq!(response.api_keys, [ApiVersion { api_key: 18, min_version: 0, max_version: 5 }]);
     let served = connection.call(3, &ApiVersionsRequest::default()).api_keys;
     assert_eq!(served[0], ApiVersion { api_key: 0, min_version: 0, max_version: 13 });
 }
@@ -161,4 +161,18 @@ fn requests_that_would_swell_the_metadata_or_a_session_are_refused() {
     let session_id = connection.call(12, &request).session_id;
     let next = connection.call(12, &FetchRequest { session_id, session_epoch: 1, ..Default::default() });
     assert_eq!(next.error_code, ErrorCode::FETCH_SESSION_ID_NOT_FOUND);
+}
+
+#[test]
+fn pools_are_sized_for_the_memory_limit_unless_they_are_configured() {
+    let cluster = Cluster::builder()
+        .brokers(1)
+        .env("PACELINE_MEMORY_LIMIT", "64Mi")
+        .set("socket.request.max.bytes", 20 << 20)
+        .start();
+    let mut connection = cluster.connect(0);
+    connection.stream.write_all(&(21_u32 << 20).to_be_bytes()).unwrap();
+    wait_until("the configured limit", || cluster.log().contains("the limit is 20971520"));
+    let pool = paceline_e2e::metric(&cluster.metrics(0), "paceline_broker_request_memory_limit_bytes", &[]);
+    assert_eq!(pool, Some(f64::from(8 << 20)));
 }

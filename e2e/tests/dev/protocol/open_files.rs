@@ -49,7 +49,7 @@ fn clients_at_a_low_hard_limit_leave_room_for_probes_peers_and_logs() {
     for segment in 0..200 {
         let offset = wait_for("a write", || {
             let response = produce(&mut writer, -1, batch(&[&"x".repeat(900)]));
-            assert_ne!(response.error_code, ErrorCode::KAFKA_STORAGE_ERROR);
+            assert_ne!(response.error_code, ErrorCode::KAFKA_STORAGE_ERROR, "{response:?}");
             if response.error_code.is_ok() { Ok(response.base_offset) } else { Err(response.error_code) }
         });
         assert!(offset >= segment);

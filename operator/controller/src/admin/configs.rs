@@ -25,7 +25,10 @@ impl Controller {
         if !config_changes && cluster.policy == policy {
             return;
         }
+        let returning = cluster.policy.evacuated.difference(&policy.evacuated).copied();
+        let returning = Vec::from_iter(returning.filter(|broker| self.draft.brokers.contains_key(broker)));
         self.draft.edit_cluster(|cluster| {
+            cluster.newcomers.extend(returning);
             cluster.dynamic_config.retain(|key, _| !config.contains_key(key));
             (cluster.config, cluster.policy) = (config, policy);
         });

@@ -29,7 +29,9 @@ impl Controller {
                 config,
             };
             self.create_topic(topic, Some(owner), false)?;
-            return Ok(Outcome::Declared { id: self.topic_named(&name)?.id, warnings });
+            let topic = self.topic_named(&name)?;
+            warnings.extend(self.warn_of_fragility(topic.id, replication_factor(&topic)));
+            return Ok(Outcome::Declared { id: topic.id, warnings });
         };
 
         let before = topic.settings.owner.as_ref();
@@ -62,7 +64,18 @@ impl Controller {
         if !added.is_empty() {
             self.append_partitions(topic.id, old, added);
         }
+        warnings.extend(self.warn_of_fragility(topic.id, replication_factor));
         Ok(Outcome::Declared { id: topic.id, warnings })
+    }
+
+    /// Whoever asks for one replica expects no more of it.
+    fn warn_of_fragility(&self, topic: TopicId, replicas: usize) -> Option<String> {
+        (replicas > 1 && usize::from(self.configured_min_isr(topic)) >= replicas).then(|| {
+            format!(
+                "min.insync.replicas needs all {replicas} replicas, so a restart or a drain of one broker stops \
+                 writes: raise the replication factor, or lower min.insync.replicas"
+            )
+        })
     }
 
     pub(super) fn release_topic(&mut self, resource: &Resource, delete: bool) {

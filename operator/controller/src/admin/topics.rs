@@ -75,12 +75,14 @@ impl Controller {
     }
 
     pub(crate) fn staying_brokers(&self) -> usize {
-        self.draft.brokers.len() - self.leaving().len()
+        self.draft.brokers.len() - self.excluded().len()
     }
 
     /// The default counts declared brokers, so that one that starts late never leaves a topic with too few replicas.
     pub(super) fn default_replication_factor(&self) -> i16 {
-        let declared = self.draft.cluster.policy.brokers.and_then(|count| usize::try_from(count).ok());
+        let policy = &self.draft.cluster.policy;
+        let evacuated = policy.evacuated.iter().filter(|broker| !policy.is_leaving(**broker)).count();
+        let declared = policy.brokers.map(|count| (count as usize).saturating_sub(evacuated));
         BrokerConfig::replication_factor(
             self.config.default_replication_factor,
             declared.unwrap_or(self.staying_brokers()),

@@ -100,3 +100,21 @@ fn racks_are_repaired_after_an_outage_but_not_during_it_nor_where_a_person_chose
     assert_eq!(world.controller.report(world.now).health.counts.racks_violated, 1);
     assert!(world.metadata().partition(world.id_of("chosen", 0)).unwrap().brokers().eq(brokers(&[0, 3, 1])));
 }
+
+#[test]
+fn evacuated_broker_is_emptied_gets_nothing_and_is_filled_again_afterwards() {
+    let mut world = World::new(4);
+    world.declare("t", 8, 3);
+    world.set_policy(|policy| (policy.brokers, policy.evacuated) = (Some(4), [BrokerId(1)].into()));
+    world.declare("made-meanwhile", 4, 3);
+    world.run_moves();
+    assert_eq!((world.replicas_on(1), world.state(1), world.moving()), (0, BrokerState::Active, 0));
+
+    world.set_policy(|policy| policy.evacuated.extend([BrokerId(2)]));
+    world.pass(1500);
+    assert!(world.controller.report(world.now).waits[0].message.starts_with("broker 2 cannot be emptied"));
+
+    world.set_policy(|policy| policy.evacuated.clear());
+    world.run_moves();
+    assert!((0..4).all(|broker| world.replicas_on(broker) == 9));
+}

@@ -230,6 +230,7 @@ fn broker_report(metadata: &Metadata, observed: &Observed, id: BrokerId) -> Brok
         recovery,
         demoted: metadata.cluster.policy.is_demoted(id),
         leaving: metadata.cluster.policy.is_leaving(id),
+        evacuated: metadata.cluster.policy.evacuated.contains(&id),
         flapping: seen.is_some_and(|seen| seen.flapping),
         rack: broker.rack,
         ..BrokerReport::default()

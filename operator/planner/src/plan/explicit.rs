@@ -45,8 +45,10 @@ impl Planner<'_> {
             if !self.metadata.brokers.contains_key(broker) {
                 return Err(format!("there is no broker {broker}"));
             }
-            if self.metadata.cluster.policy.is_leaving(*broker) && partition.replica(*broker).is_none() {
-                return Err(format!("broker {broker} is leaving the cluster"));
+            let policy = &self.metadata.cluster.policy;
+            if !policy.takes_replicas(*broker) && partition.replica(*broker).is_none() {
+                let state = if policy.is_leaving(*broker) { "leaving the cluster" } else { "evacuated" };
+                return Err(format!("broker {broker} is {state}"));
             }
         }
         if let Some(owner) = &topic.settings.owner {

@@ -115,7 +115,7 @@ impl<'a> Planner<'a> {
         Ok(self.finish(&layout))
     }
 
-    /// Moves every replica off the brokers that are leaving, and no other.
+    /// Moves every replica off the brokers that are leaving or evacuated, and no other.
     pub fn empty_leaving(&self) -> Result<Plan, PlanError> {
         let mut layout = self.layout(|_, partition| !destination(partition).iter().all(|broker| self.stays(*broker)));
         self.evacuate(&mut layout)?;
@@ -136,7 +136,7 @@ impl<'a> Planner<'a> {
     }
 
     fn stays(&self, broker: BrokerId) -> bool {
-        !self.metadata.cluster.policy.is_leaving(broker)
+        self.metadata.cluster.policy.takes_replicas(broker)
     }
 
     fn layout(&self, movable: impl Fn(PartitionId, &Partition) -> bool) -> Layout {

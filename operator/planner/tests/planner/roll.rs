@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use paceline_planner::{Pod, RollAction, RollState, RollStep, next_roll_step};
+use paceline_planner::{NewVolumes, Pod, RollAction, RollState, RollStep, next_roll_step};
 use paceline_protocol::BrokerId;
 use paceline_protocol::metadata::{BrokerState, Metadata};
 use paceline_protocol::report::{BrokerPhase, BrokerReport, RollPhase};
@@ -14,6 +14,8 @@ struct Roll {
     brokers: Vec<BrokerReport>,
     no_controller: bool,
     paused: bool,
+    between_steps: bool,
+    by_rack: bool,
     strict: bool,
     budget_closed: bool,
     may_stop: bool,
@@ -22,16 +24,21 @@ struct Roll {
 impl Roll {
     /// Three healthy brokers, all outdated.
     fn new() -> Self {
-        let mut metadata = cluster("abc");
-        placed_topic(&mut metadata, "t", 3, 3);
+        Self::in_racks("abc")
+    }
+
+    fn in_racks(racks: &str) -> Self {
+        let mut metadata = cluster(racks);
+        placed_topic(&mut metadata, "t", racks.len(), 3);
         let pod = Pod { outdated: true, ready: true, running: true, ..Pod::default() };
-        let pods = (0..3).map(|id| (BrokerId(id), pod.clone())).collect();
+        let pods = metadata.brokers.keys().map(|id| (*id, pod.clone())).collect();
         Roll { metadata, pods, budget_closed: true, ..Roll::default() }
     }
 
     fn step(&self) -> RollStep {
-        let Roll { ref metadata, ref pods, ref brokers, no_controller, paused, strict, budget_closed, may_stop } =
-            *self;
+        let Roll {
+            ref metadata, ref pods, ref brokers, no_controller, paused, strict, budget_closed, may_stop, ..
+        } = *self;
         next_roll_step(&RollState {
             metadata,
             controller_active: !no_controller,
@@ -39,6 +46,8 @@ impl Roll {
             pods,
             revision: "2",
             paused,
+            between_steps: self.between_steps,
+            by_rack: self.by_rack,
             strict,
             budget_closed,
             may_stop,
@@ -272,4 +281,68 @@ fn fenced_brokers_that_still_run_are_replaced_one_at_a_time() {
     assert_eq!(roll.step().action, None);
     roll.registers(2);
     assert_eq!(roll.step().action, Some(RollAction::DeletePod(BrokerId(1))));
+}
+
+#[test]
+fn rack_restarts_together_and_the_next_waits_for_all_of_it_and_for_the_pause() {
+    let mut roll = Roll { by_rack: true, ..Roll::in_racks("abcabc") };
+    let whole = roll.metadata.clone();
+    roll.begins(5);
+    roll.replaces(5);
+    assert_eq!(roll.step().action, Some(RollAction::EndStop(BrokerId(5))));
+    (roll.metadata.cluster.planned_stop, roll.between_steps) = (None, true);
+    assert!(!roll.step().budget_open);
+    roll.begins(2);
+    roll.replaces(2);
+    roll.waits(RollPhase::Restarting, "broker 2 has not registered");
+    roll.metadata = whole;
+    roll.pod(2).ready = true;
+    roll.waits(RollPhase::Paused, "pauseSeconds");
+    roll.between_steps = false;
+    roll.waits(RollPhase::Waiting, "broker 5 is down");
+    roll.pod(5).ready = true;
+    roll.begins(4);
+}
+
+#[test]
+fn rack_with_two_replicas_of_a_partition_restarts_one_broker_at_a_time() {
+    let mut roll = Roll { by_rack: true, ..Roll::in_racks("abcabc") };
+    topic_on(&mut roll.metadata, "close", &[&[2, 5, 0]]);
+    roll.begins(5);
+    roll.replaces(5);
+    roll.waits(RollPhase::Restarting, "broker 5 has not registered");
+}
+
+fn with_new_volumes(why: NewVolumes) -> Roll {
+    let mut roll = Roll::new();
+    roll.pods.values_mut().for_each(|pod| pod.outdated = false);
+    roll.pod(2).new_volumes = Some(why);
+    roll
+}
+
+#[test]
+fn volumes_go_only_after_a_handoff_and_while_every_other_replica_is_in_sync() {
+    let mut roll = with_new_volumes(NewVolumes::Declared);
+    edit_all(&mut roll.metadata, |partition| partition.min_isr = 1);
+    roll.pod(1).new_volumes = Some(NewVolumes::Declared);
+    roll.begins(2);
+    roll.waits(RollPhase::HandingOff, "handing off");
+    leave_isrs(&mut roll.metadata, 2);
+    roll.may_stop = true;
+    assert_eq!(roll.step().action, Some(RollAction::DiscardVolumes(BrokerId(2))));
+    leave_isrs(&mut roll.metadata, 1);
+    assert_eq!(roll.step().action, Some(RollAction::EndStop(BrokerId(2))));
+
+    let mut roll = with_new_volumes(NewVolumes::Declared);
+    topic_on(&mut roll.metadata, "single", &[&[2]]);
+    roll.waits(RollPhase::Stalled, "topic single can spare no replica");
+}
+
+#[test]
+fn broker_that_is_down_loses_its_volumes_only_on_request() {
+    for (why, discards) in [(NewVolumes::Declared, false), (NewVolumes::Requested, true)] {
+        let mut roll = with_new_volumes(why);
+        fence(&mut roll.metadata, 2);
+        assert_eq!(roll.step().action, discards.then_some(RollAction::DiscardVolumes(BrokerId(2))));
+    }
 }

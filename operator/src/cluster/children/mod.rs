@@ -1,27 +1,23 @@
-//! The StatefulSet, the Services, the NetworkPolicy and the size of the claims.
+//! The StatefulSet, the Services and the NetworkPolicy.
 
 mod decisions;
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use k8s_openapi::api::apps::v1::StatefulSet;
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Service};
-use kube::api::{Patch, PatchParams};
+use k8s_openapi::api::core::v1::{Namespace, Service};
+use kube::api::DeleteParams;
 use kube::{Api, ResourceExt};
 use paceline_protocol::metadata::Configs;
-use paceline_resources::BrokerCluster;
-use serde_json::json;
+use paceline_resources::latest::BrokerCluster;
 
+use self::decisions::Surroundings;
 use super::findings::Findings;
 use super::snapshot::Snapshot;
+use super::storage;
 use crate::context::Context;
 use crate::kubernetes::{Children, Progress, call};
 use crate::objects::network;
-
-/// How long a claim that could not grow is left alone.
-const GROWTH_PAUSE: Duration = Duration::from_secs(30);
 
 pub(super) async fn keep_services(
     context: &Context,
@@ -48,54 +44,51 @@ pub(super) async fn keep_services(
     }
 }
 
-pub(super) async fn keep_stateful_set(
-    context: &Context,
-    cluster: &BrokerCluster,
-    pods: i32,
-    config: Option<&Configs>,
-    children: &mut Children,
-) -> Result<Arc<StatefulSet>, Progress> {
-    let cache = &context.caches().stateful_sets;
-    let set = cache.get(&context.namespace, &context.name);
-    let wanted =
-        decisions::wanted_stateful_set(cluster, set.as_deref(), pods, config, &context.operator.default_image)?;
-    let applied = children.apply(cache, wanted).await;
-    applied.map_err(|error| Progress::failed("apply the StatefulSet", &error))
-}
-
-/// Grows claims in place.
+/// Keeps the StatefulSet.
 #[derive(Default)]
-pub(super) struct Claims {
-    refused: HashMap<String, (Instant, String)>,
+pub(super) struct Workload {
+    /// The outer None is until the namespace has been read.
+    prescribed_user: Option<Option<(i64, i64)>>,
 }
 
-impl Claims {
-    pub(super) async fn grow(&mut self, context: &Context, cluster: &BrokerCluster, findings: &mut Findings) {
-        let (cache, size) = (&context.caches().claims, &cluster.spec.storage.size);
-        let api = Api::<PersistentVolumeClaim>::namespaced(context.operator.client.clone(), &context.namespace);
-        self.refused.retain(|_, (at, _)| at.elapsed() < GROWTH_PAUSE);
-        for claim in
-            cache.in_namespace(&context.namespace).into_iter().filter(|claim| decisions::must_grow(claim, cluster))
+impl Workload {
+    pub(super) async fn keep(
+        &mut self,
+        context: &Context,
+        cluster: &BrokerCluster,
+        pods: i32,
+        config: Option<&Configs>,
+        children: &mut Children,
+    ) -> Result<Arc<StatefulSet>, Progress> {
+        let prescribed_user = self.prescribed_user(context).await?;
+        let snapshot = Snapshot::take(context);
+        if let Some(set) = &snapshot.stateful_set
+            && (set.metadata.deletion_timestamp.is_some() || storage::needs_new_templates(&snapshot, cluster))
         {
-            let name = claim.name_any();
-            if !self.refused.contains_key(&name) {
-                let patch = Patch::Merge(json!({"spec": {"resources": {"requests": {"storage": size}}}}));
-                match call(api.patch(&name, &PatchParams::default(), &patch)).await {
-                    Ok(grown) => {
-                        cache.written(Some(&claim), grown);
-                        let message = format!("asked for claim {name} to grow to {size}");
-                        context.operator.events.record(cluster, false, "ClaimGrowing", &message);
-                    }
-                    Err(error) if error.is_lasting() => {
-                        self.refused.insert(name.clone(), (Instant::now(), error.to_string()));
-                    }
-                    Err(error) => drop(findings.note_call::<()>("grow a claim", Err(error))),
-                }
+            if set.metadata.deletion_timestamp.is_none() {
+                let deleted = children.delete_with(&**set, DeleteParams::orphan()).await;
+                deleted.map_err(|error| Progress::failed("delete the StatefulSet", &error))?;
             }
-            if let Some((_, cause)) = self.refused.get(&name) {
-                let message = format!("claim {name} cannot grow to {size}: {cause}");
-                findings.obstacles.push(Progress::stalled("ClaimCannotGrow", message));
-            }
+            return Err(Progress::working("Applying", "making the StatefulSet again, while its pods go on running"));
         }
+        let given = Surroundings { pods, config, default_image: &context.operator.default_image, prescribed_user };
+        let wanted = decisions::wanted_stateful_set(&snapshot, cluster, &given)?;
+        let applied = children.apply(&context.caches().stateful_sets, wanted).await;
+        let set = applied.map_err(|error| Progress::failed("apply the StatefulSet", &error))?;
+        for pod in
+            decisions::foreign_pods(&snapshot, &set).into_iter().filter(|_| super::roll::revision(&set).is_some())
+        {
+            children.delete(&*pod).await.map_err(|error| Progress::failed("delete a restored pod", &error))?;
+        }
+        Ok(set)
+    }
+
+    async fn prescribed_user(&mut self, context: &Context) -> Result<Option<(i64, i64)>, Progress> {
+        if let Some(known) = self.prescribed_user {
+            return Ok(known);
+        }
+        let namespace = call(Api::<Namespace>::all(context.operator.client.clone()).get(&context.namespace)).await;
+        let namespace = namespace.map_err(|error| Progress::failed("read the namespace", &error))?;
+        Ok(*self.prescribed_user.insert(decisions::prescribed_user(namespace.annotations())))
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use paceline_protocol::BrokerId;
-use paceline_resources::{BrokerCluster, Exposure};
+use paceline_resources::latest::{BrokerCluster, Exposure};
 use paceline_rpc::Role;
 
 use crate::certificates::Subject;
@@ -34,12 +34,20 @@ pub fn role(role: Role) -> Subject {
 }
 
 /// The Secrets to keep, by name. `nodes` are all that Kubernetes has.
-pub fn secrets(snapshot: &Snapshot, cluster: &BrokerCluster, pods: i32, nodes: &[Arc<Node>]) -> Vec<(String, Content)> {
+pub fn secrets(
+    snapshot: &Snapshot,
+    cluster: &BrokerCluster,
+    pods: i32,
+    nodes: &[Arc<Node>],
+    domain: &str,
+) -> Vec<(String, Content)> {
     let name = cluster.name_any();
     let mut wanted = vec![(objects::members_secret(&name), Content::Member(role(Role::Broker)))];
     if cluster.spec.listeners.iter().any(|listener| listener.tls) {
-        let subject =
-            Subject { common_name: format!("{name} brokers"), hosts: listener_hosts(snapshot, cluster, pods, nodes) };
+        let subject = Subject {
+            common_name: format!("{name} brokers"),
+            hosts: listener_hosts(snapshot, cluster, pods, nodes, domain),
+        };
         wanted.push((objects::listeners_secret(&name), Content::Listener(subject)));
         wanted.push((format!("{name}-ca"), Content::ClientAuthority));
     }
@@ -47,7 +55,13 @@ pub fn secrets(snapshot: &Snapshot, cluster: &BrokerCluster, pods: i32, nodes: &
 }
 
 /// Every name by which a client may reach a listener that uses the operator's certificate.
-fn listener_hosts(snapshot: &Snapshot, cluster: &BrokerCluster, pods: i32, nodes: &[Arc<Node>]) -> BTreeSet<String> {
+fn listener_hosts(
+    snapshot: &Snapshot,
+    cluster: &BrokerCluster,
+    pods: i32,
+    nodes: &[Arc<Node>],
+    domain: &str,
+) -> BTreeSet<String> {
     let (name, namespace) = (cluster.name_any(), cluster.namespace().unwrap_or_default());
     let mut hosts = BTreeSet::new();
     for listener in
@@ -55,7 +69,7 @@ fn listener_hosts(snapshot: &Snapshot, cluster: &BrokerCluster, pods: i32, nodes
     {
         for broker in std::iter::once(None).chain((0..pods).map(|id| Some(BrokerId(id)))) {
             let service = network::service_name(&name, listener, broker);
-            let suffixes = ["", ".svc", ".svc.cluster.local"];
+            let suffixes = ["", ".svc", ".svc.cluster.local", &format!(".svc.{domain}")];
             hosts.extend(suffixes.map(|suffix| format!("{service}.{namespace}{suffix}")));
             hosts.insert(service);
             let node = broker.and_then(|broker| snapshot.node(broker));
@@ -88,7 +102,9 @@ mod tests {
     fn clients_get_certificates_only_with_a_tls_listener() {
         let names = |tls: bool| {
             let cluster = cluster(json!({"listeners": [{"name": "apps", "port": 9093, "tls": tls}]}));
-            Vec::from_iter(secrets(&Snapshot::healthy(), &cluster, 3, &[]).into_iter().map(|(name, _)| name))
+            Vec::from_iter(
+                secrets(&Snapshot::healthy(), &cluster, 3, &[], "cluster.local").into_iter().map(|(name, _)| name),
+            )
         };
         assert_eq!(names(false), ["main-members"]);
         assert_eq!(names(true), ["main-members", "main-listeners", "main-ca"]);
@@ -101,8 +117,14 @@ mod tests {
             {"name": "own", "port": 9095, "tls": true, "type": "LoadBalancer", "certificateSecret": "bought"},
         ]}));
         let spare = object("spare", json!({"status": {"addresses": [{"type": "InternalIP", "address": "10.1.0.9"}]}}));
-        let hosts = listener_hosts(&Snapshot::healthy(), &cluster, 2, &[Arc::new(spare)]);
-        for host in ["main-out-bootstrap", "main-out-0.logs", "main-out-1.logs.svc.cluster.local", "10.1.0.9"] {
+        let hosts = listener_hosts(&Snapshot::healthy(), &cluster, 2, &[Arc::new(spare)], "corp");
+        for host in [
+            "main-out-bootstrap",
+            "main-out-0.logs",
+            "main-out-1.logs.svc.cluster.local",
+            "main-out-1.logs.svc.corp",
+            "10.1.0.9",
+        ] {
             assert!(hosts.contains(host), "{host} is not in {hosts:?}");
         }
         assert!(!hosts.iter().any(|host| host.contains("own") || host.contains("out-2")), "{hosts:?}");

@@ -7,17 +7,21 @@ mod decisions;
 use std::time::{Duration, SystemTime};
 
 use kube::ResourceExt;
-use paceline_resources::BrokerCluster;
+use paceline_protocol::BrokerId;
+use paceline_resources::latest::BrokerCluster;
 use paceline_rpc::{Credentials, Role, Security};
 
 use self::decisions::{Content, role};
 use super::snapshot::Snapshot;
 use crate::certificates::{Authority, Subject};
-use crate::context::Context;
+use crate::context::{Context, Operator};
 use crate::kubernetes::{Progress, SecretData, Secrets};
-use crate::objects;
+use crate::objects::{self, stateful_set};
 
+#[derive(Clone, PartialEq)]
 pub struct Authorities {
+    /// Where they were made. Release 0.1.0 did not record it.
+    namespace: Option<String>,
     members: Authority,
     pub clients: Authority,
 }
@@ -50,19 +54,37 @@ impl Authorities {
                 certificate: data.text(&format!("{name}.crt")),
                 key: data.text(&format!("{name}.key")),
             };
-            Self { members: of("members"), clients: of("clients") }
+            Self { namespace: data.0.get("namespace").cloned(), members: of("members"), clients: of("clients") }
         }))
     }
 
-    /// Creates them if there are none. They have no owner, so clients trust a cluster that is installed again.
-    pub async fn load(secrets: &mut Secrets, cluster: &BrokerCluster) -> Result<Self, Progress> {
-        let name = cluster.name_any();
-        if let Some(found) = Self::find(secrets, &name).await? {
-            return Ok(found);
+    /// Creates them if there are none, and extends those that are old. They have no owner, so clients trust a cluster
+    /// that is installed again.
+    ///
+    /// A cluster that was restored into another namespace gets a new authority for its members. Its state still has
+    /// the addresses of the original's brokers, which must not take it for one of them.
+    pub async fn load(secrets: &mut Secrets, cluster: &BrokerCluster, operator: &Operator) -> Result<Self, Progress> {
+        let (name, namespace) = (cluster.name_any(), cluster.namespace().unwrap_or_default());
+        let (found, life) = (Self::find(secrets, &name).await?, operator.settings.authority_life);
+        let pod = operator.caches.pods.get(&namespace, &objects::pod_name(&name, BrokerId(0)));
+        let set = operator.caches.stateful_sets.get(&namespace, &name);
+        let template = set.as_ref().and_then(|set| set.spec.as_ref()?.template.spec.as_ref());
+        let advertised = template.or_else(|| pod.as_ref()?.spec.as_ref()).and_then(stateful_set::advertised_namespace);
+        let origin = found.as_ref().and_then(|found| found.namespace.as_deref()).or(advertised);
+        let current = |purpose: &str, old: Option<&Authority>| {
+            let title = format!("Paceline {name} {purpose}");
+            let extend = |old: &Authority| old.extended(&title, life, SystemTime::now());
+            old.map_or_else(|| Authority::new(&title, life), extend).map_err(unusable)
+        };
+        let own = found.as_ref().filter(|_| origin.is_none_or(|origin| origin == namespace));
+        let members = current("members", own.map(|own| &own.members))?;
+        let clients = current("clients", found.as_ref().map(|found| &found.clients))?;
+        let wanted = Self { namespace: Some(namespace.clone()), members: members.clone(), clients: clients.clone() };
+        if found.as_ref() == Some(&wanted) {
+            return Ok(wanted);
         }
-        let new = |purpose| Authority::new(&format!("Paceline {name} {purpose}")).map_err(unusable);
-        let (members, clients) = (new("members")?, new("clients")?);
         let data = SecretData::default()
+            .with("namespace", &namespace)
             .with("members.crt", &members.certificate)
             .with("members.key", &members.key)
             .with("clients.crt", &clients.certificate)
@@ -73,7 +95,7 @@ impl Authorities {
             .put(metadata, data)
             .await
             .map_err(|error| Progress::failed("store the certificate authorities", &error))?;
-        Ok(Self { members, clients })
+        Ok(wanted)
     }
 }
 
@@ -112,9 +134,10 @@ pub(super) async fn keep(
     identity: &mut ControllerIdentity,
 ) -> Result<(), Progress> {
     let (name, life) = (&context.name, context.operator.settings.certificate_life);
-    let authorities = Authorities::load(secrets, cluster).await?;
+    let authorities = Authorities::load(secrets, cluster, &context.operator).await?;
     identity.renew(&authorities, life)?;
-    let wanted = decisions::secrets(&Snapshot::take(context), cluster, pods, &context.caches().nodes.all());
+    let domain = &context.operator.settings.cluster_domain;
+    let wanted = decisions::secrets(&Snapshot::take(context), cluster, pods, &context.caches().nodes.all(), domain);
     for (secret, content) in wanted {
         let failed = |error| Progress::failed(&format!("keep Secret {secret}"), &error);
         let old = secrets.get(&secret).await.map_err(failed)?.unwrap_or_default();

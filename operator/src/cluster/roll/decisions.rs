@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use paceline_planner::{Observed, Pod, RollState, RollStep, next_roll_step, stop_safety};
 use paceline_protocol::BrokerId;
 use paceline_protocol::metadata::{BrokerState, Metadata};
 use paceline_protocol::report::{RollPhase, RollReport};
-use paceline_resources::BrokerCluster;
+use paceline_resources::latest::BrokerCluster;
 use serde_json::Value;
 
 use crate::cluster::snapshot::Snapshot;
@@ -44,7 +45,7 @@ pub fn pods(snapshot: &Snapshot, set: &StatefulSet, observed: Option<&Observed>)
 /// The new pod of the broker that the roll is at. It counts as ready only once it answers through its Service.
 pub fn pod_to_probe<'a>(snapshot: &Snapshot, pods: &'a mut Pods) -> Option<(BrokerId, &'a mut Pod)> {
     let broker = snapshot.metadata()?.cluster.planned_stop.as_ref()?.broker;
-    pods.get_mut(&broker).filter(|pod| pod.ready && !pod.outdated).map(|pod| (broker, pod))
+    pods.get_mut(&broker).filter(|pod| pod.ready && !pod.is_due()).map(|pod| (broker, pod))
 }
 
 /// How many pods exist and have the wanted template.
@@ -58,7 +59,12 @@ pub fn next_step(
     pods: &Pods,
     revision: Option<&str>,
     budget: Option<&PodDisruptionBudget>,
+    last_step: Option<Timestamp>,
 ) -> RollStep {
+    // An operator that has just taken over goes by when the last new pod became ready.
+    let updated = snapshot.pods.iter().filter(|(broker, _)| pods.get(broker).is_some_and(|pod| !pod.is_due()));
+    let ended = updated.filter_map(|(_, pod)| brokers::ready_since(pod)).chain(last_step).max();
+    let pause = SignedDuration::from_secs(cluster.spec.rollout.pause_seconds.into());
     next_roll_step(&RollState {
         metadata: snapshot.metadata().unwrap_or(&Metadata::default()),
         controller_active: snapshot.metadata().is_some(),
@@ -66,6 +72,8 @@ pub fn next_step(
         pods,
         revision: revision.unwrap_or_default(),
         paused: cluster.spec.rollout.paused,
+        between_steps: pause.is_positive() && ended.is_some_and(|ended| snapshot.now.duration_since(ended) < pause),
+        by_rack: cluster.spec.rollout.by_rack,
         strict: cluster.spec.rollout.wait_for_fragile_topics,
         budget_closed: budget.is_some_and(is_seen_closed),
         may_stop: snapshot.view.may_stop,
@@ -202,7 +210,7 @@ mod tests {
                 json!({"observedGeneration": generation, "disruptionsAllowed": allowed, "disruptedPods": evicted});
             let budget = object("main", json!({"spec": {"maxUnavailable": max_unavailable}, "status": status}));
             let pods = pods(&snapshot, &stateful_set("v2"), None);
-            let step = next_step(&snapshot, &cluster, &pods, Some("v2"), Some(&budget));
+            let step = next_step(&snapshot, &cluster, &pods, Some("v2"), Some(&budget), None);
             matches!(step.action, Some(RollAction::BeginStop(stop)) if stop.revision == "v2")
         };
         assert!(begins(0, 1, 0, json!({})));

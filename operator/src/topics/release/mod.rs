@@ -10,7 +10,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::{Api, CustomResourceExt};
 use paceline_protocol::admin::Command;
 use paceline_protocol::metadata::{Metadata, Owner};
-use paceline_resources::{BrokerCluster, Topic};
+use paceline_resources::latest::{BrokerCluster, Topic};
 
 use self::decisions::{Outcome, Parents};
 use crate::context::Context;

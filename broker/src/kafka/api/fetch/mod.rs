@@ -4,6 +4,7 @@ mod read;
 mod sessions;
 
 use std::future::poll_fn;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use bytes::Bytes;
 use paceline_log::Slice;
 use paceline_protocol::dynamic::QuotaKey;
 use paceline_wire::{
-    DecodeError, ErrorCode, FetchPartitionData, FetchRequest, FetchResponse, FetchableTopicResponse, Records,
+    ApiKey, DecodeError, ErrorCode, FetchPartitionData, FetchRequest, FetchResponse, FetchableTopicResponse, Records,
 };
 use tokio::time::{Instant, timeout_at};
 
@@ -39,6 +40,7 @@ pub async fn handle(call: Call, body: Bytes) -> Result<Reply, DecodeError> {
     };
     let over_quota = charge(0);
     if !over_quota.is_zero() {
+        call.client.counters.add_throttled(over_quota);
         tokio::time::sleep(over_quota).await;
     }
     let (mut request, decoded) = call.decode::<FetchRequest>(body).await?;
@@ -97,11 +99,13 @@ async fn gather(call: &Call, request: &FetchRequest, session: &Session) -> Vec<F
             }
             all.push(found);
         }
+        call.client.report_denial(reader.rights.as_ref(), ApiKey::Fetch, &call.services.metrics);
         drop(reader);
         let enough = bytes >= usize::try_from(request.min_bytes).unwrap_or(0) || is_full(slices, copied);
         let urgent = all.is_empty() || all.iter().any(|found| found.is_urgent(bytes > 0));
         if enough || urgent || timeout_at(deadline, any_change(&all)).await.is_err() {
-            call.services.metrics.fetched_bytes.fetch_add(bytes as u64, std::sync::atomic::Ordering::Relaxed);
+            call.services.metrics.fetched_bytes.fetch_add(bytes as u64, Relaxed);
+            call.client.counters.fetched_bytes.fetch_add(bytes as u64, Relaxed);
             return all;
         }
     }
@@ -126,6 +130,12 @@ fn respond(call: &Call, session: &mut Session, all: Vec<Found>) -> (FetchRespons
             let (partition, listener) = ((&*local.topic, wanted.index), &call.client.listener);
             let leader = hint(data.error_code, &view.metadata, partition, listener, &mut response.node_endpoints);
             data.current_leader = leader.unwrap_or_default();
+        }
+        if let bytes @ 1.. = data.records.len()
+            && let Ok(local) = view.topic(session.by_id, wanted.topic.id, &wanted.topic.name)
+        {
+            local.counters.fetched_bytes.fetch_add(bytes as u64, Relaxed);
+            local.counters.requests.fetch_add(1, Relaxed);
         }
         slices.extend(slice);
         push(&mut response, &wanted.topic, data);

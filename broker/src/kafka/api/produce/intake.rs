@@ -1,6 +1,7 @@
 //! Checking batches, and appending all that one read brought with one write to each partition.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,7 +10,8 @@ use paceline_coordinator::Producer;
 use paceline_protocol::users::Operation;
 use paceline_records::{Codec, Header};
 use paceline_wire::{
-    ErrorCode, PartitionProduceData, PartitionProduceResponse, ProduceRequest, RequestHeader, Str, TopicProduceResponse,
+    ApiKey, ErrorCode, PartitionProduceData, PartitionProduceResponse, ProduceRequest, RequestHeader, Str,
+    TopicProduceResponse,
 };
 use tokio::time::Instant;
 
@@ -19,6 +21,7 @@ use crate::coordinators::transactions::{self, Transactions};
 use crate::kafka::api::Services;
 use crate::kafka::client::Client;
 use crate::kafka::security::permitted;
+use crate::metrics::Metrics;
 use crate::platform::clock;
 use crate::replicas::partition::{Appended, Failure, Locked, Partition, Write};
 use crate::replicas::view::{LocalTopic, View};
@@ -58,7 +61,7 @@ impl Intake {
     /// `position` comes back with each of the request's outcomes from [`Intake::append`].
     pub fn admit(
         &mut self,
-        view: &View,
+        (view, metrics): (&View, &Metrics),
         client: &Arc<Client>,
         header: &RequestHeader,
         request: ProduceRequest,
@@ -121,6 +124,7 @@ impl Intake {
                 partition_responses,
             });
         }
+        client.report_denial(rights.as_ref(), ApiKey::Produce, metrics);
         pending
     }
 
@@ -183,6 +187,8 @@ fn read(
     let records = data.records.filter(|records| !records.is_empty());
     let records =
         records.ok_or_else(|| Failure::new(ErrorCode::INVALID_RECORD, "the request holds no record batch"))?;
+    topic.counters.produced_bytes.fetch_add(records.len() as u64, Relaxed);
+    topic.counters.requests.fetch_add(1, Relaxed);
     let header = Header::parse(&records).map_err(|error| Failure::new(ErrorCode(error.code()), error))?;
     if version < FIRST_VERSION_WITH_ZSTD && topic.rules.codec.is_none() && header.codec() == Ok(Codec::Zstd) {
         return Err(Failure::new(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, "zstd needs Produce version 7 or later"));

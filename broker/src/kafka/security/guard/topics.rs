@@ -9,7 +9,7 @@ use super::{Screened, TOPIC_DENIED, amend, by_id, each, strip};
 use crate::kafka::security::Rights;
 
 fn may_create(rights: &Rights, name: &str) -> bool {
-    rights.cluster(Create) || rights.topic(Create, name)
+    rights.has_on_cluster(Create) || rights.topic(Create, name)
 }
 
 fn screen_metadata(request: &mut MetadataRequest, rights: &Rights, version: i16) -> Screened<MetadataResponse> {

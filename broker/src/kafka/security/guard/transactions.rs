@@ -11,7 +11,7 @@ guards! {
     InitProducerIdRequest => |request, rights, _| {
         let (allowed, error_code) = match &request.transactional_id {
             Some(id) => (rights.transaction(Write, id), TRANSACTION_DENIED),
-            None => (rights.cluster(IdempotentWrite) || rights.some_topic(Write), CLUSTER_DENIED),
+            None => (rights.some_topic(Write) || rights.cluster(IdempotentWrite), CLUSTER_DENIED),
         };
         whole(allowed, || with!(InitProducerIdResponse { error_code, producer_epoch: -1 }))
     };

@@ -37,6 +37,7 @@ pub fn policy() -> Policy {
         brokers: Some(3),
         demoted: [BrokerId(1)].into(),
         cordoned: [BrokerId(2)].into(),
+        evacuated: [].into(),
         rebalance_on_scale_up: false,
         repair_racks: false,
         throttle: Some(1 << 20),
@@ -55,6 +56,7 @@ pub fn user() -> User {
     let keys = |byte: u8| ScramKeys { stored: vec![byte; 4].into(), server: vec![byte + 1; 4].into() };
     User {
         password: Some(Password { salt: "salt".into(), iterations: 4096, sha256: keys(1), sha512: keys(3) }),
+        former_password: None,
         certificate: true,
         acls: vec![Acl {
             resource: ResourceType::Topic,
@@ -91,6 +93,7 @@ fn broker() -> Broker {
         volumes: vec![Volume { id: VolumeId(11), online: true }],
         dynamic_config: config("leader.replication.throttled.rate"),
         format: 1,
+        discarded_claims: None,
     }
 }
 

@@ -35,6 +35,7 @@ impl Decisions {
                 let held = scene.machines.iter().filter_map(|machine| machine.stored.as_deref());
                 held.filter(|_| rebuilt).try_for_each(|held| supersedes(next, held))?;
                 let before = Some(&*scene.history.decided).filter(|_| !rebuilt);
+                before.map_or(Ok(()), |before| discards_safely(before, next))?;
                 next.partitions().try_for_each(|(id, partition)| {
                     let old = before.and_then(|before| before.partition(id));
                     let fault = malformed(next, partition).or_else(|| ill_derived(old?, partition));
@@ -52,6 +53,27 @@ fn supersedes(next: &Metadata, held: &Metadata) -> Result<(), String> {
         Some((id, _)) => Err(format!("after the loss of the store, {id} is older than a broker knows it to be")),
         None => Ok(()),
     }
+}
+
+/// Volumes are given up only while each of their partitions has another replica in sync, and then stay unused.
+fn discards_safely(before: &Metadata, next: &Metadata) -> Result<(), String> {
+    for (id, broker) in &next.brokers {
+        let Some(old) = before.brokers.get(id) else { continue };
+        let keeps_a_volume = old.volumes.iter().zip(&broker.volumes).any(|(old, new)| old.id == new.id);
+        if old.discarded_claims.is_some() && keeps_a_volume && broker.state != BrokerState::Fenced {
+            return Err(format!("broker {id} is back with a volume that may be destroyed at any time"));
+        }
+        for (key, partition) in next.partitions().filter(|_| broker.discarded_claims.is_some()) {
+            let is_complete = |it: &Partition, broker: &BrokerId| it.isr.contains(broker) || it.elr.contains(broker);
+            // Others may have joined or failed within the same commit.
+            let has_other = |it: &Partition| it.brokers().any(|other| other != *id && is_complete(it, &other));
+            let was_only = before.partition(key).is_some_and(|old| is_complete(old, id) && !has_other(old));
+            if is_complete(partition, id) || (was_only && !has_other(partition)) {
+                return Err(format!("{key} depends on the discarded volumes of broker {id}"));
+            }
+        }
+    }
+    Ok(())
 }
 
 fn malformed(metadata: &Metadata, partition: &Partition) -> Option<&'static str> {

@@ -1,5 +1,5 @@
-//! Rolls and moves go unnoticed where nothing else is wrong: one broker is down at a time, none is restarted twice,
-//! none is fenced while it runs, no write is refused for lack of replicas, and none is lost at any acks.
+//! Rolls and moves go unnoticed where nothing else is wrong: one broker or rack is down at a time, none is restarted
+//! twice, none is fenced while it runs, no write is refused for lack of replicas, and none is lost at any acks.
 
 use std::collections::BTreeSet;
 
@@ -25,10 +25,15 @@ impl Routine {
                 if !self.restarts.insert((broker, revision)) {
                     return Err(format!("broker {broker} is restarted twice for one change"));
                 }
+                let scenario = &scene.env.scenario;
+                let is_apart = |other: usize| match scenario.rolls_by_rack {
+                    true => other % scenario.racks != broker % scenario.racks,
+                    false => other != broker,
+                };
                 match scene
                     .machines
                     .iter()
-                    .find(|other| other.index != broker && (other.deleted || !other.is_ready(scene.env)))
+                    .find(|other| is_apart(other.index) && (other.deleted || !other.is_ready(scene.env)))
                 {
                     Some(other) if calm => {
                         Err(format!("broker {broker} is stopped while broker {} is down", other.index))

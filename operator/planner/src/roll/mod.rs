@@ -3,96 +3,31 @@
 //! A roll has no memory but the pods and the stop on record in the metadata. So an operator that takes over at any
 //! point carries on, and a broker whose pod is up to date is never restarted again. No step has a deadline.
 //!
+//! One stop is on record at a time. A roll by rack ends it as soon as its broker is down, and goes on to the next in
+//! that rack, so the handoffs take turns and the restarts overlap.
+//!
 //! Only the controller's state shows that a broker may stop. A pod can be unready or failing because of a sidecar or a
 //! probe while its broker serves, so a pod's health only ever holds a roll back, as evidence against the new template.
 
-use std::collections::BTreeMap;
+mod state;
 
 use paceline_protocol::BrokerId;
 use paceline_protocol::config::BrokerConfig;
-use paceline_protocol::metadata::{BrokerState, Metadata, PlannedStop};
+use paceline_protocol::metadata::{BrokerState, PlannedStop};
 use paceline_protocol::report::{BrokerPhase, BrokerReport, RollPhase, RollReport};
 
+pub use self::state::{NewVolumes, Pod, RollAction, RollState, RollStep};
+use crate::safety::may_stop_rack;
 use crate::words::{count, named};
 use crate::{StopSafety, is_being_added, may_evict_any, stop_safety};
-
-/// What Kubernetes says of one broker's pod. The default is a pod that does not exist.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Pod {
-    /// It was made from another template than the wanted one.
-    pub outdated: bool,
-    pub terminating: bool,
-    /// It is ready, and answers at its advertised address.
-    pub ready: bool,
-    /// The broker's process runs, whatever the pod's other containers do.
-    pub running: bool,
-    /// Why some part of it does not start, such as an image that cannot be pulled or a container that keeps crashing.
-    pub failure: Option<String>,
-}
-
-impl Pod {
-    /// Whether its failure keeps the broker itself from running.
-    pub fn broker_fails(&self) -> bool {
-        self.failure.is_some() && !self.running
-    }
-
-    /// Its failure, in a sentence that names the broker.
-    pub fn describe_failure(&self, broker: BrokerId) -> Option<String> {
-        let what = if self.running { "runs, but its pod is failing" } else { "does not start" };
-        Some(format!("broker {broker} {what}: {}", self.failure.as_ref()?))
-    }
-}
-
-/// All that the next step depends on.
-#[derive(Clone, Copy, Debug)]
-pub struct RollState<'a> {
-    /// The default one while the cluster has none, so that pods which never started can still be replaced.
-    pub metadata: &'a Metadata,
-    /// If not, `metadata` says nothing of which brokers are down.
-    pub controller_active: bool,
-    /// From the latest report, for which brokers are recovering or flapping.
-    pub brokers: &'a [BrokerReport],
-    /// One for every broker that should be running.
-    pub pods: &'a BTreeMap<BrokerId, Pod>,
-    /// Names the wanted template.
-    pub revision: &'a str,
-    pub paused: bool,
-    /// Wait, rather than warn, for topics that can spare no replica.
-    pub strict: bool,
-    /// The disruption budget allows no eviction, and its status shows that Kubernetes has seen that.
-    pub budget_closed: bool,
-    /// The broker on record has handed off all that it can.
-    pub may_stop: bool,
-}
-
-/// One thing for the operator to do.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum RollAction {
-    /// Send the controller the command of this name.
-    BeginStop(PlannedStop),
-    /// Delete the very pod that was described, by its UID.
-    DeletePod(BrokerId),
-    /// Send the controller the command of this name.
-    EndStop(BrokerId),
-}
-
-/// What to do now, and what to say.
-#[derive(Clone, Debug, PartialEq)]
-pub struct RollStep {
-    pub action: Option<RollAction>,
-    /// Whether the disruption budget should allow one eviction.
-    pub budget_open: bool,
-    /// None if no roll is under way.
-    pub report: Option<RollReport>,
-}
 
 /// Decides one step. It is to be called whenever its input changes, with or without a roll, for the budget's sake.
 pub fn next_roll_step(state: &RollState<'_>) -> RollStep {
     let on_record = state.metadata.cluster.planned_stop.as_ref();
-    if on_record.is_none() && !state.pods.values().any(|pod| pod.outdated) {
+    if on_record.is_none() && !state.pods.values().any(Pod::is_due) {
         return RollStep { action: None, budget_open: may_evict_any(state.metadata), report: None };
     }
-    let turn = state.replace_down().unwrap_or_else(|| match on_record {
+    let turn = state.discard_down().or_else(|| state.replace_down()).unwrap_or_else(|| match on_record {
         Some(stop) => state.carry_on(stop),
         None => state.begin_next(),
     });
@@ -107,7 +42,7 @@ pub fn next_roll_step(state: &RollState<'_>) -> RollStep {
             )
         })
     };
-    let updated = state.pods.values().filter(|pod| !pod.outdated && pod.ready).count();
+    let updated = state.pods.values().filter(|pod| !pod.is_due() && pod.ready).count();
     let report = RollReport {
         phase: turn.phase,
         broker: Some(turn.broker),
@@ -142,6 +77,17 @@ impl Turn {
 }
 
 impl RollState<'_> {
+    /// The controller refuses this while the broker may hold the only complete copy of something.
+    fn discard_down(&self) -> Option<Turn> {
+        let is_requested = |broker, pod: &Pod| {
+            pod.new_volumes == Some(NewVolumes::Requested)
+                && self.metadata.brokers.contains_key(broker)
+                && self.state(*broker) == BrokerState::Fenced
+                && !self.metadata.partitions().any(|(_, it)| it.leader.is_none() && it.replica(*broker).is_some())
+        };
+        self.pods.iter().find(|(broker, pod)| is_requested(*broker, pod)).map(|(broker, _)| discard(*broker))
+    }
+
     /// A broker that is down costs nothing to replace, and the new template may be its cure.
     fn replace_down(&self) -> Option<Turn> {
         let on_record = self.metadata.cluster.planned_stop.as_ref().map(|stop| stop.broker);
@@ -170,13 +116,16 @@ impl RollState<'_> {
         };
         let stopping = self.state(broker) == BrokerState::Stopping
             && self.metadata.brokers.get(&broker).is_some_and(|registered| registered.epoch == stop.epoch);
-        if pod.terminating || (self.state(broker) == BrokerState::Fenced) {
+        let has_restarted = !pod.is_due() && !pod.terminating && pod.failure.is_none() && !stopping;
+        if has_restarted && self.pods.iter().any(|(other, pod)| pod.is_due() && self.go_together(broker, *other)) {
+            end(RollPhase::Restarting, format!("broker {broker} is restarting together with its rack"))
+        } else if pod.terminating || (self.state(broker) == BrokerState::Fenced) {
             self.unsettled(broker, pod).unwrap_or_else(|| Turn::blocked(broker, "it is down"))
-        } else if pod.outdated && stopping {
+        } else if pod.is_due() && stopping {
             self.finish_stop(broker)
-        } else if pod.outdated {
+        } else if pod.is_due() {
             // It came back on a template that has been reverted since, or registered anew in the old pod.
-            self.begin(broker).unwrap_or_else(|reason| Turn::blocked(broker, &reason))
+            self.begin(broker).unwrap_or_else(|blocked| blocked)
         } else if stopping && (pod.ready || (pod.running && pod.failure.is_some())) {
             end(RollPhase::CatchingUp, format!("broker {broker} needs no restart after all"))
         } else if let Some(turn) = self.unsettled(broker, pod) {
@@ -194,6 +143,10 @@ impl RollState<'_> {
         let safety = stop_safety(self.metadata, broker);
         if !safety.is_safe() || safety.needed_by > 0 || self.other_down(broker).is_some() {
             Turn::blocked(broker, "another replica failed during its handoff").then(RollAction::EndStop(broker))
+        } else if self.gets_new_volumes(broker) && self.other_behind(broker).is_some() {
+            Turn::blocked(broker, "another replica fell behind during its handoff").then(RollAction::EndStop(broker))
+        } else if self.may_stop && self.gets_new_volumes(broker) {
+            discard(broker)
         } else if self.may_stop {
             let message = format!("restarting broker {broker}");
             Turn::new(RollPhase::Restarting, broker, message).then(RollAction::DeletePod(broker))
@@ -203,23 +156,31 @@ impl RollState<'_> {
     }
 
     fn begin_next(&self) -> Turn {
-        let outdated: Vec<_> = self.pods.iter().rev().filter(|(_, pod)| pod.outdated).collect();
+        let mut outdated: Vec<_> = self.pods.iter().rev().filter(|(_, pod)| pod.is_due()).collect();
+        let updated = self.pods.iter().filter(|(_, pod)| !pod.is_due());
+        let continues_rack = |broker| updated.clone().any(|(other, _)| self.go_together(*other, broker));
+        outdated.sort_by_cached_key(|(broker, _)| !continues_rack(**broker));
         let first = outdated.first().map_or_else(BrokerId::default, |(broker, _)| **broker);
-        let mut updated = self.pods.iter().filter(|(_, pod)| !pod.outdated);
         if let Some(turn) = updated.clone().find_map(|(broker, pod)| stalled(*broker, pod)) {
             return turn;
         }
         if self.paused {
             return Turn::new(RollPhase::Paused, first, format!("paused before broker {first}"));
         }
-        let settling = updated.find_map(|(broker, pod)| self.unsettled(*broker, pod));
+        if self.between_steps && !continues_rack(first) {
+            return Turn::new(RollPhase::Paused, first, format!("waiting for pauseSeconds before broker {first}"));
+        }
+        let settling = |next| {
+            let mut awaited = updated.clone().filter(|(broker, _)| !self.go_together(**broker, next));
+            awaited.find_map(|(broker, pod)| self.unsettled(*broker, pod))
+        };
         let (mut blocked, mut left_alone) = (None, None);
         for (&broker, pod) in outdated {
             match self.unsettled(broker, pod) {
                 Some(turn) => left_alone = left_alone.or(Some(Turn { phase: RollPhase::Waiting, ..turn })),
                 None => match self.begin(broker) {
-                    Ok(turn) => return settling.unwrap_or(turn),
-                    Err(reason) => blocked = blocked.or(Some(Turn::blocked(broker, &reason))),
+                    Ok(turn) => return settling(broker).unwrap_or(turn),
+                    Err(turn) => blocked = blocked.or(Some(turn)),
                 },
             }
         }
@@ -227,9 +188,17 @@ impl RollState<'_> {
     }
 
     /// Starts on `broker`, or says why that is not safe.
-    fn begin(&self, broker: BrokerId) -> Result<Turn, String> {
+    fn begin(&self, broker: BrokerId) -> Result<Turn, Turn> {
         let safety = stop_safety(self.metadata, broker);
-        self.objection(broker, &safety).map_or(Ok(()), Err)?;
+        if self.gets_new_volumes(broker) && !safety.never_safe.is_empty() {
+            let message = format!(
+                "broker {broker} cannot get new volumes, as {} can spare no replica: raise the replication factor \
+                 above min.insync.replicas, or evacuate the broker first",
+                named("topic", &safety.never_safe)
+            );
+            return Err(Turn::new(RollPhase::Stalled, broker, message));
+        }
+        self.objection(broker, &safety).map_or(Ok(()), |reason| Err(Turn::blocked(broker, &reason)))?;
         if !self.budget_closed {
             return Ok(Turn { closes_budget: true, ..Turn::blocked(broker, "closing the disruption budget") });
         }
@@ -248,9 +217,28 @@ impl RollState<'_> {
             Some(format!("it is needed by {} below min ISR", count(safety.needed_by, "partition")))
         } else if self.strict && !safety.never_safe.is_empty() {
             Some(format!("{} can spare no replica", named("topic", &safety.never_safe)))
+        } else if self.gets_new_volumes(broker) {
+            self.other_behind(broker).map(|other| format!("broker {other} is catching up"))
         } else {
             None
         }
+    }
+
+    fn gets_new_volumes(&self, broker: BrokerId) -> bool {
+        self.pods.get(&broker).is_some_and(|pod| pod.new_volumes.is_some())
+    }
+
+    /// Whether `next` need not wait for `earlier`, whose pod has been replaced, to be back.
+    fn go_together(&self, earlier: BrokerId, next: BrokerId) -> bool {
+        let rack = |broker| self.metadata.brokers.get(&broker).and_then(|known| known.rack.as_deref());
+        self.by_rack
+            && self.pods.get(&earlier).is_some_and(|pod| !pod.is_due() && pod.failure.is_none())
+            && !self.gets_new_volumes(next)
+            && rack(next).is_some_and(|own| rack(earlier) == Some(own) && may_stop_rack(self.metadata, own))
+    }
+
+    fn other_behind(&self, broker: BrokerId) -> Option<BrokerId> {
+        self.pods.keys().copied().find(|other| *other != broker && self.replicas_behind(*other) > 0)
     }
 
     fn other_down(&self, broker: BrokerId) -> Option<BrokerId> {
@@ -259,7 +247,8 @@ impl RollState<'_> {
             let starting = !pod.outdated && !pod.ready && pod.failure.is_none();
             pod.terminating || starting || self.state(other) != BrokerState::Active
         };
-        self.pods.iter().find(|(other, pod)| **other != broker && is_down(**other, pod)).map(|(other, _)| *other)
+        let mut down = self.pods.iter().filter(|(other, pod)| **other != broker && is_down(**other, pod));
+        down.find(|(other, _)| !self.go_together(**other, broker)).map(|(other, _)| *other)
     }
 
     /// What `broker` still lacks to be in full service. The health of an outdated pod does not count while its
@@ -298,7 +287,7 @@ impl RollState<'_> {
         let barred = |report: &BrokerReport| report.flapping || report.volumes.iter().any(|volume| volume.full);
         let policy = &self.metadata.cluster.policy;
         if policy.is_demoted(broker)
-            || policy.is_leaving(broker)
+            || !policy.takes_replicas(broker)
             || self.brokers.iter().any(|report| report.id == broker && barred(report))
             || !BrokerConfig::for_cluster(self.metadata).auto_leader_rebalance
         {
@@ -324,4 +313,9 @@ impl RollState<'_> {
 
 fn stalled(broker: BrokerId, pod: &Pod) -> Option<Turn> {
     Some(Turn::new(RollPhase::Stalled, broker, pod.describe_failure(broker)?))
+}
+
+fn discard(broker: BrokerId) -> Turn {
+    let message = format!("replacing the volumes of broker {broker}");
+    Turn::new(RollPhase::Restarting, broker, message).then(RollAction::DiscardVolumes(broker))
 }

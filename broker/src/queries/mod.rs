@@ -1,6 +1,9 @@
 //! Single questions from the controller's process or another broker.
 
+mod records;
+
 use std::sync::Arc;
+use std::time::Duration;
 
 use paceline_protocol::TopicId;
 use paceline_protocol::query::{Query, ReplicaStatus, Reply};
@@ -10,11 +13,13 @@ use crate::coordinators::transactions::{self, Transactions};
 use crate::maintenance;
 use crate::replicas::MetadataCache;
 use crate::replicas::view::View;
+use crate::traffic::Traffic;
 
 pub struct Answerer {
     pub cache: Arc<MetadataCache>,
     pub groups: Arc<Groups>,
     pub transactions: Arc<Transactions>,
+    pub traffic: Arc<Traffic>,
 }
 
 impl Answerer {
@@ -24,7 +29,17 @@ impl Answerer {
             Query::Digest { .. } | Query::Keys { .. } | Query::Batches { .. } => {
                 maintenance::answer(&self.cache.view(), query).await
             }
+            Query::Records { partition, from } => records::fetch(&self.cache.view(), partition, from).await,
+            Query::OffsetsAt { partitions, unix_ms } => {
+                records::offsets_at(&self.cache.view(), partitions, unix_ms).await
+            }
+            Query::Traffic { by, millis } => {
+                Reply::Traffic(self.traffic.sample(by, &self.cache.view(), Duration::from_millis(millis)).await)
+            }
             Query::Groups => self.groups.statuses().await,
+            Query::ResetOffsets { group, offsets } => {
+                self.groups.reset(&group, offsets, &self.cache.view().metadata).await
+            }
             Query::AddPartitionsToTxn { .. }
             | Query::WriteTxnMarkers { .. }
             | Query::Outcomes { .. }

@@ -14,8 +14,6 @@ use paceline_protocol::traffic::{Dimension, Usage};
 use paceline_rpc::metrics::{Labels, Page};
 use parking_lot::Mutex;
 
-use crate::replicas::view::View;
-
 const MAX_NAME_BYTES: usize = 128;
 /// Past this many names without a connection, they are forgotten.
 const MAX_IDLE_NAMES: usize = 1000;
@@ -48,6 +46,9 @@ type Family = (&'static str, [&'static str; 5]);
 const FAMILIES: [Family; 3] =
     [family!("user", "user"), family!("client_id", "client"), family!("listener", "listener")];
 const TOPIC_FAMILY: Family = family!("topic", "topic");
+
+/// Each topic has its counters with it, and they end when it does.
+pub type Topics = [(Arc<str>, Arc<Counters>)];
 
 /// Those of one connection or one topic.
 #[derive(Debug, Default)]
@@ -123,27 +124,27 @@ impl Traffic {
         Account { traffic: self.clone(), key: state.next_key }
     }
 
-    fn totals(&self, by: Dimension, view: &View) -> HashMap<Arc<str>, Usage> {
+    fn totals(&self, by: Dimension, topics: &Topics) -> HashMap<Arc<str>, Usage> {
         let mut state = self.0.lock();
         state.gather();
         match state.tables.get(by as usize) {
             Some(table) => table.rows.iter().map(|(name, row)| (name.clone(), row.usage)).collect(),
-            None => topics(view).collect(),
+            None => usages(topics).collect(),
         }
     }
 
     /// The busiest over the next `length`.
-    pub async fn sample(&self, by: Dimension, view: &View, length: Duration) -> Vec<(String, Usage)> {
-        let before = self.totals(by, view);
+    pub async fn sample(&self, by: Dimension, topics: &Topics, length: Duration) -> Vec<(String, Usage)> {
+        let before = self.totals(by, topics);
         tokio::time::sleep(length.min(LONGEST_SAMPLE)).await;
-        let added = self.totals(by, view).into_iter();
+        let added = self.totals(by, topics).into_iter();
         let added =
             added.map(|(name, now)| (name.to_string(), now.since(before.get(&name).copied().unwrap_or_default())));
         busiest(added, MAX_SAMPLED_NAMES)
     }
 
-    pub fn write(&self, view: &View, page: &mut Page) {
-        for (name, usage) in busiest(topics(view), MAX_EXPORTED_TOPICS) {
+    pub fn write(&self, topics: &Topics, page: &mut Page) {
+        for (name, usage) in busiest(usages(topics), MAX_EXPORTED_TOPICS) {
             write_counts(page, &TOPIC_FAMILY, &name, &usage);
         }
         let mut state = self.0.lock();
@@ -162,8 +163,8 @@ impl Traffic {
     }
 }
 
-fn topics(view: &View) -> impl Iterator<Item = (Arc<str>, Usage)> {
-    view.topics.values().map(|local| (local.topic.name.clone(), local.counters.usage(|counter| counter.load(Relaxed))))
+fn usages(topics: &Topics) -> impl Iterator<Item = (Arc<str>, Usage)> {
+    topics.iter().map(|(name, counters)| (name.clone(), counters.usage(|counter| counter.load(Relaxed))))
 }
 
 fn busiest<N>(all: impl Iterator<Item = (N, Usage)>, most: usize) -> Vec<(N, Usage)> {
@@ -234,7 +235,7 @@ mod tests {
 
     #[test]
     fn names_that_come_and_go_are_bounded_and_the_sums_stay_whole() {
-        let (traffic, view) = (Arc::new(Traffic::default()), View::default());
+        let traffic = Arc::new(Traffic::default());
         let _steady = traffic.open(["ann", "steady", "plain"], Arc::default());
         for number in 0..5500 {
             let counters = Arc::new(Counters::default());
@@ -242,13 +243,13 @@ mod tests {
             counters.requests.fetch_add(2, Relaxed);
         }
         assert_eq!(
-            traffic.totals(Dimension::User, &view)["ann"],
+            traffic.totals(Dimension::User, &[])["ann"],
             Usage { requests: 11_000, connections: 1, ..Usage::default() }
         );
-        let clients = traffic.totals(Dimension::Client, &view);
+        let clients = traffic.totals(Dimension::Client, &[]);
         assert!(clients.len() <= MAX_IDLE_NAMES + 1 && clients.contains_key("steady"));
         let mut page = Page::default();
-        traffic.write(&view, &mut page);
+        traffic.write(&[], &mut page);
         assert_eq!(page.finish().matches("\npaceline_client_requests_total").count(), MAX_EXPORTED_NAMES + 1);
     }
 }

@@ -4,8 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// From the lowest. A module may import only from those before it.
-const LAYERS: [&str; 12] = [
+const LAYERS: [&str; 13] = [
     "platform",
+    "traffic",
     "metrics",
     "rpc",
     "replicas",

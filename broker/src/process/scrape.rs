@@ -34,7 +34,7 @@ pub async fn render(services: Arc<Services>) -> String {
 fn survey_replicas(services: &Services) -> Page {
     let (view, mut page) = (services.cache.view(), Page::default());
     page.label_all(&[("broker", &services.cache.me)]);
-    services.metrics.traffic.write(&view, &mut page);
+    services.metrics.traffic.write(&view.topic_counters(), &mut page);
     let (mut leaders, mut followers, mut bytes) = (0, 0, 0);
     let mut lags = BTreeMap::<BrokerId, (i64, Duration)>::new();
     for partition in view.partitions() {

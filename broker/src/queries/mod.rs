@@ -34,7 +34,8 @@ impl Answerer {
                 records::offsets_at(&self.cache.view(), partitions, unix_ms).await
             }
             Query::Traffic { by, millis } => {
-                Reply::Traffic(self.traffic.sample(by, &self.cache.view(), Duration::from_millis(millis)).await)
+                let topics = self.cache.view().topic_counters();
+                Reply::Traffic(self.traffic.sample(by, &topics, Duration::from_millis(millis)).await)
             }
             Query::Groups => self.groups.statuses().await,
             Query::ResetOffsets { group, offsets } => {

@@ -59,6 +59,10 @@ impl View {
         self.topic_named(topic)?.replica(index, self.me)
     }
 
+    pub fn topic_counters(&self) -> Vec<(Arc<str>, Arc<Counters>)> {
+        self.topics.values().map(|local| (local.topic.name.clone(), local.counters.clone())).collect()
+    }
+
     /// Every replica that is open here.
     pub fn partitions(&self) -> impl Iterator<Item = &Arc<Partition>> {
         self.topics.values().flat_map(|topic| topic.partitions.iter().flatten())

@@ -327,7 +327,7 @@ impl Kube {
             let run = self.kubectl(&[arguments, &["--request-timeout=10s"]].concat());
             println!("\n$ kubectl {}\n{}{}", arguments.join(" "), run.stdout, run.stderr);
         };
-        show(&["get", "paceline,pods,pvc,pdb,leases", "--all-namespaces", "-o", "wide"]);
+        show(&["get", "paceline,pods,pvc,pdb", "--all-namespaces", "-o", "wide"]);
         show(&["get", "brokerclusters", "--all-namespaces", "-o", "jsonpath={.items[*].status}"]);
         show(&["logs", "--prefix", "--tail=40", "--ignore-errors", "-l", "app.kubernetes.io/name=paceline"]);
     }

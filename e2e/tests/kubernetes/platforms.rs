@@ -81,9 +81,14 @@ pub fn helm_shares_the_replicas_with_kubectl_under_the_users_that_openshift_allo
     kube.wait_healthy();
 
     let rival = kube.beside("rival");
-    rival.helm("install", json!({"cluster": {"create": false}, "watch": {"namespaces": [kube.namespace]}})).ok();
+    let values = format!(
+        "--set=image.repository=localhost/paceline,image.tag=test,cluster.create=false,watch.namespaces={{{}}}",
+        kube.namespace
+    );
+    run(&mut rival.command("helm", &["install", "rival", &path("charts/paceline"), &values])).ok();
     kube.wait_for_event("SecondOperator", &rival.namespace);
-    rival.uninstall();
+    run(&mut rival.command("helm", &["uninstall", "rival"])).ok();
+    rival.delete_namespace();
     kube.uninstall();
 }
 

@@ -232,7 +232,7 @@ fn operations_samples(samples: &mut Samples) {
     changed.cluster.policy.evacuated.insert(broker);
     changed.brokers.values_mut().for_each(|known| known.discarded_claims = Some(claims.clone()));
     samples.message("Metadata.operations", changed);
-    let mut user = crate::release_0_1_0::metadata::user();
+    let mut user = crate::release_0_1_0::user();
     user.former_password =
         user.password.clone().map(|password| FormerPassword { password, replaced_unix_seconds: 1000 });
     samples.message("User.former_password", user);

@@ -33,12 +33,10 @@ fn only_complete_copy_is_not_discarded_nor_one_that_writes_need() {
     assert!(world.refusal(discard(1, "")).message.contains("t-0 would take no writes"));
     world.kill(1);
     assert!(world.refusal(discard(0, "")).message.contains("only complete copy of t-0"));
-    world.kill(0);
-    (0..3).for_each(|broker| assert!(world.refusal(discard(broker, "")).message.contains("only complete copy")));
-
-    world.start(0);
-    world.pass(1000);
     assert_eq!(world.elr(), [1]);
     world.command(discard(1, "")).unwrap();
     assert_eq!((world.isr(), world.elr()), (vec![0], vec![]));
+
+    world.kill(0);
+    [0, 2].into_iter().for_each(|broker| assert!(world.refusal(discard(broker, "")).message.contains("only complete")));
 }

@@ -8,7 +8,7 @@ mod queries;
 mod replication;
 mod reports;
 
-pub use self::metadata::{PARTITION, delta, metadata};
+pub use self::metadata::{PARTITION, delta, metadata, user};
 use crate::samples::Samples;
 
 pub fn samples() -> Samples {

@@ -81,8 +81,10 @@ pub enum Reply {
     OpenTransactions(Vec<PartitionTransaction>),
     Aborted,
     Traffic(Vec<(String, Usage)>),
-    /// `aborted` has the producer ID and first offset of each aborted transaction. Nothing is stable from `end` on.
+    /// `aborted` has the producer ID and first offset of each aborted transaction. What lies below `start` is deleted, and
+    /// nothing is stable from `end` on.
     Records {
+        start: Offset,
         batches: Bytes,
         aborted: Vec<(i64, Offset)>,
         next: Offset,

@@ -14,12 +14,12 @@ const FETCH_BYTES: usize = 1 << 20;
 
 pub async fn fetch(view: &View, id: PartitionId, from: Offset) -> Reply {
     let read = async |partition: &Arc<Partition>| {
-        let (lookup, from, end) = {
+        let (lookup, start, end) = {
             let state = partition.lock()?;
             state.check_leader()?;
             let end = state.log.last_stable_offset(state.replica.high_watermark());
             let from = from.max(state.log.start());
-            (state.log.fetch(from.min(state.log.end()), end, FETCH_BYTES, true), from, end)
+            (state.log.fetch(from.min(state.log.end()), end, FETCH_BYTES, true), state.log.start(), end)
         };
         let fetched = match lookup {
             Ok(lookup) => partition.resolve(lookup).await?,
@@ -27,10 +27,16 @@ pub async fn fetch(view: &View, id: PartitionId, from: Offset) -> Reply {
         };
         Ok::<_, ErrorCode>(fetched.map(|fetched| {
             let Some(fetched) = fetched else {
-                return Reply::Records { batches: Default::default(), aborted: Vec::new(), next: from.max(end), end };
+                return Reply::Records {
+                    start,
+                    batches: Default::default(),
+                    aborted: Vec::new(),
+                    next: from.max(end),
+                    end,
+                };
             };
             let aborted = fetched.aborted.iter().map(|each| (each.producer_id, each.first_offset)).collect();
-            let records = |batches| Reply::Records { batches, aborted, next: fetched.slice.next_offset, end };
+            let records = |batches| Reply::Records { start, batches, aborted, next: fetched.slice.next_offset, end };
             fetched.slice.to_bytes().map_or_else(|error| Reply::Failed(error.to_string()), records)
         }))
     };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail};
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use k8s_openapi::jiff::{Span, SpanRelativeTo, Timestamp};
 use paceline_protocol::metadata::Metadata;
 use paceline_protocol::query::{Query, Reply};
 use paceline_protocol::{BrokerId, Offset, PartitionId};
@@ -26,8 +26,8 @@ impl FromStr for Position {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim();
-        let ago =
-            || Timestamp::now().checked_sub(text.parse::<SignedDuration>().ok().filter(|it| it.is_positive())?).ok();
+        let age = || text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok();
+        let ago = || Timestamp::now().checked_sub(age().filter(|age| age.is_positive())?).ok();
         let offset = || text.parse().ok().filter(|offset| *offset >= 0).map(Offset).map(Self::Offset);
         match &*text.to_lowercase() {
             "earliest" => Ok(Self::Earliest),
@@ -91,7 +91,7 @@ mod tests {
     fn time_without_a_zone_is_refused() {
         assert_eq!("1970-01-01 02:00+02:00".parse(), Ok(Position::Time(Timestamp::UNIX_EPOCH)));
         assert_eq!(("EARLIEST".parse(), " 7".parse()), (Ok(Position::Earliest), Ok(Position::Offset(Offset(7)))));
-        assert!(matches!("2h".parse(), Ok(Position::Time(time)) if time < Timestamp::now()));
+        assert!(matches!("7d 2h".parse(), Ok(Position::Time(time)) if time < Timestamp::now()));
         assert!(
             ["2026-01-31T09:00:00", "2026-01-31", "-1", "-2h", ""].iter().all(|text| text.parse::<Position>().is_err())
         );

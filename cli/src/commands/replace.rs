@@ -54,13 +54,21 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     };
     discard(true).await?;
     super::confirm(&format!("This deletes all data of broker {broker}."), args.yes)?;
-    discard(true).await?;
     if let Some((kubernetes, name)) = cluster.kubernetes() {
-        annotate(kubernetes, name, broker, known.volumes.len()).await?;
+        discard(true).await?;
+        annotate(kubernetes, name, broker).await?;
     } else if let Some(folder) = &args.place.dev {
-        let stopped = StoppedBroker::stop(folder, broker).await?;
-        discard(false).await?;
-        stopped.delete_data()?;
+        let _one_at_a_time = StoppedBroker::lock(folder)?;
+        let replace = async {
+            discard(true).await?;
+            let stopped = StoppedBroker::stop(folder, broker).await?;
+            discard(false).await?;
+            stopped.delete_data()
+        };
+        tokio::select! {
+            replaced = replace => replaced?,
+            _ = tokio::signal::ctrl_c() => bail!("interrupted"),
+        }
     }
     if args.wait {
         within(args.timeout, "the refill", wait(&cluster, broker, &known.volumes)).await?;
@@ -73,13 +81,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// The operator does the rest, and asks the controller again at the moment that counts.
-async fn annotate(kubernetes: &Kubernetes, cluster: &str, broker: BrokerId, volumes: usize) -> Result<()> {
-    let api = kubernetes.namespaced::<PersistentVolumeClaim>();
+async fn annotate(kubernetes: &Kubernetes, cluster: &str, broker: BrokerId) -> Result<()> {
+    let (api, first) = (kubernetes.namespaced::<PersistentVolumeClaim>(), names::claim(cluster, broker.0, 0));
     let patch = Patch::Merge(json!({"metadata": {"annotations": {REPLACE_ANNOTATION: "true"}}}));
-    for slot in (0..).take(volumes) {
-        kubernetes.request(api.patch(&names::claim(cluster, broker.0, slot), &PatchParams::default(), &patch)).await?;
-    }
-    Ok(())
+    kubernetes.request(api.patch(&first, &PatchParams::default(), &patch)).await.map(drop)
 }
 
 async fn wait(cluster: &Cluster, broker: BrokerId, old: &[Volume]) -> Result<()> {
@@ -99,7 +104,7 @@ async fn wait(cluster: &Cluster, broker: BrokerId, old: &[Volume]) -> Result<()>
         }
         match report.roll {
             Some(roll) if roll.phase == RollPhase::Stalled => {
-                bail!("{}; the request stays on the broker's claims", roll.message)
+                bail!("{}; the request stays on the broker's first claim", roll.message)
             }
             roll => bar.set_message(roll.map(|roll| roll.message).unwrap_or_default()),
         }

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use paceline_protocol::metadata::{GROUPS_TOPIC, Metadata};
+use paceline_protocol::admin::Command;
+use paceline_protocol::metadata::GROUPS_TOPIC;
 use paceline_protocol::query::{GroupStatus, Query, Reply};
 use paceline_protocol::{BrokerId, Offset, PartitionId};
 use serde::Serialize;
@@ -12,6 +14,8 @@ use serde::Serialize;
 use super::position::{Position, leader};
 use crate::target::{Cluster, Place, topics_named};
 use crate::terminal::{Output, cell, count, or_dash, remark, table};
+
+const COORDINATORS_START: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -48,7 +52,8 @@ struct Change {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let (cluster, name) = (args.place.connect().await?, &args.group);
     let metadata = cluster.upgraded_metadata().await?;
-    let (coordinator, group) = find(&cluster, &metadata, name).await?;
+    ensure!(!name.is_empty(), "the group's name is empty");
+    let (coordinator, group) = find(&cluster, name).await?;
     let members = group.as_ref().map_or(0, |group| group.members);
     ensure!(members == 0, "group {name:?} has {}; stop them first", count(members, "member"));
     let committed = group.iter().flat_map(|group| &group.offsets).filter_map(|entry| {
@@ -87,8 +92,13 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// The group's coordinator, and the group if it exists.
-async fn find(cluster: &Cluster, metadata: &Metadata, name: &str) -> Result<(BrokerId, Option<GroupStatus>)> {
-    let topic = metadata.topic_named(GROUPS_TOPIC).context("no consumer group has used this cluster yet")?;
+async fn find(cluster: &Cluster, name: &str) -> Result<(BrokerId, Option<GroupStatus>)> {
+    if cluster.metadata().await?.topic_named(GROUPS_TOPIC).is_none() {
+        cluster.command(Command::CreateInternalTopic(GROUPS_TOPIC.into())).await?;
+        tokio::time::sleep(COORDINATORS_START).await;
+    }
+    let metadata = &cluster.metadata().await?;
+    let topic = metadata.topic_named(GROUPS_TOPIC).context("the topic of the groups' offsets is missing")?;
     let index = paceline_coordinator::partition_for(name, topic.partitions.len());
     let coordinator = leader(metadata, PartitionId { topic: topic.id, index })?;
     let Reply::Groups(groups) = cluster.query(coordinator, Query::Groups).await? else {

@@ -53,7 +53,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let cluster = args.place.connect().await?;
     let metadata = cluster.upgraded_metadata().await?;
     let chosen = partitions(&args, &metadata)?;
-    let ends = Position::Latest.resolve(&cluster, &metadata, &chosen).await?;
+    let mut ends = Offsets::new();
+    for &id in &chosen {
+        ends.insert(id, last_stable_offset(&cluster, &metadata, id).await?);
+    }
     let mut next = match args.from {
         Some(position) => position.resolve(&cluster, &metadata, &chosen).await?,
         None => ends.iter().map(|(id, end)| (*id, Offset((end.0 - LAST_OFFSETS).max(0)))).collect(),
@@ -65,6 +68,13 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         while Some(&*next) < ends.get(id) && show_more(&args, &cluster, &metadata, *id, next).await? {}
     }
     Ok(ExitCode::SUCCESS)
+}
+
+async fn last_stable_offset(cluster: &Cluster, metadata: &Metadata, partition: PartitionId) -> Result<Offset> {
+    match cluster.query(leader(metadata, partition)?, Query::Records { partition, from: Offset(i64::MAX) }).await? {
+        Reply::Records { end, .. } => Ok(end),
+        _ => bail!("the broker answered another question"),
+    }
 }
 
 fn partitions(args: &Args, metadata: &Metadata) -> Result<Vec<PartitionId>> {
@@ -102,9 +112,10 @@ async fn show_more(
     from: &mut Offset,
 ) -> Result<bool> {
     let reply = cluster.query(leader(metadata, id)?, Query::Records { partition: id, from: *from }).await?;
-    let Reply::Records { batches: bytes, mut aborted, next, end } = reply else {
+    let Reply::Records { start, batches: bytes, mut aborted, next, end } = reply else {
         bail!("the broker answered another question")
     };
+    *from = start.max(*from);
     let mut aborting = HashSet::new();
     for batch in batches(&bytes) {
         let batch = batch?;

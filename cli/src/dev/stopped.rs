@@ -8,6 +8,8 @@ use anyhow::{Context, Result, ensure};
 use paceline_protocol::BrokerId;
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::terminal::warn;
+
 const POLL: Duration = Duration::from_millis(50);
 const MOST_POLLS: u32 = 1200;
 
@@ -19,6 +21,13 @@ pub struct StoppedBroker {
 }
 
 impl StoppedBroker {
+    /// Keeps other commands from stopping a broker, until the file is closed.
+    pub fn lock(cluster: &Path) -> Result<fs::File> {
+        let file = fs::File::create(cluster.join("replace.lock"))?;
+        file.try_lock().context("another broker is being replaced")?;
+        Ok(file)
+    }
+
     pub async fn stop(cluster: &Path, broker: BrokerId) -> Result<Self> {
         let data = cluster.join(format!("broker-{broker}"));
         let (hold_file, pid_file) = (data.with_extension("hold"), data.with_extension("pid"));
@@ -36,6 +45,9 @@ impl StoppedBroker {
     }
 
     pub fn delete_data(self) -> Result<()> {
+        if self.hold_file.is_none() {
+            warn(format_args!("it stays down until {} is removed", self.data.with_extension("hold").display()));
+        }
         fs::remove_dir_all(&self.data).with_context(|| format!("cannot delete {}", self.data.display()))
     }
 }

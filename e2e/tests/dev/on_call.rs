@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use paceline_e2e::{Cluster, DEADLINE, Workload, binary, metric, run, wait_for};
+use paceline_wire::{DeleteRecordsPartition, DeleteRecordsRequest, DeleteRecordsTopic};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::Producer;
 use serde_json::{Value, json};
@@ -71,6 +72,15 @@ fn tail_shows_what_is_committed_from_where_it_is_asked() {
     cluster.client().wait_for_transactions_to_end("out");
     begin_with(&job, "open");
     assert_eq!(values(&tail(&["--from", "11"])), ["11", "committed"]);
+    cluster.client().produce("out", 0, vec!["behind it"; 12]).unwrap();
+    let topics = vec![with!(DeleteRecordsTopic {
+        name: "out",
+        partitions: vec![with!(DeleteRecordsPartition { offset: 10_i64 })]
+    })];
+    cluster
+        .connect(cluster.leader("out", 0))
+        .call(1, &with!(DeleteRecordsRequest { topics: topics, timeout_ms: 30_000 }));
+    assert_eq!(values(&tail(&[])), ["10", "11", "committed"]);
 
     let mut follower = cluster
         .command(&["tail", "out", "--from=14", "--follow", "-o", "json"])
@@ -82,6 +92,7 @@ fn tail_shows_what_is_committed_from_where_it_is_asked() {
     assert_eq!(next(), "committed");
     job.commit_transaction(DEADLINE).unwrap();
     assert_eq!(next(), "open");
+    (0..12).for_each(|_| assert_eq!(next(), "behind it"));
     cluster.kill(cluster.leader("out", 0));
     cluster.client().produce("out", 0, [&b"\xff"[..], b"\x1b]0;title\x07"]).unwrap();
     assert_eq!([next(), next()], [json!({"base64": "/w=="}), json!("\x1b]0;title\x07")]);
@@ -99,6 +110,8 @@ fn offsets_are_reset_only_for_a_group_without_members_and_only_when_confirmed() 
     cluster.create_topic("orders", 2, 3, &[]);
     cluster.client().produce("orders", 0, ["a", "b", "c"]).unwrap();
     cluster.client().produce("orders", 1, ["d"]).unwrap();
+    cluster.cli(&["reset-offsets", "the-first", "--to=latest", "--topic=orders", "--yes"]).ok();
+    cluster.cli(&["reset-offsets", "", "--to=latest", "--topic=orders", "--yes"]).fails_with(&["empty"]);
     let client = cluster.client().with("group.id", "billing").with("enable.auto.commit", false);
     let member: BaseConsumer = client.config().create().unwrap();
     member.subscribe(&["orders"]).unwrap();

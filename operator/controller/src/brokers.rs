@@ -61,6 +61,7 @@ impl Controller {
             self.timers.leaders.by(self.now);
         }
         peer.heartbeat = heartbeat;
+        peer.session.iter_mut().for_each(|session| session.last_heartbeat = Some(self.now));
         self.look_for_sickness(broker);
         self.revive(&[broker]);
     }

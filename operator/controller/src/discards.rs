@@ -20,14 +20,8 @@ impl Controller {
     ) -> Result<(), Refusal> {
         let unknown = || Reason::InvalidRequest.because(format!("there is no broker {broker}"));
         let known = self.draft.brokers.get(&broker).ok_or_else(unknown)?;
-        if let Some(discarded) = &known.discarded_claims {
-            // Other claims can be named only while they are seen to hold the very volumes that were given up.
-            let waiting = self.peers.get(&broker).and_then(|peer| peer.session.as_ref()?.registration.as_ref());
-            let is_same = *discarded == claims;
-            if !is_same && !waiting.is_some_and(|registration| brings_known_volume(known, registration)) {
-                return Err(Reason::Policy.because(format!("broker {broker} is getting new volumes already")));
-            }
-        } else {
+        // Nothing has been admitted since the last were given up, so its present volumes hold nothing either.
+        if known.discarded_claims.is_none() {
             self.check_discard(broker, known.state != BrokerState::Fenced)?;
         }
         if validate_only {
@@ -56,8 +50,15 @@ impl Controller {
         Ok(())
     }
 
+    /// A broker that has died stays in its ISRs for a while, and for longer after a takeover. So it must have just spoken.
     fn has_other_copy(&self, id: PartitionId, partition: &Partition, broker: BrokerId) -> bool {
-        let is_sound = |other| self.peers.get(&other).is_some_and(|peer| !peer.heartbeat.damaged.contains(&id));
+        let is_recent = |at| self.now.since(at) <= self.config.session_timeout / 4;
+        let is_sound = |other| {
+            self.peers.get(&other).is_some_and(|peer| {
+                peer.session.as_ref().and_then(|session| session.last_heartbeat).is_some_and(is_recent)
+                    && !peer.heartbeat.damaged.contains(&id)
+            })
+        };
         let mut others = partition.replicas.iter().filter(|replica| replica.broker != broker);
         others.any(|other| {
             partition.isr.contains(&other.broker) && self.draft.is_available(other) && is_sound(other.broker)

@@ -29,6 +29,8 @@ pub(crate) struct SessionId {
 pub(crate) struct Session {
     pub id: SessionId,
     pub last_message: Moment,
+    /// Since it was admitted.
+    pub last_heartbeat: Option<Moment>,
     pub greeted: bool,
     /// Received, but not admitted yet.
     pub registration: Option<Registration>,
@@ -71,6 +73,7 @@ impl Session {
         Self {
             id,
             last_message: now,
+            last_heartbeat: None,
             greeted: false,
             registration: None,
             admitted: false,

@@ -222,7 +222,13 @@ fn operations_samples(samples: &mut Samples) {
     let usage = Usage { produced_bytes: 1, fetched_bytes: 2, requests: 3, throttled_micros: 4, connections: 5 };
     let replies = [
         Reply::Traffic(vec![("ann".into(), usage)]),
-        Reply::Records { batches: "opaque".into(), aborted: vec![(3, Offset(4))], next: Offset(5), end: Offset(6) },
+        Reply::Records {
+            start: Offset(1),
+            batches: "opaque".into(),
+            aborted: vec![(3, Offset(4))],
+            next: Offset(5),
+            end: Offset(6),
+        },
         Reply::OffsetsAt(vec![Offset(2)]),
         Reply::Committed,
     ];

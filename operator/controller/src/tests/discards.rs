@@ -16,7 +16,7 @@ fn discarded_volumes_never_return_and_new_ones_are_refilled() {
     world.command(discard(0, "restored")).unwrap();
 
     world.kill(0);
-    assert!(world.refusal(discard(0, "new")).message.contains("already"));
+    world.command(discard(0, "never used")).unwrap();
     world.wipe(0);
     world.start(0);
     assert_eq!(
@@ -39,4 +39,19 @@ fn only_complete_copy_is_not_discarded_nor_one_that_writes_need() {
 
     world.kill(0);
     [0, 2].into_iter().for_each(|broker| assert!(world.refusal(discard(broker, "")).message.contains("only complete")));
+}
+
+#[test]
+fn broker_that_is_dead_but_not_fenced_yet_is_no_other_copy() {
+    let mut world = World::new(3);
+    world.create("t", &[&[0, 1]], &[("min.insync.replicas", "1")]);
+    world.brokers[0].frozen = true;
+    world.pass(1000);
+    assert!(world.refusal(discard(1, "")).message.contains("only complete copy"));
+
+    (world.brokers[0].frozen, world.brokers[0].running) = (false, false);
+    world.fail_over();
+    world.pass(1000);
+    assert_eq!((world.controller.phase(), world.isr()), (Phase::Active, vec![0, 1]));
+    assert!(world.refusal(discard(1, "")).message.contains("only complete copy"));
 }

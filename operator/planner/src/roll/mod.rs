@@ -13,7 +13,7 @@ mod state;
 
 use paceline_protocol::BrokerId;
 use paceline_protocol::config::BrokerConfig;
-use paceline_protocol::metadata::{BrokerState, PlannedStop};
+use paceline_protocol::metadata::{BrokerState, Partition, PlannedStop};
 use paceline_protocol::report::{BrokerPhase, BrokerReport, RollPhase, RollReport};
 
 pub use self::state::{NewVolumes, Pod, RollAction, RollState, RollStep};
@@ -77,13 +77,22 @@ impl Turn {
 }
 
 impl RollState<'_> {
-    /// The controller refuses this while the broker may hold the only complete copy of something.
+    /// It is not asked for while the controller would refuse it, which would hold everything else up. Nor while another
+    /// broker catches up, since this one may only be restarting.
     fn discard_down(&self) -> Option<Turn> {
+        let has_other_copy = |partition: &Partition, broker: BrokerId| {
+            let mut others = partition.replicas.iter().filter(|replica| replica.broker != broker);
+            others.any(|other| partition.isr.contains(&other.broker) && self.metadata.is_available(other))
+        };
         let is_requested = |broker, pod: &Pod| {
             pod.new_volumes == Some(NewVolumes::Requested)
                 && self.metadata.brokers.contains_key(broker)
                 && self.state(*broker) == BrokerState::Fenced
-                && !self.metadata.partitions().any(|(_, it)| it.leader.is_none() && it.replica(*broker).is_some())
+                && self.other_behind(*broker).is_none()
+                && self
+                    .metadata
+                    .partitions()
+                    .all(|(_, it)| it.replica(*broker).is_none() || has_other_copy(it, *broker))
         };
         self.pods.iter().find(|(broker, pod)| is_requested(*broker, pod)).map(|(broker, _)| discard(*broker))
     }

@@ -18,6 +18,8 @@ use crate::kubernetes::{Progress, uid};
 
 /// On a claim: `SIZE,CLASS`.
 const DECLARED_ANNOTATION: &str = "paceline.dev/declared-storage";
+/// On a claim: the size that the spec last had it grow to.
+const GROWTH_ANNOTATION: &str = "paceline.dev/requested-size";
 const MEBIBYTE: u64 = 1 << 20;
 
 pub fn requested(claim: &Claim) -> Option<&str> {
@@ -63,12 +65,20 @@ fn is_outdated(claim: &Claim, storage: &Storage) -> bool {
 /// A StatefulSet's claim templates cannot change. They stand for the record of claims that have none, so all must first.
 pub fn needs_new_templates(snapshot: &Snapshot, cluster: &BrokerCluster) -> bool {
     let Some(template) = snapshot.stateful_set.as_deref().and_then(claim_template) else { return false };
-    !templates_fit(template, &cluster.spec.storage) && live(snapshot).all(|(_, claim)| recorded(claim).is_some())
+    let storage = &cluster.spec.storage;
+    // A smaller one will do for a new broker, whose claims can grow before they fill.
+    let will_do = class(template) == storage.class_name.as_deref()
+        && bytes(requested(template)) < bytes(Some(&storage.size))
+        && !live(snapshot).any(|(_, claim)| is_requested(claim) || is_outdated(claim, storage));
+    !templates_fit(template, storage) && !will_do && live(snapshot).all(|(_, claim)| recorded(claim).is_some())
 }
 
-/// A smaller template will do, since its claims can grow.
 fn templates_fit(template: &Claim, storage: &Storage) -> bool {
-    class(template) == storage.class_name.as_deref() && bytes(requested(template)) <= bytes(Some(&storage.size))
+    class(template) == storage.class_name.as_deref() && bytes(requested(template)) == bytes(Some(&storage.size))
+}
+
+fn is_requested(claim: &Claim) -> bool {
+    claim.annotations().get(REPLACE_ANNOTATION).is_some_and(|value| value == "true")
 }
 
 /// The claims that are not on their way out.
@@ -85,9 +95,16 @@ pub fn is_discarded(snapshot: &Snapshot, broker: BrokerId, claim: &Claim) -> boo
     discarded.is_some_and(|uids| uids.iter().any(|one| one == uid(claim)))
 }
 
-/// One that never got a volume holds nothing, and need only be made again.
+/// One that never got a volume holds nothing, and need only be made again. That is not so if it waits for a particular
+/// volume, or for a snapshot to be restored.
 pub fn is_unbound_and_outdated(snapshot: &Snapshot, cluster: &BrokerCluster, claim: &Claim) -> bool {
-    let is_unbound = has_phase(claim, "Pending") && claim.spec.as_ref().is_some_and(|spec| spec.volume_name.is_none());
+    let is_unbound = has_phase(claim, "Pending")
+        && claim.spec.as_ref().is_some_and(|spec| {
+            spec.volume_name.is_none()
+                && spec.selector.is_none()
+                && spec.data_source.is_none()
+                && spec.data_source_ref.is_none()
+        });
     let storage = &cluster.spec.storage;
     let has_lost_its_class =
         storage.class_name.is_none() && recorded(claim).is_some_and(|(_, class)| !class.is_empty());
@@ -107,7 +124,7 @@ pub fn new_volumes(
 ) -> Result<Option<NewVolumes>, Progress> {
     let storage = &cluster.spec.storage;
     let own = || live(snapshot).filter(|((owner, _), _)| *owner == broker).map(|(_, claim)| claim);
-    let why = if own().any(|claim| claim.annotations().get(REPLACE_ANNOTATION).is_some_and(|value| value == "true")) {
+    let why = if own().any(is_requested) {
         NewVolumes::Requested
     } else if own().any(|claim| has_phase(claim, "Bound") && is_outdated(claim, storage)) {
         NewVolumes::Declared
@@ -118,9 +135,8 @@ pub fn new_volumes(
     let fullest =
         report.and_then(|report| report.volumes.iter().map(|it| it.total_bytes.saturating_sub(it.free_bytes)).max());
     let used = report.and_then(|report| report.bytes).min(fullest);
-    let largest = bytes(Some(&storage.size)).max(bytes(storage.auto_grow.as_ref().map(|grow| &*grow.limit)));
     match used {
-        Some(used) if why == NewVolumes::Declared && used > largest / 5 * 4 => {
+        Some(used) if why == NewVolumes::Declared && used > bytes(Some(&storage.size)) / 5 * 4 => {
             let (used, size) = (spell_bytes(used), &storage.size);
             let message =
                 format!("broker {broker} has {used} on a volume, which would leave too little of {size} free");
@@ -150,12 +166,19 @@ pub fn patch(
     }
     let (size, asked) = (bytes(Some(&storage.size)), bytes(requested(claim)));
     // Kubernetes lets a growth be taken back, but only to above what the volume has.
-    let is_taken_back = size < bytes(Some(old_size)) && size < asked && size > capacity(claim);
-    let request =
-        if asked < size || is_taken_back { Some(storage.size.clone()) } else { grown(storage, claim, volume) };
-    let declared = record(&storage.size, storage.class_name.as_deref());
+    let is_taken_back = claim.annotations().get(GROWTH_ANNOTATION).map(String::as_str) == requested(claim)
+        && size < asked
+        && size > capacity(claim);
+    let declared_growth = (asked < size || is_taken_back).then(|| storage.size.clone());
+    let request = declared_growth.clone().or_else(|| grown(storage, claim, volume));
+    // Otherwise, to take back a growth that has failed would pass for shrinking.
+    let reached = if capacity(claim) >= size { &storage.size } else { old_size };
+    let declared = record(reached, storage.class_name.as_deref());
     let is_recorded = claim.annotations().get(DECLARED_ANNOTATION) == Some(&declared);
     let mut patch = annotated(declared);
+    if let Some(size) = declared_growth {
+        patch["metadata"]["annotations"][GROWTH_ANNOTATION] = json!(size);
+    }
     if let Some(request) = &request {
         patch["spec"] = json!({"resources": {"requests": {"storage": request}}});
     }

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::PersistentVolumeClaim as Claim;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim as Claim, PersistentVolumeClaimSpec};
+use kube::ResourceExt;
 use paceline_planner::NewVolumes;
 use paceline_protocol::BrokerId;
 use paceline_protocol::report::{BrokerReport, VolumeDetail};
@@ -35,10 +36,33 @@ fn with(claim: Claim) -> Snapshot {
     snapshot
 }
 
+fn template(snapshot: &mut Snapshot) -> &mut PersistentVolumeClaimSpec {
+    let set = Arc::make_mut(snapshot.stateful_set.as_mut().unwrap()).spec.as_mut().unwrap();
+    set.volume_claim_templates.as_mut().unwrap()[0].spec.as_mut().unwrap()
+}
+
+#[test]
+fn unbound_claim_is_made_again_unless_a_snapshot_is_to_fill_it() {
+    let (mut pending, spec) = (claim(Some("1Gi,slow"), "1Gi", "0"), cluster(json!({"storage": {"size": "1Gi"}})));
+    pending.status.as_mut().unwrap().phase = Some("Pending".into());
+    assert!(is_unbound_and_outdated(&Snapshot::healthy(), &spec, &pending));
+    pending.spec.as_mut().unwrap().data_source = Some(Default::default());
+    assert!(!is_unbound_and_outdated(&Snapshot::healthy(), &spec, &pending));
+}
+
+#[test]
+fn size_is_recorded_only_once_it_is_reached() {
+    let (rounded_up, larger) = (claim(Some("10G,"), "10G", "10Gi"), cluster(json!({"storage": {"size": "20Gi"}})));
+    let (patch, _) = patch(&Snapshot::healthy(), &larger.spec.storage, &rounded_up, None).unwrap();
+    assert_eq!(patch["metadata"]["annotations"]["paceline.dev/declared-storage"], "10G,");
+}
+
 #[test]
 fn only_a_change_of_the_spec_replaces_a_claim() {
     let decided = |size: &str, claim| {
-        let decided = new_volumes(&with(claim), &cluster(json!({"storage": {"size": size}})), BrokerId(0));
+        let mut snapshot = with(claim);
+        template(&mut snapshot).resources = serde_json::from_value(json!({"requests": {"storage": size}})).unwrap();
+        let decided = new_volumes(&snapshot, &cluster(json!({"storage": {"size": size}})), BrokerId(0));
         decided.map_err(|obstacle| obstacle.words().0.to_owned())
     };
     assert_eq!(decided("5Gi", claim(None, "10Gi", "10Gi")), Ok(None));
@@ -55,8 +79,9 @@ fn claims_are_recorded_before_the_templates_change_and_replaced_only_after() {
     let mut snapshot = with(claim(Some("10Gi,"), "10Gi", "10Gi"));
     assert!(needs_new_templates(&snapshot, &fast));
     assert_eq!(new_volumes(&snapshot, &fast, BrokerId(0)), Ok(None));
-    let set = Arc::make_mut(snapshot.stateful_set.as_mut().unwrap()).spec.as_mut().unwrap();
-    set.volume_claim_templates.as_mut().unwrap()[0].spec.as_mut().unwrap().storage_class_name = Some("fast".into());
+    template(&mut snapshot).storage_class_name = Some("fast".into());
+    assert!(needs_new_templates(&snapshot, &fast), "it would make claims of 1Gi");
+    template(&mut snapshot).resources = serde_json::from_value(json!({"requests": {"storage": "10Gi"}})).unwrap();
     assert_eq!(new_volumes(&snapshot, &fast, BrokerId(0)), Ok(Some(NewVolumes::Declared)));
     let discarded = Some(vec!["uid-volume-0-main-0".into()]);
     snapshot.metadata_mut().brokers.get_mut(&BrokerId(0)).unwrap().discarded_claims = discarded;
@@ -65,7 +90,9 @@ fn claims_are_recorded_before_the_templates_change_and_replaced_only_after() {
 
 #[test]
 fn growth_is_asked_for_shown_and_taken_back() {
-    let (roomy, pending) = (volume(10, 9), claim(Some("99Gi,"), "99Gi", "10Gi"));
+    let (roomy, mut pending) = (volume(10, 9), claim(Some("10Gi,"), "99Gi", "10Gi"));
+    assert_eq!(request(json!({"size": "20Gi"}), &pending, &roomy), None, "someone else has asked for that");
+    pending.annotations_mut().insert("paceline.dev/requested-size".into(), "99Gi".into());
     assert_eq!(request(json!({"size": "99Gi"}), &claim(Some("10Gi,"), "10Gi", "10Gi"), &roomy).unwrap(), "99Gi");
     assert_eq!(request(json!({"size": "20Gi"}), &claim(Some("10Gi,"), "30Gi", "30Gi"), &roomy), None);
     assert_eq!(request(json!({"size": "20Gi"}), &pending, &roomy).unwrap(), "20Gi");

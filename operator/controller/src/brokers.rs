@@ -119,7 +119,7 @@ impl Controller {
             return cluster.policy.is_leaving(id).then(|| "the cluster is declared with fewer brokers".to_owned());
         };
         let same_disk = brings_known_volume(known, registration);
-        if known.discarded_claims.is_some() && (same_disk || registration.volumes.iter().any(|it| it.id.is_none())) {
+        if known.discarded_claims.is_some() && (same_disk || registration.volumes.iter().all(|it| it.id.is_none())) {
             return Some("its volumes have been given up, and it needs new ones; see `paceline replace`".to_owned());
         }
         // A volume's lock shows that the process which had it before is gone. Without one, only its silence does.

@@ -18,6 +18,8 @@ fn discarded_volumes_never_return_and_new_ones_are_refilled() {
     world.kill(0);
     world.command(discard(0, "never used")).unwrap();
     world.wipe(0);
+    // A volume that fails as its broker starts is tried again only once that is registered.
+    world.brokers[0].heartbeat.volumes[1].id = None;
     world.start(0);
     assert_eq!(
         (world.state(0), &world.metadata().brokers[&BrokerId(0)].discarded_claims),

@@ -59,7 +59,7 @@ fn supersedes(next: &Metadata, held: &Metadata) -> Result<(), String> {
 fn discards_safely(before: &Metadata, next: &Metadata) -> Result<(), String> {
     for (id, broker) in &next.brokers {
         let Some(old) = before.brokers.get(id) else { continue };
-        let keeps_a_volume = old.volumes.iter().zip(&broker.volumes).any(|(old, new)| old.id == new.id);
+        let keeps_a_volume = old.volumes.iter().zip(&broker.volumes).any(|(old, new)| new.online && old.id == new.id);
         if old.discarded_claims.is_some() && keeps_a_volume && broker.state != BrokerState::Fenced {
             return Err(format!("broker {id} is back with a volume that may be destroyed at any time"));
         }

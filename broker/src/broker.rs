@@ -102,6 +102,8 @@ impl Broker {
             platform: platform.clone(),
             cache: cache.clone(),
             unsaved: Default::default(),
+            voter: Default::default(),
+            controller_heard: Default::default(),
             disks: disks.clone(),
             notices: notices.clone(),
             controller: controller.clone(),
@@ -131,6 +133,7 @@ impl Broker {
                 groups: groups.clone(),
                 transactions: transactions.clone(),
                 traffic: metrics.traffic.clone(),
+                control: control.clone(),
             }),
             services: Arc::new(Services {
                 platform,
@@ -236,6 +239,10 @@ impl Broker {
     /// The newest metadata that it has saved.
     pub fn stored_metadata(&self) -> Option<Arc<Metadata>> {
         self.control.cache.stored.load_full()
+    }
+
+    pub fn voter_status(&self) -> Option<paceline_protocol::quorum::VoterStatus> {
+        self.control.voter_status()
     }
 
     pub fn is_online(&self, volume: VolumeSlot) -> bool {

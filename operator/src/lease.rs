@@ -1,9 +1,10 @@
-//! Chooses which operator replica runs a cluster's controller.
+//! Chooses which operator replica runs a cluster's controller, and which is its standby.
 //!
 //! The Lease only has to be quick: the store's conditional write is what fences a deposed operator. Every write here
 //! is conditional too, and expiry is measured on the reader's own clock, from the last change that it saw.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
@@ -13,15 +14,17 @@ use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, ResourceExt};
 use paceline_resources::names::OPERATOR_NAMESPACE_ANNOTATION;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
 
-use crate::kubernetes::{ApiError, call_within};
+use crate::kubernetes::{ApiError, call_within, write_latency, write_patiently};
 
-const DURATION_SECONDS: i32 = 4;
-const DURATION: Duration = Duration::from_secs(DURATION_SECONDS as u64);
-const RENEW_EVERY: Duration = Duration::from_secs(1);
+/// A Lease lasts for this many renewals, each with the time that a write now takes.
+const RENEWALS: u32 = 4;
+/// Whatever a Lease says, it is not waited for longer.
+const LONGEST_LEASE: Duration = Duration::from_secs(180);
 const POLL_EVERY: Duration = Duration::from_millis(400);
-const CALL_DEADLINE: Duration = Duration::from_secs(2);
+const READ_DEADLINE: Duration = Duration::from_secs(2);
 
 /// Set by a holder that cannot reach most brokers, and would let another replica try.
 const OFFER_ANNOTATION: &str = "paceline.dev/offered";
@@ -34,14 +37,36 @@ pub struct Election {
     api: Api<Lease>,
     metadata: ObjectMeta,
     identity: String,
-    /// What the holder tells the CLI.
-    annotations: BTreeMap<String, String>,
-    renewed: Mutex<Option<Instant>>,
+    /// What the holder tells the CLI, or the controller.
+    annotations: watch::Sender<BTreeMap<String, String>>,
+    renew_every: Duration,
+    held_until: Mutex<Option<Instant>>,
+    is_readable: AtomicBool,
     offered: Mutex<Option<Instant>>,
 }
 
-fn holder(lease: &Lease) -> Option<&str> {
+pub fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+/// How long a reader has seen a Lease unchanged.
+#[derive(Default)]
+pub struct Expiry(Option<(Option<String>, Instant)>);
+
+impl Expiry {
+    /// The holder may not have been able to renew either, so its time starts again once the Lease can be read.
+    pub fn restart(&mut self) {
+        self.0 = None;
+    }
+
+    /// Whether it has been renewed since the last call, and whether it has expired.
+    pub fn observe(&mut self, seen: Option<&Lease>) -> (bool, bool) {
+        let version = seen.and_then(Lease::resource_version);
+        let seconds = seen.and_then(|seen| seen.spec.as_ref()?.lease_duration_seconds).unwrap_or_default();
+        let is_renewed = self.0.take_if(|(known, _)| *known != version).is_some();
+        let unchanged = self.0.get_or_insert((version, Instant::now())).1.elapsed();
+        (is_renewed, unchanged >= Duration::from_secs(seconds.unsigned_abs().into()).min(LONGEST_LEASE))
+    }
 }
 
 /// The namespace and the Deployment of an operator's pod.
@@ -50,14 +75,33 @@ fn install<'a>(annotations: &'a BTreeMap<String, String>, pod: &'a str) -> Optio
 }
 
 impl Election {
-    pub fn new(api: Api<Lease>, metadata: ObjectMeta, identity: &str, annotations: BTreeMap<String, String>) -> Self {
-        let (renewed, offered) = Default::default();
-        Self { api, metadata, identity: identity.to_owned(), annotations, renewed, offered }
+    pub fn new(api: Api<Lease>, metadata: ObjectMeta, identity: &str, renew_every: Duration) -> Self {
+        let (annotations, held_until, is_readable, offered) = Default::default();
+        Self {
+            api,
+            metadata,
+            identity: identity.to_owned(),
+            annotations,
+            renew_every,
+            held_until,
+            is_readable,
+            offered,
+        }
+    }
+
+    /// A holder writes a change at once.
+    pub fn annotate(&self, key: &str, value: String) {
+        self.annotations.send_if_modified(|all| all.insert(key.to_owned(), value.clone()) != Some(value));
     }
 
     /// Whether no other replica can have seen the Lease expire.
     pub fn is_held(&self) -> bool {
-        self.renewed.lock().is_some_and(|renewed| renewed.elapsed() < DURATION)
+        self.held_until.lock().is_some_and(|until| Instant::now() < until)
+    }
+
+    /// Whether the API server answered the last read.
+    pub fn is_readable(&self) -> bool {
+        self.is_readable.load(Ordering::Relaxed)
     }
 
     /// Lets another replica take over, if there is one.
@@ -69,15 +113,18 @@ impl Election {
         self.offered.lock().is_some_and(|offered| offered.elapsed() < time)
     }
 
-    async fn read(&self) -> Result<Option<Lease>, ApiError> {
-        call_within(CALL_DEADLINE, self.api.get_opt(self.metadata.name.as_deref().unwrap_or_default())).await
+    pub async fn read(&self) -> Result<Option<Lease>, ApiError> {
+        let name = self.metadata.name.as_deref().unwrap_or_default();
+        let read = call_within(READ_DEADLINE + write_latency(), self.api.get_opt(name)).await;
+        self.is_readable.store(read.is_ok(), Ordering::Relaxed);
+        read
     }
 
     /// Writes the Lease as ours, on condition that it still is as `seen`.
     async fn claim(&self, seen: Option<&Lease>) -> Result<Lease, ApiError> {
         let mut lease = Lease { metadata: self.metadata.clone(), spec: seen.and_then(|seen| seen.spec.clone()) };
         lease.metadata.resource_version = seen.and_then(Lease::resource_version);
-        lease.annotations_mut().extend(self.annotations.clone());
+        lease.annotations_mut().extend(self.annotations.borrow().clone());
         if self.offered_within(OFFER_LASTS) {
             lease.annotations_mut().insert(OFFER_ANNOTATION.into(), "true".into());
         }
@@ -87,29 +134,28 @@ impl Election {
             spec.acquire_time.clone_from(&now);
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.wrapping_add(1)));
         }
-        spec.lease_duration_seconds = Some(DURATION_SECONDS);
+        let seconds = (self.renew_every + write_latency()).as_secs() * u64::from(RENEWALS);
+        spec.lease_duration_seconds = seconds.try_into().ok();
         spec.renew_time = now;
-        let (started, parameters) = (Instant::now(), PostParams::default());
+        let (started, parameters, name) = (Instant::now(), PostParams::default(), lease.name_any());
         let written = match seen {
-            Some(_) => call_within(CALL_DEADLINE, self.api.replace(&lease.name_any(), &parameters, &lease)).await?,
-            None => call_within(CALL_DEADLINE, self.api.create(&parameters, &lease)).await?,
+            Some(_) => write_patiently(|| self.api.replace(&name, &parameters, &lease)).await?,
+            None => write_patiently(|| self.api.create(&parameters, &lease)).await?,
         };
-        *self.renewed.lock() = Some(started);
+        *self.held_until.lock() = Some(started + Duration::from_secs(seconds).min(LONGEST_LEASE));
         Ok(written)
     }
 
     /// Waits until this replica holds the Lease. `warn` is told of each renewal by a replica of another install.
     pub async fn win(&self, mut warn: impl FnMut(String)) -> Lease {
-        let mut unchanged_since: Option<(Option<String>, Instant)> = None;
+        let (mut expiry, annotations) = (Expiry::default(), self.annotations.borrow().clone());
         loop {
             match self.read().await {
-                // The holder may not have been able to renew either, so its time starts again once we can read.
-                Err(_) => unchanged_since = None,
+                Err(_) => expiry.restart(),
                 Ok(seen) => {
-                    let version = seen.as_ref().and_then(Lease::resource_version);
-                    let is_renewed = unchanged_since.take_if(|(known, _)| *known != version).is_some();
+                    let (is_renewed, expired) = expiry.observe(seen.as_ref());
                     let theirs = seen.as_ref().and_then(|seen| install(seen.annotations(), holder(seen)?));
-                    if let Some(((namespace, name), own)) = theirs.zip(install(&self.annotations, &self.identity))
+                    if let Some(((namespace, name), own)) = theirs.zip(install(&annotations, &self.identity))
                         && is_renewed
                         && (namespace, name) != own
                     {
@@ -119,7 +165,6 @@ impl Election {
                              and either may run this cluster; take the namespace from one of them"
                         ));
                     }
-                    let expired = unchanged_since.get_or_insert((version, Instant::now())).1.elapsed() >= DURATION;
                     let free = seen.as_ref().and_then(holder).is_none_or(|holder| holder == self.identity);
                     let offered = seen.as_ref().is_some_and(|seen| seen.annotations().contains_key(OFFER_ANNOTATION));
                     if free || expired || (offered && !self.offered_within(OFFER_PAUSE)) {
@@ -137,20 +182,20 @@ impl Election {
 
     /// Renews the Lease until another replica is seen to hold it, and returns that one's name.
     ///
-    /// An API server that is down ends nothing: nobody else can take over then, and the brokers keep their sessions.
+    /// An API server that is down ends nothing.
     pub async fn hold(&self, lease: Lease) -> String {
         let mut known = Some(lease);
-        let mut pause = RENEW_EVERY;
+        let (mut pause, mut annotations) = (Duration::ZERO, self.annotations.subscribe());
         loop {
-            sleep(pause).await;
+            let _ = timeout(pause, annotations.changed()).await;
             if let Ok(renewed) = self.claim(known.as_ref()).await {
-                (known, pause) = (Some(renewed), RENEW_EVERY);
+                (known, pause) = (Some(renewed), self.renew_every);
                 continue;
             }
             pause = POLL_EVERY;
             if let Ok(seen) = self.read().await {
                 if let Some(other) = seen.as_ref().and_then(holder).filter(|holder| *holder != self.identity) {
-                    *self.renewed.lock() = None;
+                    *self.held_until.lock() = None;
                     return other.to_owned();
                 }
                 known = seen;
@@ -160,7 +205,7 @@ impl Election {
 
     /// Gives the Lease up, so that the standby need not wait for it to expire.
     pub async fn release(&self) {
-        if self.renewed.lock().take().is_none() {
+        if self.held_until.lock().take().is_none() {
             return;
         }
         // A renewal that was cut off may still land between the read and the write.
@@ -170,8 +215,11 @@ impl Election {
                 return;
             }
             lease.spec.get_or_insert_default().holder_identity = None;
-            let _ =
-                call_within(CALL_DEADLINE, self.api.replace(&lease.name_any(), &PostParams::default(), &lease)).await;
+            let _ = call_within(
+                READ_DEADLINE + write_latency(),
+                self.api.replace(&lease.name_any(), &PostParams::default(), &lease),
+            )
+            .await;
         }
     }
 }

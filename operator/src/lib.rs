@@ -23,6 +23,7 @@ mod objects;
 mod operator;
 mod reassignments;
 mod reconciler;
+mod standby;
 mod store;
 mod topics;
 mod users;

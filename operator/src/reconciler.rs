@@ -71,6 +71,8 @@ pub trait Reconciler: Send + 'static {
     /// The least time between passes, which also limits how often a status is written.
     const PAUSE: Duration;
 
+    const WRITES: bool = true;
+
     fn triggers(context: &Context) -> Triggers;
 
     fn pass(&mut self, context: &Context, cluster: &Arc<BrokerCluster>) -> impl Future<Output = Pass> + Send;
@@ -82,7 +84,7 @@ pub async fn run<R: Reconciler>(mut reconciler: R, context: Arc<Context>) {
     loop {
         let mut pass = Pass::Waiting;
         // Only the store fences a deposed operator, so nothing else is written unless the Lease is surely ours.
-        if let Some(cluster) = context.cluster().filter(|_| context.election.is_held()) {
+        if let Some(cluster) = context.cluster().filter(|_| !R::WRITES || context.election.is_held()) {
             let started = Instant::now();
             pass = reconciler.pass(&context, &cluster).await;
             context.operator.metrics.count_pass(R::KIND, pass == Pass::Failed, started.elapsed());

@@ -11,8 +11,10 @@ use smallvec::SmallVec;
 
 use crate::admin::{Answer, Command};
 use crate::delta::Delta;
+use crate::encoding::since;
 use crate::epochs::EpochOffset;
 use crate::metadata::{Addresses, Metadata, Version};
+use crate::quorum::{Proposal, Vote};
 use crate::report::Recovery;
 use crate::{
     BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, Incarnation, LeaderEpoch, Offset, PartitionEpoch, PartitionId,
@@ -41,6 +43,18 @@ pub enum ToBroker {
     MayStop,
     /// Follows the metadata that holds the command's result.
     Answer { request: u64, answer: Answer },
+    /// Asks for a promise of this epoch, in a [`ToController::Vote`].
+    Prepare {
+        #[serde(serialize_with = "since::<2, _, _>")]
+        cluster: ClusterId,
+        epoch: ControllerEpoch,
+    },
+    /// Answered with a [`ToController::Vote`]. If it is committed, a delta or a snapshot follows as usual.
+    Propose(#[serde(serialize_with = "since::<2, _, _>")] Proposal),
+    /// Asks for [`ToController::Metadata`] with the newest state that it holds, committed or not.
+    AskNewest,
+    /// Sent while there is a standby, which takes over if brokers miss it.
+    Heartbeat,
 }
 
 /// From a broker to the controller.
@@ -57,6 +71,7 @@ pub enum ToController {
         request: u64,
         command: Command,
     },
+    Vote(#[serde(serialize_with = "since::<2, _, _>")] Vote),
 }
 
 /// A broker's account of itself, sent on every new session once its logs are recovered.
@@ -68,6 +83,9 @@ pub struct Registration {
     pub cluster: Option<ClusterId>,
     /// That of the metadata on its disks.
     pub metadata: Version,
+    /// [`crate::quorum::Quorum::unstored_since`] of that metadata.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unstored_since: Option<Version>,
     /// The newest cluster format that it understands.
     pub format: u32,
     /// The broker epoch in its clean-stop marker, if it started with one.

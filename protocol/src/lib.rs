@@ -13,6 +13,7 @@ pub mod ids;
 pub mod invariant;
 pub mod metadata;
 pub mod query;
+pub mod quorum;
 pub mod reassignment;
 pub mod report;
 pub mod time;

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use crate::dynamic::Dynamic;
 use crate::epochs::EpochOffset;
+use crate::quorum::Quorum;
 use crate::reassignment::Reassignment;
 use crate::users::User;
 use crate::{
@@ -93,6 +94,8 @@ pub struct Cluster {
     /// The controller that wrote this has not yet heard from enough brokers to trust it, and has told them nothing.
     #[serde(default)]
     pub unverified: bool,
+    #[serde(default, skip_serializing_if = "Quorum::is_unused")]
+    pub quorum: Quorum,
 }
 
 /// What the cluster's owner has declared, its config apart.

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::quorum::VoterStatus;
 use crate::traffic::{Dimension, Usage};
 use crate::transactions::{
     LogState, OpenTransaction, Outcome, PartitionTransaction, Position, Scope, TransactionMarker, TransactionStatus,
@@ -61,6 +62,8 @@ pub enum Query {
     OffsetsAt { partitions: Vec<PartitionId>, unix_ms: i64 },
     /// To a group's coordinator: commit these, unless the group has members. Answered with `Committed`.
     ResetOffsets { group: String, offsets: Vec<(PartitionId, Offset)> },
+    /// From a standby: whether it is needed, and could take over.
+    Voter,
 }
 
 /// The reply to the [`Query`] of the same name.
@@ -92,6 +95,7 @@ pub enum Reply {
     },
     OffsetsAt(Vec<Offset>),
     Committed,
+    Voter(VoterStatus),
     Failed(String),
 }
 

@@ -56,6 +56,10 @@ records! {
         pub reassignments: Vec<ReassignmentReport>,
         /// None unless a roll is under way.
         pub roll: Option<RollReport>,
+        /// The store does not answer, or lacks decisions that the brokers have committed. Only failovers go on.
+        pub store_is_behind: bool,
+        /// Another operator replica could take over without the store.
+        pub has_standby: bool,
     }
 
     /// The verdict on a cluster or a topic.

@@ -5,6 +5,7 @@
 //! | [`startup`] | What the volumes prove about the last stop, and which replicas are incomplete |
 //! | [`session`] | Which controller to listen to, and how to register with it |
 //! | [`metadata`] | Whether a decision of the controller is saved, ignored or asked for again |
+//! | [`voter`] | Which epochs it promises and which proposals it accepts, and whether it may have forgotten any |
 //! | [`replicas`] | Which log becomes a replica, and which are closed, deleted or set aside |
 //! | [`volumes`] | When a volume counts as hung, and when one that failed may return |
 //! | [`moves`] | The steps of a move between volumes |
@@ -19,6 +20,7 @@ pub mod startup;
 pub mod stop;
 pub mod throttles;
 pub mod volumes;
+pub mod voter;
 
 #[cfg(test)]
 mod tests;

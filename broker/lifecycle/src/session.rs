@@ -91,6 +91,7 @@ impl Session {
             incarnation: identity.incarnation,
             cluster: stored.map(|stored| stored.cluster.id).or(bound),
             metadata: stored.map(|stored| stored.version).unwrap_or_default(),
+            unstored_since: stored.and_then(|stored| stored.cluster.quorum.unstored_since),
             format: CLUSTER_FORMAT,
             clean_epoch: recovered.clean_epoch,
             rack: identity.rack.clone(),

@@ -15,8 +15,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use paceline_protocol::encoding::kinds::{CLEAN_STOP, PROBE, REPLICA_IDENTITY as REPLICA, VOLUME_IDENTITY as IDENTITY};
+use paceline_protocol::encoding::kinds::{
+    CLEAN_STOP, PROBE, REPLICA_IDENTITY as REPLICA, VOLUME_IDENTITY as IDENTITY, VOTER_STATE,
+};
 use paceline_protocol::encoding::{Format, Kind};
+use paceline_protocol::quorum::VoterState;
 use paceline_protocol::{BrokerEpoch, BrokerId, ClusterId, PartitionId, VolumeId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -29,6 +32,7 @@ use crate::{Busy, CheckpointJob, Done, Files, Limits, Log, LogConfig, Recovery, 
 
 const IDENTITY_FILE: &str = "volume";
 const CLEAN_STOP_FILE: &str = "clean-stop";
+const VOTER_FILE: &str = "voter";
 const PROBE_FILE: &str = "probe";
 const SPARE_FILE: &str = "spare";
 const SPARE_BYTES: u64 = 2 << 20;
@@ -181,6 +185,15 @@ impl Volume {
     pub fn mark_clean_stop(&self, epoch: BrokerEpoch) -> Result<()> {
         self.disk
             .durably(|| replace(self.storage(), self.path(), CLEAN_STOP_FILE, CLEAN_STOP, self.disk.format(), &epoch))
+    }
+
+    /// None if it is missing or damaged.
+    pub fn voter_state(&self) -> Result<Option<VoterState>> {
+        self.storage().read_sealed(&self.path().join(VOTER_FILE), VOTER_STATE).map(Stored::sound)
+    }
+
+    pub fn save_voter_state(&self, state: &VoterState) -> Result<()> {
+        self.disk.durably(|| replace(self.storage(), self.path(), VOTER_FILE, VOTER_STATE, Format::SECOND, state))
     }
 
     /// The replicas that are in place.

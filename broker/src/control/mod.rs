@@ -13,9 +13,12 @@ use std::sync::Arc;
 
 use paceline_lifecycle::metadata::Unsaved;
 use paceline_lifecycle::session::Identity;
+use paceline_lifecycle::voter::Voter;
+use paceline_protocol::Moment;
+use paceline_protocol::quorum::VoterStatus;
 use parking_lot::Mutex;
 
-use crate::platform::Platform;
+use crate::platform::{Platform, clock};
 use crate::replicas::disks::Disks;
 use crate::replicas::{MetadataCache, Notices};
 use crate::replication::Replication;
@@ -32,9 +35,29 @@ pub struct Control {
     pub platform: Arc<dyn Platform>,
     pub cache: Arc<MetadataCache>,
     pub unsaved: Mutex<Unsaved>,
+    pub voter: Mutex<Voter>,
+    pub controller_heard: Mutex<Moment>,
     pub disks: Arc<Disks>,
     pub notices: Arc<Notices>,
     pub controller: Arc<ControllerLink>,
     pub replication: Arc<Replication>,
     pub shutdown: Shutdown,
+}
+
+impl Control {
+    fn hear_controller(&self) {
+        *self.controller_heard.lock() = clock::now();
+    }
+
+    /// None while it holds no metadata.
+    pub fn voter_status(&self) -> Option<VoterStatus> {
+        let (stored, voter) = (self.cache.stored.load_full()?, self.voter.lock());
+        let silence = clock::now().since(*self.controller_heard.lock());
+        Some(VoterStatus {
+            cluster: stored.cluster.id,
+            vote: voter.vote(&stored),
+            quorum: voter.newest(&stored).cluster.quorum.clone(),
+            lacks_controller: silence >= self.cache.view().config.session_timeout,
+        })
+    }
 }

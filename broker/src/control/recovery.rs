@@ -7,8 +7,10 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use paceline_lifecycle::startup::{FoundVolume, Recovered};
 use paceline_lifecycle::volumes::may_return;
+use paceline_lifecycle::voter::Voter;
 use paceline_log::Log;
 use paceline_protocol::VolumeSlot;
+use paceline_protocol::quorum::VoterId;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
@@ -72,10 +74,15 @@ pub async fn recover(control: &Control, applier: &mut Applier) -> Result<Recover
         bound().try_for_each(|volume| volume.bind(cluster)).map_err(OpenError::from)?;
     }
     let (recovered, stored) = Recovered::from_volumes(control.cache.me, volumes.iter_mut().map(describe).collect());
+    let (mut votes, stored) =
+        (Vec::from_iter(volumes.iter_mut().map(|opened| opened.voter.take())), stored.map(Arc::new));
+    votes.resize(control.disks.slots().len(), None);
+    *control.voter.lock() = Voter::from_volumes(&votes, stored.as_ref(), VoterId(control.platform.random() as u64));
+    control.hear_controller();
     volumes.into_iter().for_each(|opened| applier.adopt(opened));
     let (clean_stop, incomplete_replicas) = (recovered.clean_epoch.is_some(), recovered.lost.len());
     tracing::info!(clean_stop, incomplete_replicas, "waiting for the controller");
-    control.cache.stored.store(stored.map(Arc::new));
+    control.cache.stored.store(stored);
     Ok(recovered)
 }
 

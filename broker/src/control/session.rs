@@ -56,8 +56,10 @@ pub async fn serve_sessions(
                 registration(&control, &session).into_iter().for_each(|message| link.send(message));
             }
             message = async { receiver.as_mut()?.recv().await }, if receiver.is_some() => {
+                message.iter().for_each(|_| control.hear_controller());
+                let pass_on = |message| message == ToBroker::Heartbeat || applier.try_send(Event::Controller(number, message)).is_ok();
                 // A broker that has fallen this far behind is better off with a new snapshot.
-                if message.is_none_or(|message| applier.try_send(Event::Controller(number, message)).is_err()) {
+                if !message.is_some_and(pass_on) {
                     link.disconnect();
                 }
             }
@@ -66,6 +68,7 @@ pub async fn serve_sessions(
                 let Some((broker, controller_epoch, BrokerSession { sender, receiver: from })) = greeted else { continue };
                 match session.handle_hello(broker, controller_epoch) {
                     Ok(()) => {
+                        control.hear_controller();
                         link.abandon_commands();
                         number = control.unsaved.lock().handle_new_session();
                         let _ = registration(&control, &session).map(|message| sender.try_send(message).is_ok());

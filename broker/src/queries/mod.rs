@@ -8,6 +8,7 @@ use std::time::Duration;
 use paceline_protocol::TopicId;
 use paceline_protocol::query::{Query, ReplicaStatus, Reply};
 
+use crate::control::Control;
 use crate::coordinators::groups::Groups;
 use crate::coordinators::transactions::{self, Transactions};
 use crate::maintenance;
@@ -20,6 +21,7 @@ pub struct Answerer {
     pub groups: Arc<Groups>,
     pub transactions: Arc<Transactions>,
     pub traffic: Arc<Traffic>,
+    pub control: Arc<Control>,
 }
 
 impl Answerer {
@@ -36,6 +38,9 @@ impl Answerer {
             Query::Traffic { by, millis } => {
                 let topics = self.cache.view().topic_counters();
                 Reply::Traffic(self.traffic.sample(by, &topics, Duration::from_millis(millis)).await)
+            }
+            Query::Voter => {
+                self.control.voter_status().map_or_else(|| Reply::Failed("it is no voter yet".into()), Reply::Voter)
             }
             Query::Groups => self.groups.statuses().await,
             Query::ResetOffsets { group, offsets } => {

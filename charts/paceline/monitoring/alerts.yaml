@@ -39,7 +39,13 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "The controller of {{ $labels.namespace }}/{{ $labels.broker_cluster }} cannot commit its decisions."
+          summary: "The controller of {{ $labels.namespace }}/{{ $labels.broker_cluster }} cannot write to its store."
+      - alert: PacelineStoreBehind
+        expr: max by (namespace, broker_cluster) (paceline_controller_store_behind) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The controller of {{ $labels.namespace }}/{{ $labels.broker_cluster }} can commit only failovers."
       - alert: PacelineVolumeFull
         expr: max by (namespace, broker_cluster, broker, volume) (paceline_volume_full) == 1
         for: 1m

@@ -135,7 +135,11 @@ fn conditions(status: &Status) -> String {
         let condition = status.holding(kind).filter(|it| roll.is_none_or(|roll| roll.message != it.message))?;
         Some(format!("{}: {}", tone.paint(kind), printable(&condition.message)))
     });
-    let held = Vec::from_iter(held);
+    let mut held = Vec::from_iter(held);
+    held.extend(status.report.store_is_behind.then(|| {
+        let meaning = "the controller's store does not answer, or is slow. Failovers go on; other changes wait for it.";
+        format!("{}: {meaning}", Tone::Warning.paint("StoreBehind"))
+    }));
     let warnings = status.broker_cluster.iter().flat_map(|cluster| &cluster.warnings).filter(|warning| {
         !held.iter().any(|line| line.contains(*warning)) && roll.is_none_or(|roll| !roll.warnings.contains(warning))
     });

@@ -73,7 +73,18 @@ tests:
         eval_time: 34m
         exp_alerts:
           - exp_labels: {severity: critical, namespace: logs, broker_cluster: main}
-            exp_annotations: {summary: "The controller of logs/main cannot commit its decisions."}
+            exp_annotations: {summary: "The controller of logs/main cannot write to its store."}
+  - interval: 1m
+    input_series:
+      - series: paceline_controller_store_behind{namespace="logs",broker_cluster="main"}
+        values: 0x29 1x60
+    alert_rule_test:
+      - {alertname: PacelineStoreBehind, eval_time: 31m}
+      - alertname: PacelineStoreBehind
+        eval_time: 33m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: logs, broker_cluster: main}
+            exp_annotations: {summary: "The controller of logs/main can commit only failovers."}
   - interval: 1m
     input_series:
       - series: paceline_volume_full{broker="1",volume="0",namespace="logs",broker_cluster="main"}

@@ -4,9 +4,10 @@ use std::fs;
 use std::path::PathBuf;
 
 use paceline_e2e::Process::Controller;
-use paceline_e2e::{Cluster, Workload, disk};
+use paceline_e2e::{Cluster, Workload, disk, metric, wait_until};
 use paceline_protocol::BrokerId;
 use paceline_protocol::report::{Report, WaitKind};
+use paceline_wire::DeleteTopicsRequest;
 
 fn journal(cluster: &Cluster) -> PathBuf {
     cluster.dir().join("controller/metadata.journal")
@@ -103,4 +104,52 @@ fn damaged_store_is_left_alone_and_named() {
 
     fs::remove_file(journal(&cluster)).unwrap();
     cluster.wait_in_sync("orders");
+}
+
+#[test]
+fn brokers_fail_over_and_return_while_the_store_is_paused_and_all_else_waits() {
+    let cluster = Cluster::start();
+    cluster.create_topic("orders", 3, 3, &[]);
+    cluster.create_topic("kept", 1, 3, &[]);
+    cluster.client().produce("kept", 0, ["precious"]).unwrap();
+    let workload = Workload::start(&cluster.client(), "orders");
+    wait_until("three voters", || {
+        let stored = paceline_journal::Journal::open(&copy_of_store(&cluster)).ok().and_then(|(_, stored)| stored);
+        stored.is_some_and(|it| it.cluster.quorum.voters.len() == 3 && it.cluster.quorum.former_voters.is_empty())
+    });
+    let hold = cluster.dir().join("controller/store.hold");
+    fs::write(&hold, "").unwrap();
+    let stored = fs::read(journal(&cluster)).unwrap();
+
+    let delete = with!(DeleteTopicsRequest { topic_names: vec!["kept".into()], timeout_ms: 30_000 });
+    let answer = cluster.connect(0).call(5, &delete).responses.remove(0);
+    assert_eq!(answer.error_code, paceline_wire::ErrorCode::REQUEST_TIMED_OUT);
+    for broker in cluster.brokers() {
+        cluster.crash(broker);
+        workload.progress();
+        cluster.revive(broker);
+        cluster.wait_healthy();
+    }
+    cluster.client().with("enable.idempotence", true).produce("kept", 0, ["with a new producer ID"]).unwrap();
+    assert!(cluster.cli(&["status"]).ok().contains("StoreBehind"));
+    assert_eq!(metric(&cluster.metrics(Controller), "paceline_controller_store_behind", &[]), Some(1.0));
+    assert_eq!(fs::read(journal(&cluster)).unwrap(), stored);
+
+    // The next controller finds the store far behind the brokers, and has only two of them.
+    cluster.crash(Controller);
+    cluster.crash(0);
+    fs::remove_file(hold).unwrap();
+    cluster.revive(Controller);
+    workload.progress();
+    cluster.revive(0);
+    assert!(!cluster.wait_healthy().store_is_behind && !cluster.log().contains("rebuil"));
+    workload.finish();
+    cluster.wait_identical("orders");
+    assert_eq!(cluster.client().read_values("kept"), ["precious", "with a new producer ID"]);
+}
+
+/// Opening a journal changes it.
+fn copy_of_store(cluster: &Cluster) -> PathBuf {
+    fs::copy(journal(cluster), cluster.scratch().join("metadata.journal")).unwrap();
+    cluster.scratch().to_owned()
 }

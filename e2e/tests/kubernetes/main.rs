@@ -18,6 +18,7 @@ mod gitops;
 mod harness;
 mod moves;
 mod nodes;
+mod outages;
 mod platforms;
 mod racks;
 mod rolls;
@@ -75,14 +76,15 @@ const SCENARIOS: &[Scenario] = scenarios![
     Destructive rolls::bad_image_stalls_at_one_broker_until_it_is_reverted,
     Destructive failing_pods::failing_sidecars_stop_no_broker_and_crashing_brokers_are_mended,
     Destructive rolls::lagging_follower_holds_rolls_and_evictions_but_nothing_else,
-    Anywhere bad_objects::unreadable_resources_cost_only_themselves,
-    Anywhere bad_objects::namespace_that_is_gone_or_forbidden_holds_up_no_other,
     Destructive rolls::every_node_is_drained_in_turn,
     Destructive rolls::demotion_and_claim_growth_restart_nothing,
     Destructive volumes::class_and_size_change_one_broker_at_a_time,
     Destructive volumes::broker_of_a_dead_node_is_replaced_unless_it_holds_the_only_copy,
     Destructive volumes::claim_grows_before_it_fills_and_a_refused_growth_is_taken_back,
     Destructive platforms::listeners_take_their_fields_and_an_open_one_is_warned_of,
+    // They leave a topic with one replica, whose volume could not be replaced.
+    Anywhere bad_objects::unreadable_resources_cost_only_themselves,
+    Anywhere bad_objects::namespace_that_is_gone_or_forbidden_holds_up_no_other,
     Anywhere moves::cluster_grows_to_six_and_shrinks_to_four_where_a_move_is_throttled_and_cancelled,
     Anywhere control_plane::broker_whose_pod_and_claim_are_deleted_is_refilled,
     Destructive control_plane::frozen_operator_is_deposed_and_lost_state_is_rebuilt,
@@ -94,8 +96,10 @@ const SCENARIOS: &[Scenario] = scenarios![
     // It needs that fresh install: Helm refuses to upgrade what kubectl has patched.
     Destructive security::certificates_and_authorities_are_renewed_behind_load_balancers,
     Destructive control_plane::traffic_flows_while_the_api_server_is_down,
+    Destructive outages::leaders_move_while_the_api_server_is_down_or_slow,
     Destructive control_plane::operator_goes_on_after_etcd_is_restored,
     Long platforms::operator_of_a_release_is_upgraded_and_no_broker_restarts,
+    Long outages::every_kind_of_outage_lasts_45_seconds,
     Long soak::thousand_topics_become_ready,
     Long soak::state_of_a_hundred_thousand_partitions_fits,
     Long soak::one_operator_serves_clusters_in_every_namespace,

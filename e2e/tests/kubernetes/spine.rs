@@ -68,10 +68,19 @@ pub fn pod_writes_and_reads_a_topic_that_spans_three_zones(kube: &Kube) {
     kube.wait_healthy();
 }
 
+/// Until a node's kubelet is back, its pods still read as ready.
+pub fn wait_for_restarts(kube: &Kube, before: &[Value], node: &str) {
+    for pod in before.iter().filter(|pod| node_of(pod) == node) {
+        let container = |pod: &Value| pod["status"]["containerStatuses"][0].clone();
+        kube.wait(&format!("pods/{}", text(&pod["metadata"]["name"])), "to restart", |now| {
+            container(now)["containerID"] != container(pod)["containerID"]
+        });
+    }
+}
+
 /// Returns once the node is back and all is in sync.
 pub fn cut_power(kube: &Kube, workload: &Workload, node: &str) {
     let with_operator = node_of(&kube.active_operator()) == node;
-    let on_node = |pod: &&Value| node_of(pod) == node;
     let before = kube.list("pods", "app.kubernetes.io/name=paceline");
     workload.take_longest_wait();
     harm(&["off", node]);
@@ -82,13 +91,7 @@ pub fn cut_power(kube: &Kube, workload: &Workload, node: &str) {
     });
     workload.progress();
     harm(&["on", node]);
-    // Until the kubelet is back, its pods still read as ready.
-    for pod in before.iter().filter(on_node) {
-        let container = |pod: &Value| pod["status"]["containerStatuses"][0].clone();
-        kube.wait(&format!("pods/{}", text(&pod["metadata"]["name"])), "to restart", |now| {
-            container(now)["containerID"] != container(pod)["containerID"]
-        });
-    }
+    wait_for_restarts(kube, &before, node);
     kube.wait_healthy();
     workload.progress();
     let role = if with_operator { "with" } else { "without" };

@@ -15,8 +15,9 @@ use crate::commit::Held;
 use crate::controller::Stage;
 use crate::partition::Roles;
 use crate::peer::SessionId;
+use crate::quorum::STORE_IS_BEHIND;
 use crate::words::named;
-use crate::{Controller, Ticket};
+use crate::{Controller, Ticket, failover};
 
 const PRODUCER_ID_BLOCK: i64 = 1000;
 
@@ -46,12 +47,17 @@ impl Controller {
             let answer = self.run_while_starting(command);
             return self.answer_now(asker, answer);
         }
+        if failover::needs_store(&command) && self.is_store_unusable() {
+            return self.answer_now(asker, Err(Reason::Unavailable.because(STORE_IS_BEHIND)));
+        }
         if self.outbox.is_full() {
             return self.answer_now(asker, Err(Reason::Unavailable.because("too many commands wait for the store")));
         }
+        let is_urgent = self.draft.dirty().is_urgent || command == Command::AllocateProducerIds;
         if let Some(answer) = self.carry_out(asker, command).transpose() {
             self.hold(Held::Answer(asker, answer));
         }
+        self.draft.set_urgent(is_urgent);
     }
 
     /// None if the answer comes later.

@@ -129,6 +129,7 @@ impl Controller {
         let emptying = self.emptying();
         let mut gone = self.excluded();
         gone.retain(|broker| self.draft.cluster.policy.is_leaving(*broker) && !emptying.contains(broker));
+        gone.retain(|broker| self.draft.cluster.quorum.members().all(|voter| voter != *broker));
         for broker in gone {
             self.draft.remove_broker(broker);
             self.draft.edit_cluster(|cluster| {

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use paceline_protocol::control::{Heartbeat, Registration, ToBroker, VolumeReport};
-use paceline_protocol::metadata::{Broker, BrokerState, Replica, Volume};
+use paceline_protocol::encoding::Format;
+use paceline_protocol::metadata::{Broker, BrokerState, Replica, Version, Volume};
 use paceline_protocol::{BrokerEpoch, BrokerId, PartitionId, VolumeId, VolumeSlot};
 
 use crate::commit::Held;
@@ -18,15 +19,17 @@ impl Controller {
             return self.refuse(broker, format!("broker {} answers at its address", registration.broker));
         }
         let (cluster, version) = (registration.cluster, registration.metadata);
-        self.rebuild_if_behind(broker, cluster, version);
+        self.rebuild_if_behind(broker, &registration);
         let Some(peer) = self.peers.get_mut(&broker) else { return };
         let Some(session) = &mut peer.session else { return };
         if session.admitted {
             return self.drop_session(broker);
         }
+        session.may_vote = registration.format >= u32::from(Format::SECOND.0) && version != Version::default();
         session.registration = Some(registration);
         peer.holds = Some((cluster, version));
         peer.recovery = None;
+        self.prepare();
         self.admit_waiting();
         self.try_to_start();
     }
@@ -41,7 +44,7 @@ impl Controller {
         for registration in Vec::from_iter(waiting) {
             if let Some(reason) = self.objection(&registration) {
                 self.refuse(registration.broker, reason);
-            } else {
+            } else if self.draft.brokers.contains_key(&registration.broker) || !self.is_store_unusable() {
                 admitted.push(registration.broker);
                 self.admit(registration);
             }
@@ -166,6 +169,9 @@ impl Controller {
         let from = Some(registration.metadata).filter(|from| !restarted && peer.offered_from != Some(*from));
         peer.offered_from = from;
         self.hold(Held::Sync(session, from));
+        if restarted && state.is_some() {
+            self.draft.set_urgent(true);
+        }
         self.timers.leaders.by(self.now);
         self.timers.recovery.by(self.now);
     }

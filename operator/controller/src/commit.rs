@@ -1,23 +1,24 @@
 //! The way from a decision to those who hear of it: one commit at a time, and nothing said before it.
+//!
+//! A decision is committed by the store, or while that does not answer, by the voters. See [`crate::quorum`].
 
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
-use std::time::Duration;
 
 use paceline_protocol::admin::{Answer, Reason};
 use paceline_protocol::control::ToBroker;
 use paceline_protocol::delta::Delta;
 use paceline_protocol::metadata::Version;
+use paceline_protocol::quorum::Voters;
 use paceline_protocol::{BrokerId, Moment, invariant};
 
 use crate::admin::Asker;
 use crate::controller::Stage;
+use crate::draft::Dirty;
 use crate::peer::SessionId;
 use crate::{Commit, CommitResult, Controller, Effect, Event};
 
-const FIRST_RETRY: Duration = Duration::from_millis(50);
-const LAST_RETRY: Duration = Duration::from_secs(1);
 /// While the store is down, events past this many are dropped.
 const MAX_HELD_EVENTS: usize = 500_000;
 /// While the store is down, commands past this many are refused.
@@ -37,19 +38,25 @@ pub(crate) enum Held {
     Event(Event, Option<Moment>),
 }
 
+/// A decision that is being committed.
 #[derive(Debug)]
-struct InFlight {
-    commit: Commit,
+pub(crate) struct InFlight {
+    pub commit: Commit,
+    pub dirty: Dirty,
     held: Vec<Held>,
-    retry_at: Option<Moment>,
-    pause: Duration,
+    /// It is not written to the store, and needs a majority of the voters.
+    pub by_voters: bool,
+    pub is_stored: bool,
+    /// When it was formed, or when the store answered.
+    pub since: Moment,
+    pub accepted_by: Voters,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Outbox {
     ready: VecDeque<Effect>,
     gathered: Vec<Held>,
-    in_flight: Option<InFlight>,
+    pub in_flight: Option<InFlight>,
     held_answers: usize,
     recent: VecDeque<Arc<Delta>>,
 }
@@ -68,23 +75,6 @@ impl Outbox {
         self.in_flight.is_some()
     }
 
-    /// Whether the store has failed to answer, so that asking brokers again would only pile up.
-    pub fn is_retrying(&self) -> bool {
-        self.in_flight.as_ref().is_some_and(|in_flight| in_flight.pause > FIRST_RETRY)
-    }
-
-    pub fn retry_at(&self) -> Option<Moment> {
-        self.in_flight.as_ref()?.retry_at
-    }
-
-    pub fn retry(&mut self, now: Moment) {
-        if let Some(in_flight) = &mut self.in_flight
-            && in_flight.retry_at.take_if(|at| *at <= now).is_some()
-        {
-            self.ready.push_back(Effect::Commit(in_flight.commit.clone()));
-        }
-    }
-
     fn remember(&mut self, delta: Arc<Delta>) {
         self.recent.push_back(delta);
         let mut changes: usize = self.recent.iter().map(|delta| delta.changes.len()).sum();
@@ -99,19 +89,14 @@ impl Outbox {
 impl Controller {
     /// The next thing to do. Feed every input that is waiting first, since this is where a commit is formed.
     pub fn poll_effect(&mut self) -> Option<Effect> {
-        if self.outbox.ready.is_empty() && !self.outbox.is_committing() && self.stage.may_write() {
-            let held = mem::take(&mut self.outbox.gathered);
-            if self.draft.is_dirty() {
-                let commit = self.draft.take_commit();
-                if let Commit::Delta(delta) = &commit {
-                    let stored = self.committed.as_ref().map(|committed| committed.version);
-                    invariant!(stored == Some(delta.from), "each commit follows the one before", stored, delta.from);
-                }
-                self.outbox.push(Effect::Commit(commit.clone()));
-                self.outbox.in_flight = Some(InFlight { commit, held, retry_at: None, pause: FIRST_RETRY });
-            } else {
-                self.release(held);
-            }
+        if self.outbox.ready.is_empty() && self.stage.may_write() {
+            self.end_commit();
+            self.review_commit();
+        }
+        if self.outbox.ready.is_empty() && self.stage.may_write() {
+            self.begin_commit();
+            self.write_to_store();
+            self.propose();
         }
         self.outbox.ready.pop_front()
     }
@@ -119,22 +104,95 @@ impl Controller {
     /// Reports how the last [`Effect::Commit`] ended.
     pub fn handle_commit(&mut self, result: CommitResult, now: Moment) {
         self.advance(now);
-        let Some(mut in_flight) = self.outbox.in_flight.take() else { return };
-        match result {
-            CommitResult::Committed => {
-                self.publish(in_flight.commit);
-                self.release(in_flight.held);
-                self.greet();
-                self.try_to_start();
-            }
-            // Deciding anything else first could build on a state that the store has left behind.
-            CommitResult::Unknown => {
-                in_flight.retry_at = Some(now + in_flight.pause);
-                in_flight.pause = (in_flight.pause * 2).min(LAST_RETRY);
-                self.outbox.in_flight = Some(in_flight);
-            }
-            CommitResult::Conflict => self.depose(in_flight.held),
+        if !self.store.is_writing() {
+            return;
         }
+        match result {
+            // Only a new controller can take an epoch above the one that some voter has promised.
+            CommitResult::Committed if self.is_superseded => self.depose(),
+            CommitResult::Committed => {
+                let written = self.store.succeed();
+                self.patient_until = now;
+                if let Some(in_flight) =
+                    self.outbox.in_flight.as_mut().filter(|it| Some(it.commit.version()) == written)
+                {
+                    (in_flight.is_stored, in_flight.since) = (true, now);
+                }
+                self.end_commit();
+                self.note_store_progress();
+            }
+            CommitResult::Unknown => {
+                self.store.fail(now);
+                self.patient_until = now;
+            }
+            CommitResult::Conflict => self.depose(),
+        }
+    }
+
+    fn begin_commit(&mut self) {
+        if self.outbox.is_committing() {
+            return;
+        }
+        if !self.draft.is_dirty() {
+            let held = mem::take(&mut self.outbox.gathered);
+            return self.release(held);
+        }
+        let by_voters = self.is_store_behind();
+        let is_first_of_standby = self.reservation.is_some() && !self.is_trusted();
+        if by_voters && !is_first_of_standby && (self.draft.dirty().needs_store() || !self.may_turn_to_voters()) {
+            return;
+        }
+        let unstored_since = by_voters.then_some(self.store.last_held);
+        self.draft.edit_cluster(|cluster| cluster.quorum.unstored_since = unstored_since);
+        let (commit, dirty) = self.draft.take_commit(self.committed_version().unwrap_or_default());
+        let (held, accepted_by) = (mem::take(&mut self.outbox.gathered), Voters::new());
+        self.outbox.in_flight =
+            Some(InFlight { commit, dirty, held, by_voters, is_stored: false, since: self.now, accepted_by });
+    }
+
+    fn write_to_store(&mut self) {
+        let commit = match (&self.outbox.in_flight, &self.committed) {
+            _ if !self.store.may_begin(self.now) => return,
+            (Some(in_flight), _) if !in_flight.by_voters && in_flight.is_stored => return,
+            (Some(in_flight), _) if !in_flight.by_voters => in_flight.commit.clone(),
+            (_, Some(committed)) if self.is_store_behind() && self.is_trusted() => {
+                Commit::CatchUp { metadata: committed.clone(), is_first_write: !self.store.has_written }
+            }
+            _ => return,
+        };
+        self.store.begin(commit.version(), self.now);
+        self.outbox.push(Effect::Commit(commit));
+    }
+
+    fn end_commit(&mut self) {
+        let is_committed = self.outbox.in_flight.as_ref().is_some_and(|in_flight| self.is_committed(in_flight));
+        let Some(in_flight) = self.outbox.in_flight.take_if(|_| is_committed) else { return };
+        self.publish(in_flight.commit);
+        self.note_store_progress();
+        self.release(in_flight.held);
+        self.greet();
+        self.prepare();
+        self.try_to_start();
+    }
+
+    /// Gives up the commit in flight, whose changes then go with the next. Its write may still land.
+    pub(crate) fn take_commit_back(&mut self) {
+        let Some(in_flight) = self.outbox.in_flight.take() else { return };
+        self.store.holds.take_if(|_| !in_flight.by_voters);
+        self.draft.take_back(in_flight.dirty);
+        self.outbox.gathered.splice(..0, in_flight.held);
+    }
+
+    /// Gives up all that is not committed. Brokers register again, and so repeat whatever they had said.
+    pub(crate) fn drop_uncommitted(&mut self, reason: &str) {
+        let in_flight = self.outbox.in_flight.take().map(|in_flight| in_flight.held);
+        let held = in_flight.into_iter().flatten().chain(mem::take(&mut self.outbox.gathered));
+        let askers = held.filter_map(|held| if let Held::Answer(asker, _) = held { Some(asker) } else { None });
+        for asker in askers.chain(mem::take(&mut self.elections).into_iter().map(|election| election.asker)) {
+            self.answer_now(asker, Err(Reason::Unavailable.because(reason)));
+        }
+        self.outbox.held_answers = 0;
+        self.drop_all_sessions();
     }
 
     pub(crate) fn hold(&mut self, held: Held) {
@@ -177,7 +235,7 @@ impl Controller {
     fn publish(&mut self, commit: Commit) {
         let delta = match commit {
             Commit::Delta(delta) => delta,
-            Commit::Whole(metadata) => {
+            Commit::Whole(metadata) | Commit::CatchUp { metadata, .. } => {
                 self.outbox.recent.clear();
                 self.committed = Some(metadata);
                 return;
@@ -228,13 +286,8 @@ impl Controller {
         self.outbox.ready.extend(messages.into_iter().map(|message| Effect::Send(id.broker, message)));
     }
 
-    fn depose(&mut self, held: Vec<Held>) {
+    pub(crate) fn depose(&mut self) {
         self.stage = Stage::Deposed;
-        let held = held.into_iter().chain(mem::take(&mut self.outbox.gathered));
-        let askers = held.filter_map(|held| if let Held::Answer(asker, _) = held { Some(asker) } else { None });
-        for asker in askers.chain(mem::take(&mut self.elections).into_iter().map(|election| election.asker)) {
-            self.answer_now(asker, Err(Reason::Unavailable.because("another controller has taken over")));
-        }
-        self.drop_all_sessions();
+        self.drop_uncommitted("another controller has taken over");
     }
 }

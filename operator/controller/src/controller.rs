@@ -21,13 +21,14 @@ use crate::progress::Measures;
 use crate::recovery::LogEndQuery;
 use crate::report::Shrinks;
 use crate::startup::Startup;
-use crate::{Effect, Phase};
+use crate::store_writer::StoreWriter;
+use crate::{Effect, Offer, Phase, Reservation};
 
 const LONGEST_TICK: Duration = Duration::from_millis(250);
 /// Keeps planning from delaying the commit of a failover.
 const BATCHING_DELAY: Duration = Duration::from_millis(100);
 
-/// One term of office: from a load of the store until another controller writes to it.
+/// One term of office, which a higher epoch ends.
 #[derive(Debug)]
 pub struct Controller {
     pub(crate) now: Moment,
@@ -35,6 +36,15 @@ pub struct Controller {
     pub(crate) draft: Draft,
     pub(crate) committed: Option<Arc<Metadata>>,
     pub(crate) outbox: Outbox,
+    pub(crate) store: StoreWriter,
+    pub(crate) was_store_behind: bool,
+    /// It does not turn to the voters before this, unless a write to the store ends.
+    pub(crate) patient_until: Moment,
+    /// What it started with, if not with the store.
+    pub(crate) reservation: Option<Reservation>,
+    pub(crate) offer: Option<Offer>,
+    /// Some broker has promised a higher epoch.
+    pub(crate) is_superseded: bool,
     /// Resolved from the draft.
     pub(crate) config: BrokerConfig,
     /// The newest cluster format that this release understands.
@@ -92,6 +102,15 @@ impl Controller {
         Self::of_release(CLUSTER_FORMAT, loaded, seed, now)
     }
 
+    /// Takes over without reading the store, and gets its state from the voters.
+    pub fn with_reservation(reservation: Reservation, seed: u64, now: Moment) -> Self {
+        let mut controller =
+            Self { stage: Stage::Verifying, reservation: Some(reservation), ..Self::new(None, seed, now) };
+        controller.draft.set_epoch(reservation.standby.epoch);
+        controller.store.last_held = reservation.standby.since;
+        controller
+    }
+
     pub(crate) fn of_release(format: u32, loaded: Option<Metadata>, mut seed: u64, now: Moment) -> Self {
         let state = loaded.clone().unwrap_or_default();
         let mut controller = Self {
@@ -99,6 +118,12 @@ impl Controller {
             stage: Stage::Rebuilding,
             config: BrokerConfig::for_cluster(&state),
             draft: Draft::following(state, split_mix(&mut seed) as u32),
+            store: StoreWriter::new(loaded.as_ref().map(|loaded| loaded.version)),
+            was_store_behind: false,
+            patient_until: now,
+            reservation: None,
+            offer: None,
+            is_superseded: false,
             committed: loaded.map(Arc::new),
             outbox: Outbox::default(),
             format,
@@ -136,12 +161,21 @@ impl Controller {
         self.committed.as_ref()
     }
 
-    pub fn phase(&self) -> Phase {
-        let trusted = self.committed.as_ref().is_some_and(|committed| {
+    /// The same, unless it is still that of the controller before.
+    pub fn own_metadata(&self) -> Option<&Arc<Metadata>> {
+        self.committed.as_ref().filter(|committed| committed.version.branch == self.draft.branch())
+    }
+
+    /// Whether the committed state is this controller's own, and has been checked against the brokers.
+    pub(crate) fn is_trusted(&self) -> bool {
+        self.committed.as_ref().is_some_and(|committed| {
             !committed.cluster.unverified && committed.version.controller_epoch == self.draft.epoch()
-        });
+        })
+    }
+
+    pub fn phase(&self) -> Phase {
         match self.stage {
-            Stage::Active if trusted => Phase::Active,
+            Stage::Active if self.is_trusted() => Phase::Active,
             Stage::Active | Stage::TooNew => Phase::Verifying { waiting_for: Vec::new() },
             Stage::Verifying => Phase::Verifying { waiting_for: self.awaited() },
             Stage::Rebuilding => Phase::Rebuilding { waiting_for: self.awaited() },
@@ -160,14 +194,15 @@ impl Controller {
         let Timers { unhealthy_leaders, leaders, recovery, moves, automatic_moves } = &self.timers;
         let timers = [unhealthy_leaders, leaders, recovery, moves, automatic_moves].map(Due::at);
         let timers = timers.into_iter().filter(|_| self.stage == Stage::Active);
-        timers.chain([self.outbox.retry_at()]).flatten().fold(self.next_tick, Moment::min)
+        timers.chain([self.commit_deadline()]).flatten().fold(self.next_tick, Moment::min)
     }
 
     pub fn handle_tick(&mut self, now: Moment) {
         self.advance(now);
         self.next_tick = now + (self.config.session_timeout / 8).min(LONGEST_TICK);
-        self.outbox.retry(now);
         self.drop_silent_sessions();
+        self.prepare();
+        self.send_heartbeats();
         self.try_to_start();
         self.yield_if_start_is_blocked();
         self.answer_elections();
@@ -182,16 +217,18 @@ impl Controller {
         if self.timers.recovery.take(now) {
             self.recover();
         }
-        if self.timers.automatic_moves.take(now) {
+        // Both are due again when the store has caught up.
+        if self.timers.automatic_moves.take(now) && !self.is_store_unusable() {
             self.keep_up();
         }
-        if self.timers.moves.take(now) {
+        if self.timers.moves.take(now) && !self.is_store_unusable() {
             self.run_reassignments();
         }
         if self.timers.leaders.take(now) {
             self.review_leaders();
         }
         self.answer_elections();
+        self.review_quorum();
     }
 
     /// Names the brokers that the driver dials, with the racks that it knows. These override the brokers' own.
@@ -232,6 +269,8 @@ impl Controller {
         match message {
             ToController::Recovering(recovery) => peer.recovery = Some(recovery),
             ToController::Register(registration) => self.handle_registration(broker, registration),
+            ToController::Metadata(metadata) if self.stage == Stage::Verifying => self.handle_newest(metadata),
+            ToController::Vote(vote) => self.handle_vote(broker, vote),
             ToController::Metadata(metadata) => self.handle_found(broker, metadata),
             ToController::Command { request, command } => self.run(Asker::Broker(id, request), command),
             ToController::Heartbeat(heartbeat) if admitted => self.handle_heartbeat(broker, heartbeat),
@@ -253,7 +292,8 @@ impl Controller {
 
     /// A controller speaks to brokers only once its takeover is committed, or if there is nothing to take over.
     pub(crate) fn greet(&mut self) {
-        let controller_epoch = self.committed.as_ref().map(|committed| committed.version.controller_epoch);
+        let reserved = self.reservation.map(|reservation| reservation.standby.epoch);
+        let controller_epoch = self.committed_version().map(|version| version.controller_epoch).max(reserved);
         let taking_over = self.stage == Stage::Verifying && controller_epoch != Some(self.draft.epoch());
         if taking_over || !self.stage.may_write() {
             return;

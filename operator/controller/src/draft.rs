@@ -11,7 +11,7 @@ use paceline_protocol::reassignment::Reassignment;
 use paceline_protocol::users::User;
 use paceline_protocol::{BrokerId, ControllerEpoch, PartitionId, TopicId, dynamic, invariant};
 
-use crate::{Commit, invariants};
+use crate::{Commit, failover, invariants};
 
 /// Reads as [`Metadata`], whose version is that of the last commit taken from it. A write that changes nothing is
 /// not recorded, and a thing that is written many times is committed once.
@@ -27,7 +27,7 @@ pub(crate) struct Draft {
 }
 
 #[derive(Debug, Default, PartialEq)]
-struct Dirty {
+pub(crate) struct Dirty {
     whole: bool,
     cluster: bool,
     brokers: BTreeSet<BrokerId>,
@@ -38,6 +38,19 @@ struct Dirty {
     reassignments: BTreeSet<String>,
     users: BTreeSet<String>,
     dynamic: Vec<dynamic::Change>,
+    /// Some edit of the cluster, a broker or a partition does more than keep partitions available.
+    beyond_failover: bool,
+    /// Writes may be waiting for it.
+    pub is_urgent: bool,
+}
+
+impl Dirty {
+    /// Whether the brokers may not commit it alone.
+    pub fn needs_store(&self) -> bool {
+        let Self { whole, deleted, created, settings, reassignments, users, dynamic, beyond_failover, .. } = self;
+        let topics = deleted.len() + created.len() + settings.len();
+        *whole || *beyond_failover || topics + reassignments.len() + users.len() + dynamic.len() > 0
+    }
 }
 
 impl Deref for Draft {
@@ -55,7 +68,7 @@ impl Draft {
             state.partitions().filter(|(_, partition)| wanted(partition)).map(|(id, _)| id).collect()
         };
         Self {
-            epoch: state.version.controller_epoch.next(),
+            epoch: state.version.controller_epoch.max(state.cluster.quorum.reserved_epoch).next(),
             branch,
             dirty: Dirty::default(),
             partition_count: state.topics().map(|topic| topic.partitions.len()).sum(),
@@ -70,8 +83,45 @@ impl Draft {
         Self { dirty: Dirty { whole: true, ..Dirty::default() }, ..Self::following(state, branch) }
     }
 
+    /// Goes on from `state` instead, in the same epoch. No position that has been taken is used again.
+    pub fn reset(&mut self, mut state: Metadata) {
+        state.version.sequence = state.version.sequence.max(self.version.sequence);
+        *self = Self { epoch: self.epoch, ..Self::following(state, self.branch) };
+    }
+
+    /// Makes the next commit carry the whole state.
+    pub fn touch_all(&mut self) {
+        self.dirty.whole = true;
+    }
+
     pub fn epoch(&self) -> ControllerEpoch {
         self.epoch
+    }
+
+    pub fn branch(&self) -> u32 {
+        self.branch
+    }
+
+    pub fn set_epoch(&mut self, epoch: ControllerEpoch) {
+        self.epoch = epoch;
+    }
+
+    pub fn dirty(&self) -> &Dirty {
+        &self.dirty
+    }
+
+    /// What it has gathered must not wait long behind a decision that needs the store.
+    pub fn set_urgent(&mut self, is_urgent: bool) {
+        self.dirty.is_urgent = is_urgent && self.is_dirty();
+    }
+
+    /// Makes the next commit carry also what one did that needed no store, and has been given up.
+    pub fn take_back(&mut self, dirty: Dirty) {
+        invariant!(!dirty.needs_store(), "only failovers are proposed again", self.version);
+        self.dirty.cluster |= dirty.cluster;
+        self.dirty.is_urgent |= dirty.is_urgent;
+        self.dirty.brokers.extend(dirty.brokers);
+        self.dirty.partitions.extend(dirty.partitions);
     }
 
     pub fn is_dirty(&self) -> bool {
@@ -101,6 +151,7 @@ impl Draft {
         edit(&mut self.state.cluster);
         invariants::check_cluster(&before, &self.cluster);
         self.dirty.cluster |= self.state.cluster != before;
+        self.dirty.beyond_failover |= failover::changes_cluster(before, &self.state.cluster);
     }
 
     /// Makes the next commit happen even if nothing else changes.
@@ -113,6 +164,8 @@ impl Draft {
             invariants::check_broker(id, old, &broker);
         }
         if self.brokers.get(&id) != Some(&broker) {
+            self.dirty.beyond_failover |=
+                self.brokers.get(&id).is_none_or(|old| failover::changes_broker(old, &broker));
             self.state.brokers.insert(id, broker);
             self.dirty.brokers.insert(id);
         }
@@ -154,6 +207,7 @@ impl Draft {
     /// Replaces a partition, or adds the one after its topic's last.
     pub fn put_partition(&mut self, id: PartitionId, partition: Partition) {
         invariants::check_partition(id, self.partition(id), &partition);
+        self.dirty.beyond_failover |= self.partition(id).is_none_or(|old| failover::changes_partition(old, &partition));
         self.partition_count += usize::from(self.partition(id).is_none());
         for (set, member) in
             [(&mut self.leaderless, partition.leader.is_none()), (&mut self.moving, is_moving(&partition))]
@@ -190,45 +244,46 @@ impl Draft {
 
     pub fn remove_broker(&mut self, id: BrokerId) {
         self.state.brokers.remove(&id);
+        self.dirty.beyond_failover = true;
         self.dirty.brokers.insert(id);
     }
 
-    /// All that has changed since the last call.
-    pub fn take_commit(&mut self) -> Commit {
+    /// All that has changed since the state `from`, at the next position.
+    pub fn take_commit(&mut self, from: Version) -> (Commit, Dirty) {
         let dirty = mem::take(&mut self.dirty);
-        let from = self.state.version;
-        let to = Version { controller_epoch: self.epoch, sequence: from.sequence + 1, branch: self.branch };
+        let to = Version { controller_epoch: self.epoch, sequence: self.version.sequence + 1, branch: self.branch };
         self.state.version = to;
-        if dirty.whole {
+        let commit = if dirty.whole {
             Commit::Whole(Arc::new(self.state.clone()))
         } else {
-            Commit::Delta(Arc::new(Delta { from, to, changes: self.changes(dirty) }))
-        }
+            Commit::Delta(Arc::new(Delta { from, to, changes: self.changes(&dirty) }))
+        };
+        (commit, dirty)
     }
 
     /// Deletions come before creations, which may reuse their names.
-    fn changes(&self, dirty: Dirty) -> Vec<Change> {
+    fn changes(&self, dirty: &Dirty) -> Vec<Change> {
         let mut changes = Vec::from_iter(dirty.cluster.then(|| Change::Cluster(self.cluster.clone())));
-        changes.extend(dirty.brokers.into_iter().map(|id| {
+        changes.extend(dirty.brokers.iter().map(|&id| {
             self.brokers.get(&id).map_or(Change::RemoveBroker(id), |broker| Change::Broker(id, broker.clone()))
         }));
-        changes.extend(dirty.deleted.into_iter().map(Change::DeleteTopic));
+        changes.extend(dirty.deleted.iter().copied().map(Change::DeleteTopic));
         changes.extend(dirty.created.iter().filter_map(|id| self.topic(*id).cloned()).map(Change::CreateTopic));
         changes.extend(
             (dirty.settings.difference(&dirty.created))
                 .filter_map(|id| Some(Change::TopicSettings(*id, self.topic(*id)?.settings.clone()))),
         );
         changes.extend(
-            (dirty.partitions.into_iter().filter(|id| !dirty.created.contains(&id.topic)))
-                .filter_map(|id| Some(Change::Partition(id, self.partition(id)?.clone()))),
+            (dirty.partitions.iter().filter(|id| !dirty.created.contains(&id.topic)))
+                .filter_map(|&id| Some(Change::Partition(id, self.partition(id)?.clone()))),
         );
-        for name in dirty.reassignments {
-            changes.push(Change::Reassignment(name.clone(), self.reassignments.get(&name).cloned()));
+        for name in &dirty.reassignments {
+            changes.push(Change::Reassignment(name.clone(), self.reassignments.get(name).cloned()));
         }
-        for name in dirty.users {
-            changes.push(Change::User(name.clone(), self.users.get(&name).cloned()));
+        for name in &dirty.users {
+            changes.push(Change::User(name.clone(), self.users.get(name).cloned()));
         }
-        changes.extend(dirty.dynamic.into_iter().map(Change::Dynamic));
+        changes.extend(dirty.dynamic.iter().cloned().map(Change::Dynamic));
         changes
     }
 }

@@ -8,7 +8,7 @@ use paceline_protocol::control::ToBroker;
 use paceline_protocol::delta::Delta;
 use paceline_protocol::metadata::{Metadata, Version};
 
-use crate::Event;
+use crate::{Event, lineage};
 
 /// Chosen by the driver, to match an answer to its command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -38,6 +38,9 @@ pub enum Commit {
     Delta(Arc<Delta>),
     /// Replaces whatever the store holds.
     Whole(Arc<Metadata>),
+    /// What is committed already. Earlier writes may have landed or not, so read the store, and replace what is there
+    /// if [`Commit::may_replace`] allows it. Write even if that is the same, so that none of them can land any more.
+    CatchUp { metadata: Arc<Metadata>, is_first_write: bool },
 }
 
 impl Commit {
@@ -45,8 +48,16 @@ impl Commit {
     pub fn version(&self) -> Version {
         match self {
             Self::Delta(delta) => delta.to,
-            Self::Whole(metadata) => metadata.version,
+            Self::Whole(metadata) | Self::CatchUp { metadata, .. } => metadata.version,
         }
+    }
+
+    /// Whether it is a catch-up, and `found` is this controller's own or was there before it.
+    pub fn may_replace(&self, found: Option<Version>) -> bool {
+        let Self::CatchUp { metadata, is_first_write } = self else { return false };
+        let own = metadata.version;
+        found.is_some_and(|found| lineage::same_term(found, own))
+            || (*is_first_write && found.is_none_or(|found| found.controller_epoch < own.controller_epoch))
     }
 }
 
@@ -57,7 +68,7 @@ pub enum CommitResult {
     Committed,
     /// Someone else has written. This controller does nothing more; load again and make a new one.
     Conflict,
-    /// It failed or timed out, and may yet take effect. The same commit is issued again after a pause.
+    /// It failed or timed out, and may yet take effect. The same commit, or a catch-up, is issued after a pause.
     Unknown,
 }
 

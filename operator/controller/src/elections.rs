@@ -59,7 +59,7 @@ impl Controller {
         if decision.next.leader.is_none() {
             self.elect_complete_replica(&mut decision);
         }
-        let moved = self.finish_move(decision.id, &mut decision.next);
+        let moved = if self.is_store_unusable() { None } else { self.finish_move(decision.id, &mut decision.next) };
         let Decision { id, mut next, cause, began, elected, settles_request } = decision;
         let Some(old) = self.draft.partition(id) else { return };
         next.settle(old);
@@ -92,6 +92,9 @@ impl Controller {
         }
         let (leader, epoch, to) = (next.leader, next.leader_epoch, next.isr.clone());
         self.draft.put_partition(id, next);
+        if moved.is_none() && cause.is_failure() {
+            self.draft.set_urgent(true);
+        }
         self.timers.leaders.by(self.now);
 
         if isr.len() != to.len() || isr.iter().any(|member| !to.contains(member)) {

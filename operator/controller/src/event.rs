@@ -34,6 +34,10 @@ pub enum Event {
         forked: bool,
     },
     FormatRaised(u32),
+    StoreBehind,
+    StoreCaughtUp,
+    /// The controller steps down, since a decision that the store has taken cannot reach half of the voters.
+    VotersMissing,
     BrokerRegistered {
         broker: BrokerId,
         epoch: BrokerEpoch,
@@ -133,6 +137,13 @@ pub enum Cause {
     Command,
 }
 
+impl Cause {
+    /// Whether writes may be waiting for what it leads to.
+    pub(crate) fn is_failure(self) -> bool {
+        !matches!(self, Self::Stopping | Self::Demoted | Self::Preferred | Self::Move | Self::Config | Self::Command)
+    }
+}
+
 impl ElectionKind {
     /// For a metric's label.
     pub fn label(self) -> &'static str {
@@ -182,6 +193,7 @@ impl Event {
     pub fn is_warning(&self) -> bool {
         match self {
             Self::RebuildStarted { .. } | Self::BrokerRefused { .. } | Self::Offline { .. } => true,
+            Self::StoreBehind | Self::VotersMissing => true,
             Self::BrokerFenced { cause, .. } => *cause != Cause::Stopping,
             Self::Rebuilt { forked, .. } => *forked,
             Self::Volume { change, .. } => *change != VolumeChange::Online,
@@ -205,6 +217,9 @@ impl fmt::Display for Event {
             Self::Rebuilt { topics, forked: true } => {
                 write!(out, "rebuilt {topics} topics from brokers whose histories differ; run `paceline verify`")
             }
+            Self::StoreBehind => write!(out, "the store is behind: the brokers commit failovers, and all else waits"),
+            Self::StoreCaughtUp => write!(out, "the store has caught up"),
+            Self::VotersMissing => write!(out, "starting again, as most brokers and the standby are out of reach"),
             Self::FormatRaised(format) => write!(out, "the cluster's format is now {format}"),
             Self::BrokerRegistered { broker, epoch, clean } => {
                 let after = if *clean { "" } else { ", without a clean stop" };

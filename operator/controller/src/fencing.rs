@@ -90,6 +90,7 @@ impl Controller {
             return;
         }
         self.reconsider();
+        self.draft.set_urgent(true);
         for id in self.draft.select(|partition| partition.isr.iter().any(|member| fenced.contains(member))) {
             let Some(mut decision) = self.decision(id, cause) else { continue };
             fenced.iter().for_each(|broker| decision.next.leave_isr(*broker));

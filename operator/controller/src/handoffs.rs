@@ -61,7 +61,7 @@ impl Controller {
         }
         self.handoffs = outstanding;
         for (leader, (_, handoffs)) in requests {
-            if !handoffs.is_empty() && !self.outbox.is_retrying() {
+            if !handoffs.is_empty() && !self.is_commit_stuck() {
                 self.tell(leader, ToBroker::Handoff(handoffs));
             }
         }

@@ -5,7 +5,7 @@
 //!
 //! Decisions are made at once on a *draft* of the metadata. One commit is in flight at a time, and it carries all
 //! that the draft has gathered since the one before. Every message, answer and event waits for the commit that covers
-//! the state it was decided in, so nobody hears of anything that the store might not hold.
+//! the state it was decided in, so nobody hears of anything that a later controller might not know.
 //!
 //! Work that reads every partition is done only when something has happened that could give it a result, so an
 //! idle tick looks at each broker once and at nothing else.
@@ -21,6 +21,7 @@ mod due;
 mod effect;
 mod elections;
 mod event;
+mod failover;
 mod fencing;
 mod format;
 mod handoffs;
@@ -30,16 +31,21 @@ mod moves;
 mod partition;
 mod peer;
 mod progress;
+mod quorum;
 mod reassignments;
 mod recovery;
 mod report;
+mod standby;
 mod startup;
 mod stops;
+mod store_writer;
 #[cfg(test)]
 mod tests;
 mod unhealthy_leaders;
+mod voters;
 mod words;
 
 pub use controller::Controller;
 pub use effect::{Commit, CommitResult, Effect, Phase, Ticket};
 pub use event::{Cause, ElectionKind, Event, PartitionName, VolumeChange};
+pub use standby::{Candidate, Offer, Reservation};

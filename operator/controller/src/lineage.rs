@@ -43,7 +43,7 @@ pub(crate) fn extend(lineage: &mut Vec<Version>, end: Version) {
     lineage.drain(..lineage.len().saturating_sub(LINEAGE_TERMS));
 }
 
-fn same_term(one: Version, other: Version) -> bool {
+pub(crate) fn same_term(one: Version, other: Version) -> bool {
     (one.controller_epoch, one.branch) == (other.controller_epoch, other.branch)
 }
 
@@ -64,6 +64,8 @@ pub(crate) fn merge(tips: &[Arc<Metadata>], floor: Version) -> Metadata {
         merged.change(&Change::CreateTopic(Arc::new(topic)));
     }
     merged.cluster.next_producer_id += PRODUCER_ID_JUMP;
+    let reserved = std::mem::take(&mut merged.cluster.quorum).reserved_epoch;
+    merged.version.controller_epoch = merged.version.controller_epoch.max(reserved);
     merged.version.controller_epoch = merged.version.controller_epoch.max(floor.controller_epoch);
     merged.version.controller_epoch.0 += CONTROLLER_EPOCH_JUMP;
     merged.version.sequence = merged.version.sequence.max(floor.sequence) + SEQUENCE_JUMP;

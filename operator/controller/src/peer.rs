@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use paceline_protocol::control::{Heartbeat, Registration};
 use paceline_protocol::metadata::Version;
+use paceline_protocol::quorum::Vote;
 use paceline_protocol::report::Recovery;
 use paceline_protocol::{BrokerId, ClusterId, Moment, PartitionId, VolumeSlot};
 
@@ -40,6 +41,11 @@ pub(crate) struct Session {
     pub told_to_stop: bool,
     /// The version of the metadata that it was asked to send.
     pub asked_for: Option<Version>,
+    /// It has registered with metadata, and knows the format that has voters.
+    pub may_vote: bool,
+    pub prepared_at: Option<Moment>,
+    pub proposed: Option<(Version, Moment)>,
+    pub vote: Option<Vote>,
 }
 
 #[derive(Debug, Default)]
@@ -80,6 +86,10 @@ impl Session {
             synced: false,
             told_to_stop: false,
             asked_for: None,
+            may_vote: false,
+            prepared_at: None,
+            proposed: None,
+            vote: None,
         }
     }
 }

@@ -164,13 +164,13 @@ impl Controller {
         let Some(partition) = self.draft.partition(id) else { return };
         let unheard = self.unheard(id, partition);
         let owing = Brokers::from_iter(self.candidates(partition, &unheard).map(|replica| replica.broker));
-        let now = self.now;
+        let (now, is_stuck) = (self.now, self.is_commit_stuck());
         let new = || LogEndQuery { since: now, answers: BTreeMap::new(), asked: BTreeMap::new() };
         let query = self.log_end_queries.entry(id).or_insert_with(new);
         query.asked.retain(|broker, _| owing.contains(broker));
         for broker in owing {
             let asked = query.asked.get(&broker).copied();
-            if !self.outbox.is_retrying() && asked.is_none_or(|(_, last)| now.since(last) >= ASK_AGAIN) {
+            if !is_stuck && asked.is_none_or(|(_, last)| now.since(last) >= ASK_AGAIN) {
                 query.asked.insert(broker, (asked.map_or(now, |(first, _)| first), now));
                 questions.entry(broker).or_default().push(id);
             }

@@ -74,6 +74,8 @@ impl Controller {
         report.reassignments =
             metadata.reassignments.iter().map(|(name, record)| self.reassignment_report(name, record)).collect();
         if self.phase() == Phase::Active {
+            report.store_is_behind = self.was_store_behind || self.store.is_failing();
+            report.has_standby = metadata.cluster.quorum.standby.is_some();
             report.waits.extend(self.recovery_wait(metadata));
             report.waits.extend(self.scale_down_wait());
         } else {

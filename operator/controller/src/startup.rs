@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use paceline_protocol::config::BrokerConfig;
-use paceline_protocol::control::ToBroker;
+use paceline_protocol::control::{Registration, ToBroker};
 use paceline_protocol::metadata::{Configs, Metadata, Policy, Version};
 use paceline_protocol::{BrokerId, ClusterId, Moment};
 
@@ -15,13 +15,15 @@ use crate::{Controller, Effect, Event, lineage};
 
 /// With enough brokers heard, the rest get this long. Any of them could show that the store is behind.
 const STRAGGLER_WAIT: Duration = Duration::from_millis(500);
-const YIELD_INTERVAL: Duration = Duration::from_secs(30);
+pub(crate) const YIELD_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub(crate) struct Startup {
     /// Metadata from brokers, of which none includes another.
     pub found: Vec<Arc<Metadata>>,
     pub waived: BTreeSet<BrokerId>,
+    /// From a voter, if it is newer than the store's.
+    pub newest: Option<Arc<Metadata>>,
     /// What was declared while nothing could be decided.
     pub declared: Option<(Configs, Policy)>,
     enough_since: Option<Moment>,
@@ -31,7 +33,7 @@ pub(crate) struct Startup {
 impl Startup {
     pub fn new(now: Moment) -> Self {
         let yield_at = now + YIELD_INTERVAL;
-        Self { found: Vec::new(), waived: BTreeSet::new(), declared: None, enough_since: None, yield_at }
+        Self { found: Vec::new(), waived: BTreeSet::new(), newest: None, declared: None, enough_since: None, yield_at }
     }
 }
 
@@ -52,11 +54,18 @@ impl Controller {
         self.draft.touch();
     }
 
-    /// Starts a rebuild if a broker of this cluster holds a decision that the store lacks, and returns whether so.
-    pub(crate) fn rebuild_if_behind(&mut self, broker: BrokerId, cluster: Option<ClusterId>, version: Version) -> bool {
+    /// Starts a rebuild if a broker of this cluster holds a decision that the store lacks, unless the voters committed it.
+    pub(crate) fn rebuild_if_behind(&mut self, broker: BrokerId, registration: &Registration) {
+        let (cluster, version) = (registration.cluster, registration.metadata);
         let behind = cluster == Some(self.draft.cluster.id) && !lineage::includes(&self.draft, version);
-        if !behind || self.stage == Stage::Rebuilding {
-            return false;
+        let is_unstored = registration.unstored_since.is_some_and(|since| lineage::includes(&self.draft, since));
+        if !behind || self.stage == Stage::Rebuilding || (self.stage == Stage::Verifying && is_unstored) {
+            return;
+        }
+        // A standby may have taken over without a write that would stop this controller.
+        let has_successor = self.stage == Stage::Active && version.controller_epoch > self.draft.epoch();
+        if self.reservation.is_some() || (has_successor && !self.draft.cluster.quorum.is_unused()) {
+            return self.depose();
         }
         self.outbox.push(Effect::Event(Event::RebuildStarted { broker, version }));
         self.startup = Startup { declared: self.startup.declared.take(), ..Startup::new(self.now) };
@@ -68,7 +77,6 @@ impl Controller {
             self.handoffs.clear();
         }
         self.stage = Stage::Rebuilding;
-        true
     }
 
     pub(crate) fn handle_found(&mut self, broker: BrokerId, metadata: Arc<Metadata>) {
@@ -84,14 +92,18 @@ impl Controller {
 
     pub(crate) fn try_to_start(&mut self) {
         let ready = match self.stage {
-            Stage::Verifying => self.is_verified(),
+            Stage::Verifying => {
+                self.outbid_promises();
+                self.has_newest()
+                    && if self.reservation.is_some() { self.may_use_reservation() } else { self.is_verified() }
+            }
             Stage::Rebuilding => {
                 self.ask_for_metadata();
                 self.may_rebuild()
             }
             _ => false,
         };
-        if !ready || self.outbox.is_committing() || self.draft.is_dirty() {
+        if !ready || self.outbox.is_committing() || self.draft.is_dirty() || self.is_store_behind() {
             return;
         }
         let since = *self.startup.enough_since.get_or_insert(self.now);
@@ -102,6 +114,8 @@ impl Controller {
         }
         if self.stage == Stage::Rebuilding {
             self.rebuild();
+        } else {
+            self.adopt_newest();
         }
         if self.stage.may_write() {
             self.activate();
@@ -124,7 +138,8 @@ impl Controller {
             awaited.extend(self.declared_brokers());
         }
         awaited.retain(|broker| self.holds(*broker).is_none());
-        awaited.extend(self.unfetched().map(|(broker, _)| broker));
+        awaited.extend(self.voters_to_hear());
+        awaited.extend(self.unfetched().map(|(broker, _)| broker).filter(|_| self.stage == Stage::Rebuilding));
         awaited.difference(&self.startup.waived).copied().collect()
     }
 
@@ -132,6 +147,9 @@ impl Controller {
     pub(crate) fn yield_if_start_is_blocked(&mut self) {
         if !matches!(self.stage, Stage::Verifying | Stage::Rebuilding) || self.now < self.startup.yield_at {
             return;
+        }
+        if self.reservation.is_some() {
+            return self.depose();
         }
         self.startup.yield_at = self.now + YIELD_INTERVAL;
         let reached = |broker: &&BrokerId| {
@@ -167,7 +185,29 @@ impl Controller {
     fn is_verified(&self) -> bool {
         let has_metadata = |(cluster, version)| cluster == Some(self.draft.cluster.id) && version != Version::default();
         let vouches = |broker: &&BrokerId| self.holds(**broker).is_some_and(has_metadata);
-        self.draft.brokers.keys().filter(vouches).count() * 2 >= self.draft.brokers.len() || self.awaited().is_empty()
+        let has_half = self.draft.brokers.keys().filter(vouches).count() * 2 >= self.draft.brokers.len();
+        (has_half && self.draft.cluster.quorum.is_half(&self.promises())) || self.awaited().is_empty()
+    }
+
+    /// Those that hold metadata and have not promised. One that holds none has nothing to tell.
+    fn voters_to_hear(&self) -> Vec<BrokerId> {
+        let promises = self.promises();
+        let is_empty = |broker| {
+            self.holds(broker).is_some_and(|(cluster, version)| {
+                cluster != Some(self.draft.cluster.id) || version == Version::default()
+            })
+        };
+        let voters = self.draft.cluster.quorum.members().filter(|_| self.stage == Stage::Verifying);
+        voters.filter(|broker| !promises.contains_key(broker) && !is_empty(*broker)).collect()
+    }
+
+    /// The store may have committed what only half of the voters hold, so this takes a majority.
+    fn may_use_reservation(&self) -> bool {
+        let quorum = self.startup.newest.as_ref().map(|newest| &newest.cluster.quorum);
+        quorum.is_some_and(|quorum| {
+            quorum.standby == self.reservation.map(|reservation| reservation.standby)
+                && quorum.is_majority(&self.promises())
+        })
     }
 
     fn may_rebuild(&self) -> bool {
@@ -257,7 +297,8 @@ impl Controller {
         self.config = BrokerConfig::for_cluster(&self.draft);
         self.draft.edit_cluster(|cluster| cluster.unverified = false);
         self.note(Event::Active { version: self.draft.version });
-        if let Some((config, policy)) = std::mem::replace(&mut self.startup, Startup::new(self.now)).declared {
+        let declared = std::mem::replace(&mut self.startup, Startup::new(self.now)).declared;
+        if let Some((config, policy)) = declared.filter(|_| self.reservation.is_none()) {
             self.set_declared(config, policy);
         }
         self.grace_until = self.now + self.config.session_timeout;

@@ -7,6 +7,7 @@ mod elections;
 mod format;
 mod isr;
 mod moves;
+mod quorum;
 mod reassignments;
 mod rebuild;
 mod recovery;

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use paceline_controller::{Commit, CommitResult, Controller, Effect, Phase, Ticket};
+use paceline_controller::{Commit, CommitResult, Controller, Effect, Phase, Reservation, Ticket};
 use paceline_protocol::admin::Answer;
 use paceline_protocol::control::ToBroker;
 use paceline_protocol::metadata::Metadata;
@@ -44,8 +44,18 @@ impl Driver {
 
     /// Loads the store and takes over, until another controller has written to it. Dropping the future stops
     /// everything that it started.
-    pub async fn run(mut self, mut store: impl Store) -> Result<(), StoreError> {
+    pub async fn run(self, mut store: impl Store) -> Result<(), StoreError> {
         let loaded = store.load().await?;
+        self.drive(Controller::new(loaded, seed(), Moment(0)), store).await;
+        Ok(())
+    }
+
+    /// As [`Driver::run`], but it needs no answer from the store.
+    pub async fn run_reserved(self, reservation: Reservation, store: impl Store) {
+        self.drive(Controller::with_reservation(reservation, seed(), Moment(0)), store).await;
+    }
+
+    async fn drive(mut self, controller: Controller, store: impl Store) {
         let (commits, to_commit) = mpsc::channel(1);
         let (committed, mut results) = mpsc::channel(1);
         let mut writer = JoinSet::new();
@@ -53,7 +63,9 @@ impl Driver {
 
         let (link_events, mut from_links) = mpsc::channel(QUEUE);
         let (mut targets, mut roll) = (self.handle.shared.targets.subscribe(), self.handle.shared.roll.subscribe());
-        let mut running = Running::new(loaded, self.handle.clone(), commits, link_events);
+        let mut running = Running::new(controller, self.handle.clone(), commits, link_events);
+        let mut offer = self.handle.shared.offer.subscribe();
+        offer.mark_changed();
         running.follow_targets();
         let mut timer = pin!(sleep_until(Instant::now()));
         loop {
@@ -62,7 +74,7 @@ impl Driver {
             std::iter::from_fn(|| from_links.try_recv().ok()).take(QUEUE).for_each(|event| running.on_link(event));
             std::iter::from_fn(|| self.requests.try_recv().ok()).take(QUEUE).for_each(|one| running.on_request(one));
             if running.settle() == Phase::Deposed {
-                return Ok(());
+                return;
             }
             timer.as_mut().reset(running.deadline());
             tokio::task::coop::consume_budget().await;
@@ -70,6 +82,7 @@ impl Driver {
                 biased;
                 Some(result) = results.recv() => running.controller.handle_commit(result, running.now()),
                 Ok(()) = targets.changed() => running.follow_targets(),
+                Ok(()) = offer.changed() => running.controller.handle_offer(*offer.borrow(), running.now()),
                 Ok(()) = roll.changed() => running.report_is_stale = true,
                 Some(event) = from_links.recv() => running.on_link(event),
                 Some(request) = self.requests.recv() => running.on_request(request),
@@ -83,6 +96,11 @@ impl Drop for Driver {
     fn drop(&mut self) {
         self.handle.shared.view.send_modify(|view| (view.phase, view.may_stop) = (Phase::Deposed, false));
     }
+}
+
+fn seed() -> u64 {
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    high ^ low
 }
 
 async fn write(
@@ -117,15 +135,14 @@ struct Running {
 
 impl Running {
     fn new(
-        loaded: Option<Metadata>,
+        controller: Controller,
         handle: Handle,
         commits: mpsc::Sender<(Commit, Arc<Metadata>)>,
         link_events: mpsc::Sender<LinkEvent>,
     ) -> Self {
-        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
         let origin = Instant::now();
         Self {
-            controller: Controller::new(loaded, high ^ low, Moment(0)),
+            controller,
             origin,
             notices: Notices::new(handle.shared.notices.clone()),
             handle,
@@ -256,7 +273,7 @@ impl Running {
 
     fn commit(&mut self, commit: Commit) {
         let after = match &commit {
-            Commit::Whole(metadata) => Ok(metadata.clone()),
+            Commit::Whole(metadata) | Commit::CatchUp { metadata, .. } => Ok(metadata.clone()),
             Commit::Delta(delta) => {
                 let mut after = self.controller.metadata().map(|before| Metadata::clone(before)).unwrap_or_default();
                 after.apply(delta).map(|()| Arc::new(after)).map_err(|error| error.to_string())

@@ -11,6 +11,9 @@ use tokio::task::spawn_blocking;
 
 use crate::{Store, StoreError};
 
+/// While a file of this name is in its folder, the store takes no writes.
+const HOLD_FILE: &str = "store.hold";
+
 /// A journal in a local folder. A lock keeps every other writer out, so no commit meets a conflict.
 pub struct FileStore {
     folder: PathBuf,
@@ -50,12 +53,15 @@ impl Store for FileStore {
     }
 
     async fn commit(&mut self, commit: &Commit, after: &Arc<Metadata>) -> CommitResult {
+        if self.folder.join(HOLD_FILE).exists() {
+            return CommitResult::Unknown;
+        }
         let mut journal = self.journal.take().unwrap_or_else(|| Journal::overwriting(&self.folder));
         let (commit, after) = (commit.clone(), after.clone());
         let write = move || {
             let written = match &commit {
                 Commit::Delta(delta) => journal.append(delta, &after),
-                Commit::Whole(metadata) => journal.replace(metadata),
+                Commit::Whole(metadata) | Commit::CatchUp { metadata, .. } => journal.replace(metadata),
             };
             written.map(|()| journal)
         };

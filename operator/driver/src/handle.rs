@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use paceline_controller::Phase;
+use paceline_controller::{Offer, Phase};
 use paceline_planner::Observed;
 use paceline_protocol::admin::{Answer, Command, Reason, Refusal};
 use paceline_protocol::metadata::{BrokerState, Endpoint, Metadata};
 use paceline_protocol::query::{Query, ReplicaStatus, Reply};
+use paceline_protocol::quorum::VoterStatus;
 use paceline_protocol::report::{Report, RollReport, TopicDetail};
 use paceline_protocol::{BrokerId, TopicId};
 use paceline_rpc::{Queries, Security};
@@ -59,6 +60,7 @@ pub(crate) struct Shared {
     pub queries: Queries,
     pub targets: watch::Sender<BTreeMap<BrokerId, Target>>,
     pub roll: watch::Sender<Option<RollReport>>,
+    pub offer: watch::Sender<Option<Offer>>,
     pub view: watch::Sender<View>,
     pub report: watch::Sender<Arc<Report>>,
     /// Whether replicas' sizes are wanted often.
@@ -83,6 +85,7 @@ impl Handle {
             security,
             targets: watch::Sender::default(),
             roll: watch::Sender::default(),
+            offer: watch::Sender::default(),
             view: watch::Sender::new(View { phase, metadata: None, brokers_needed: BTreeSet::new(), may_stop: false }),
             report: watch::Sender::default(),
             poll_often: watch::Sender::default(),
@@ -101,6 +104,21 @@ impl Handle {
     /// Says where the operator's roll is, for reports and metrics.
     pub fn set_roll(&self, roll: Option<RollReport>) {
         set(&self.shared.roll, roll);
+    }
+
+    /// Says what another operator replica offers.
+    pub fn set_offer(&self, offer: Option<Offer>) {
+        set(&self.shared.offer, offer);
+    }
+
+    /// What the brokers that answer within `limit` say as voters. The driver need not run.
+    pub async fn voters(&self, limit: Duration) -> BTreeMap<BrokerId, VoterStatus> {
+        let ask = async |broker| match timeout(limit, self.query(broker, Query::Voter)).await {
+            Ok(Ok(Reply::Voter(status))) => Some((broker, status)),
+            _ => None,
+        };
+        let brokers = Vec::from_iter(self.shared.targets.borrow().keys().copied());
+        join_all(brokers.into_iter().map(ask)).await.into_iter().flatten().collect()
     }
 
     /// Changes with every commit, and before the command behind it is answered.

@@ -18,5 +18,5 @@ pub use file_store::FileStore;
 pub use handle::{Handle, Target, View};
 pub use local::{LocalError, LocalOptions, run_local};
 pub use notices::Notice;
-pub use paceline_controller::{Commit, CommitResult, Phase};
+pub use paceline_controller::{Candidate, Commit, CommitResult, Offer, Phase, Reservation};
 pub use store::{Store, StoreError};

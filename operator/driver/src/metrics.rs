@@ -124,6 +124,9 @@ fn states(counts: PartitionCounts) -> [(&'static str, u32); 8] {
 
 fn write_partitions(page: &mut Page, report: &Report) {
     page.gauge("paceline_controller_epoch", "Rises with each takeover.", &[], report.controller_epoch);
+    let (is_behind, has_standby) = (u8::from(report.store_is_behind), u8::from(report.has_standby));
+    page.gauge("paceline_controller_store_behind", "1 while only failovers can be committed.", &[], is_behind);
+    page.gauge("paceline_controller_standby", "1 while a standby could take over without the store.", &[], has_standby);
     page.gauge("paceline_cluster_topics", "Topics.", &[], report.topics.len());
     page.gauge("paceline_cluster_partitions", "Partitions.", &[], report.health.counts.partitions);
     for (state, count) in states(report.health.counts) {

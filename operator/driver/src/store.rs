@@ -17,6 +17,7 @@ pub trait Store: Send + 'static {
     fn load(&mut self) -> impl Future<Output = Result<Option<Metadata>, StoreError>> + Send;
 
     /// Writes `commit`, whose result is `after`, on condition that nobody else has written since the load. After
-    /// [`CommitResult::Unknown`] the same commit comes again, and may find that it has taken effect.
+    /// [`CommitResult::Unknown`] the same commit comes again, and may find that it has taken effect, or else a
+    /// [`Commit::CatchUp`]. That may also come with no load before it.
     fn commit(&mut self, commit: &Commit, after: &Arc<Metadata>) -> impl Future<Output = CommitResult> + Send;
 }

@@ -21,6 +21,7 @@ impl AddressReconciler {
 impl Reconciler for AddressReconciler {
     const KIND: &'static str = "Pod";
     const PAUSE: Duration = Duration::from_millis(20);
+    const WRITES: bool = false;
 
     fn triggers(context: &Context) -> Triggers {
         let caches = context.caches();

@@ -13,7 +13,11 @@ mod status;
 mod watches;
 
 use std::fmt::Debug;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
@@ -33,6 +37,12 @@ pub const MANAGER: &str = "paceline";
 pub const STATE_SECRET_TYPE: &str = "paceline.dev/state";
 
 const CALL_DEADLINE: Duration = Duration::from_secs(5);
+const FIRST_REPEAT: Duration = Duration::from_secs(2);
+/// Kubernetes itself gives a write up after 34 s.
+const LONGEST_WRITE: Duration = Duration::from_secs(35);
+
+/// A process has one API server, whichever of its clusters asks.
+static WRITE_MILLIS: AtomicU64 = AtomicU64::new(0);
 
 /// Any Kubernetes type that the operator handles.
 pub trait Object:
@@ -75,9 +85,34 @@ impl ApiError {
     }
 }
 
-/// Makes a call, with the usual deadline.
+/// Makes a call, with the usual deadline, which grows while writes are slow.
 pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
-    call_within(CALL_DEADLINE, request).await
+    call_within(CALL_DEADLINE + write_latency() * 2, request).await
+}
+
+/// How long the last answered [`write_patiently`] took.
+pub fn write_latency() -> Duration {
+    Duration::from_millis(WRITE_MILLIS.load(Ordering::Relaxed))
+}
+
+/// Makes a conditional write, and makes it again every few seconds without giving up the earlier attempts. So neither
+/// a slow admission webhook nor a dead connection stops it. It may be refused because one of its own attempts has landed.
+pub async fn write_patiently<T, F: Future<Output = kube::Result<T>>>(
+    mut attempt: impl FnMut() -> F,
+) -> Result<T, ApiError> {
+    let (mut attempts, began) = (FuturesUnordered::new(), tokio::time::Instant::now());
+    let mut pause = FIRST_REPEAT.max(write_latency() * 3 / 2);
+    while began.elapsed() < LONGEST_WRITE {
+        attempts.push(call_within(LONGEST_WRITE, attempt()));
+        if let Ok(Some(answer)) = tokio::time::timeout(pause, attempts.next()).await {
+            if !matches!(answer, Err(ApiError::Unanswered(_))) {
+                WRITE_MILLIS.store(began.elapsed().as_millis() as u64, Ordering::Relaxed);
+            }
+            return answer;
+        }
+        pause = pause.max(FIRST_REPEAT * 2);
+    }
+    Err(ApiError::Unanswered(format!("no reply within {LONGEST_WRITE:?}")))
 }
 
 pub async fn call_within<T>(deadline: Duration, request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {

@@ -21,13 +21,12 @@ use paceline_resources::names::CLUSTER_LABEL;
 use parking_lot::Mutex;
 
 use self::head::{Chunks, Head};
-use crate::kubernetes::{ApiError, STATE_SECRET_TYPE, call, call_within};
+use crate::kubernetes::{ApiError, STATE_SECRET_TYPE, call, call_within, write_latency, write_patiently};
 
 const PART_LABEL: &str = "paceline.dev/state";
 /// On a chunk: the resource version of the head that its writer meant to replace.
 const REPLACES_ANNOTATION: &str = "paceline.dev/replaces";
 const DATA_KEY: &str = "state";
-const HEAD_DEADLINE: Duration = Duration::from_secs(3);
 const CHUNK_DEADLINE: Duration = Duration::from_secs(20);
 const CHUNKS_AT_ONCE: usize = 4;
 
@@ -98,7 +97,7 @@ impl Secrets {
     async fn write_chunk(&self, (name, bytes): (String, Vec<u8>), replaces: &str) -> Result<(), ApiError> {
         let mut secret = Secret { immutable: Some(true), ..self.secret(name, "chunk", bytes) };
         secret.annotations_mut().insert(REPLACES_ANNOTATION.into(), replaces.into());
-        match call_within(CHUNK_DEADLINE, self.api.create(&PostParams::default(), &secret)).await {
+        match call_within(CHUNK_DEADLINE + write_latency(), self.api.create(&PostParams::default(), &secret)).await {
             Err(error) if !error.has_code(409) => Err(error),
             _ => Ok(()),
         }
@@ -148,6 +147,16 @@ impl KubernetesStore {
 
     /// An error means that the outcome is unknown.
     async fn try_commit(&mut self, commit: &Commit, after: &Arc<Metadata>) -> Result<CommitResult, String> {
+        let is_catch_up = matches!(commit, Commit::CatchUp { .. });
+        if is_catch_up {
+            let found = self.secrets.read_head().await.map_err(|error| error.0)?;
+            if !commit.may_replace(found.as_ref().map(|(head, _)| head.pointer.version)) {
+                return Ok(CommitResult::Conflict);
+            }
+            let revision = |stored: &Option<Stored>| stored.as_ref().and_then(|(_, it)| it.resource_version.clone());
+            self.unsettled.take_if(|_| revision(&found) != revision(&self.stored));
+            self.stored = found;
+        }
         // A repeat must write the very same head: the first attempt may land in its place.
         let prepared = match self.unsettled.take().filter(|(head, _)| head.pointer.version == commit.version()) {
             Some(prepared) => prepared,
@@ -169,12 +178,10 @@ impl KubernetesStore {
             let labels = std::mem::replace(&mut secret.metadata, metadata.clone()).labels;
             secret.labels_mut().extend(labels.unwrap_or_default());
         }
-        let parameters = PostParams::default();
+        let (parameters, name) = (PostParams::default(), secrets.head_name());
         let written = match replaces {
-            Some(_) => {
-                call_within(HEAD_DEADLINE, secrets.api.replace(&secrets.head_name(), &parameters, &secret)).await
-            }
-            None => call_within(HEAD_DEADLINE, secrets.api.create(&parameters, &secret)).await,
+            Some(_) => write_patiently(|| secrets.api.replace(&name, &parameters, &secret)).await,
+            None => write_patiently(|| secrets.api.create(&parameters, &secret)).await,
         };
         let stored = match written {
             Ok(secret) => (head.clone(), secret.metadata),
@@ -186,6 +193,7 @@ impl KubernetesStore {
                     (self.stored, self.unsettled) = (Some(stored), None);
                     return Ok(CommitResult::Unknown);
                 }
+                _ if is_catch_up => return Ok(CommitResult::Unknown),
                 _ => return Ok(CommitResult::Conflict),
             },
             Err(error) => return Err(error.to_string()),
@@ -223,14 +231,19 @@ impl Store for KubernetesStore {
 }
 
 impl StateMonitor {
-    /// Returns once the head has been deleted, or put back to before our last commit.
+    /// Returns once the head has been deleted, put back to before our last commit, or written in a higher epoch.
     pub async fn state_lost(&self) {
+        let mut doubted = None;
         loop {
-            tokio::time::sleep(Duration::from_secs(3)).await;
+            tokio::time::sleep(Duration::from_secs(2)).await;
             let Some(committed) = *self.committed.lock() else { continue };
-            if let Ok(found) = self.secrets.read_head().await
-                && found.is_none_or(|(head, _)| head.pointer.version.sequence < committed.sequence)
-            {
+            let Ok(found) = self.secrets.read_head().await else { continue };
+            let found = found.map(|(head, _)| head.pointer.version);
+            // A catch-up may replace a later write that was given up, and a rebuild raises the epoch. The commit then
+            // changes a moment after the head does.
+            let is_odd = found
+                .is_none_or(|it| it.sequence < committed.sequence || it.controller_epoch > committed.controller_epoch);
+            if std::mem::replace(&mut doubted, is_odd.then_some(committed)) == Some(committed) && is_odd {
                 return;
             }
         }

@@ -85,7 +85,7 @@ impl AclBinding {
             format!("the cluster's name in an ACL is {CLUSTER_RESOURCE}, not {resource_name:?}")
         } else if !principal.contains(':') {
             format!("the principal {principal:?} must have a type, as in User:NAME")
-        } else if host != "*" && host.parse::<IpAddr>().is_err() && host.parse::<IpNet>().is_err() {
+        } else if host.is_empty() || host.contains('/') && host.parse::<IpNet>().is_err() {
             format!("the host {host:?} is not *, an address or a CIDR range")
         } else {
             return Ok(());
@@ -289,9 +289,9 @@ mod tests {
     }
 
     #[test]
-    fn host_that_no_client_could_match_is_refused() {
+    fn hosts_are_taken_as_kafka_takes_them() {
         let check = |host| acl("User:ann", "a", host, All, DENY).check().is_ok();
-        assert_eq!(["localhost", "10.0.0.*", "", "::1", "10.0.0.0/8"].map(check), [false, false, false, true, true]);
+        assert_eq!(["localhost", "10.0.0.0/99", "", "::1", "10.0.0.0/8"].map(check), [true, false, false, true, true]);
         assert!(acl("User:ann", "a", "::ffff:10.0.0.1", All, DENY).applies_to("10.0.0.1".parse().unwrap()));
     }
 

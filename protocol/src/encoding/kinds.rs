@@ -24,6 +24,7 @@ kinds! {
 
     JOURNAL_SNAPSHOT = b"PLMS", "a metadata snapshot";
     JOURNAL_DELTA = b"PLMD", "a metadata delta";
+    VOTER_STATE = b"PLVS", "a broker's state as a voter";
 
     STORE_HEAD = b"PKHD", "the head of the controller's state";
     STORE_DELTA = b"PKDL", "a decision in the controller's state";

@@ -1,12 +1,14 @@
-//! Saving metadata on every volume, so that it outlives any of them.
+//! Saving metadata and votes on every volume, so that they outlive any of them.
 
 use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
 use paceline_journal::JournalError;
+use paceline_log::LogError;
 use paceline_protocol::delta::Delta;
 use paceline_protocol::metadata::Metadata;
+use paceline_protocol::quorum::VoterState;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
@@ -19,11 +21,42 @@ const PATIENCE: Duration = Duration::from_millis(200);
 
 /// True once some volume has synced it, or if none is online and so there is nothing to act on.
 pub async fn save(control: &Control, metadata: &Arc<Metadata>, delta: Option<Arc<Delta>>) -> bool {
+    let writer = |disk: Arc<Disk>| {
+        let (metadata, delta) = (metadata.clone(), delta.clone());
+        async move { write(&disk, &metadata, delta.as_deref()).await }
+    };
+    if on_every_volume(control, writer).await || control.disks.online().next().is_none() {
+        return true;
+    }
+    sleep(PATIENCE).await;
+    false
+}
+
+/// True once some volume has synced it.
+pub async fn save_vote(control: &Control, state: &VoterState) -> bool {
+    let writer = |disk: Arc<Disk>| {
+        let state = state.clone();
+        async move {
+            let Ok(_one_at_a_time) = disk.journal.try_lock() else { return false };
+            disk.delay().await;
+            let written = match disk.volume.save_voter_state(&state) {
+                Err(LogError::Full(_)) if disk.volume.spend_spare() => disk.volume.save_voter_state(&state),
+                written => written,
+            };
+            disk.check(written).is_ok()
+        }
+    };
+    on_every_volume(control, writer).await
+}
+
+async fn on_every_volume<W: Future<Output = bool> + Send + 'static>(
+    control: &Control,
+    writer: impl Fn(Arc<Disk>) -> W,
+) -> bool {
     let (done, mut results) = mpsc::channel(control.disks.slots().len().max(1));
-    for disk in control.disks.online() {
-        let (done, metadata, delta) = (done.clone(), metadata.clone(), delta.clone());
-        let writer = async move { done.try_send(write(&disk, &metadata, delta.as_deref()).await) };
-        control.platform.spawn(Pool::Thread("journal"), writer);
+    for writer in control.disks.online().map(writer) {
+        let done = done.clone();
+        control.platform.spawn(Pool::Thread("journal"), async move { done.try_send(writer.await) });
     }
     drop(done);
     let mut saved = false;
@@ -31,14 +64,9 @@ pub async fn save(control: &Control, metadata: &Arc<Metadata>, delta: Option<Arc
         match timeout(PATIENCE, results.recv()).await {
             Ok(Some(written)) => saved |= written,
             Err(_) if !saved && !control.shutdown.stopped.is_cancelled() => {}
-            _ => break,
+            _ => return saved,
         }
     }
-    if saved || control.disks.online().next().is_none() {
-        return true;
-    }
-    sleep(PATIENCE).await;
-    false
 }
 
 async fn write(disk: &Disk, metadata: &Metadata, delta: Option<&Delta>) -> bool {
@@ -48,7 +76,7 @@ async fn write(disk: &Disk, metadata: &Metadata, delta: Option<&Delta>) -> bool 
     let _busy = disk.volume.busy();
     if let Err(error) = disk.volume.bind(metadata.cluster.id).and_then(|()| disk.volume.raise_format(metadata.format()))
     {
-        if !matches!(error, paceline_log::LogError::Full(_)) {
+        if !matches!(error, LogError::Full(_)) {
             disk.fail(&error);
         }
         return false;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use futures::future::join_all;
 use paceline_lifecycle::metadata::{Rejected, SessionNumber, Stored};
 use paceline_lifecycle::startup::Recovered;
+use paceline_lifecycle::voter::Voter;
 use paceline_protocol::PartitionId;
 use paceline_protocol::control::{LogEnd, ToBroker, ToController};
 use paceline_protocol::delta::Delta;
@@ -121,7 +122,18 @@ impl Applier {
         let metadata = cache.stored.load_full();
         let stored = Stored { metadata: metadata.as_deref(), bound: disks.cluster() };
         match message {
-            ToBroker::Hello { .. } => {}
+            ToBroker::Hello { .. } | ToBroker::Heartbeat => {}
+            ToBroker::Prepare { cluster, epoch } => {
+                let own = metadata.filter(|stored| stored.cluster.id == cluster);
+                self.vote(own, |voter, stored| voter.after_prepare(stored, epoch)).await;
+            }
+            ToBroker::Propose(proposal) => {
+                self.vote(metadata, |voter, stored| voter.after_proposal(stored, proposal)).await
+            }
+            ToBroker::AskNewest => {
+                let newest = self.control.voter.lock().newest(&metadata.unwrap_or_default()).clone();
+                controller.send(ToController::Metadata(newest));
+            }
             ToBroker::Refused(reason) => tracing::error!(reason, "the controller refuses to register this broker"),
             ToBroker::Snapshot(next) => self.accept(session, stored.after_snapshot(next), None).await,
             ToBroker::Delta(delta) => self.accept(session, stored.after_delta(&delta), Some(delta)).await,
@@ -173,6 +185,17 @@ impl Applier {
         if control.identity.is_registered_in(&metadata) {
             self.registered = Some(metadata);
         }
+    }
+
+    async fn vote(&self, stored: Option<Arc<Metadata>>, change: impl FnOnce(&Voter, &Arc<Metadata>) -> Option<Voter>) {
+        let (Some(stored), control) = (stored, &self.control) else { return };
+        let changed = change(&control.voter.lock(), &stored);
+        if let Some(changed) = changed {
+            let is_saved = journals::save_vote(control, changed.state()).await;
+            *control.voter.lock() = if is_saved { changed } else { changed.unsaved() };
+        }
+        let vote = control.voter.lock().vote(&stored);
+        control.controller.send(ToController::Vote(vote));
     }
 
     fn log_ends(&self, partitions: &[PartitionId]) -> Vec<LogEnd> {

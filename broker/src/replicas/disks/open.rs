@@ -9,6 +9,7 @@ use paceline_journal::{Journal, JournalError};
 use paceline_log::{Log, LogConfig, LogError, ReplicaFolder, Volume};
 use paceline_protocol::encoding::EncodingError;
 use paceline_protocol::metadata::Metadata;
+use paceline_protocol::quorum::VoterState;
 use paceline_protocol::report::Recovery;
 use paceline_protocol::{PartitionId, VolumeSlot};
 use tokio::sync::Mutex;
@@ -22,6 +23,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 pub struct Opened {
     pub disk: Arc<Disk>,
     pub metadata: Option<Metadata>,
+    pub voter: Option<VoterState>,
     pub logs: Vec<Log>,
     pub set_aside: Vec<ReplicaFolder>,
     /// Those that hold less than had been synced.
@@ -107,12 +109,13 @@ impl Disks {
             logs.push(log);
         }
         progress.report("opened a volume");
-        let set_aside = volume.set_aside_replicas()?;
+        let (set_aside, voter) = (volume.set_aside_replicas()?, volume.voter_state()?);
         let (journal, online) = (Mutex::new(journal), AtomicBool::new(true));
         let (platform, failures) = (self.platform.clone(), self.failures.clone());
         Ok(Opened {
             disk: Arc::new(Disk { slot, volume, journal, online, slow_until: AtomicU64::new(0), platform, failures }),
             metadata,
+            voter,
             logs,
             set_aside,
             lost,

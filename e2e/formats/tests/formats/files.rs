@@ -105,6 +105,16 @@ fn journal_replays_every_kind_of_change() {
     assert_eq!(Journal::open(copy_of_volume().path()).unwrap().1, Some(expected));
 }
 
+#[test]
+fn voter_state_is_read() {
+    let (path, state) = (fixture("unreleased/voter"), crate::unreleased::voter_state());
+    if std::env::var_os("UPDATE").is_some() && !path.exists() {
+        fs::write(&path, kinds::VOTER_STATE.seal(paceline_protocol::encoding::Format::SECOND, &state).unwrap())
+            .unwrap();
+    }
+    assert_eq!(kinds::VOTER_STATE.unseal(&fs::read(path).unwrap()), Ok(state));
+}
+
 /// The operator's tests replay the store, and the `dev` suite starts a cluster from the layout.
 #[test]
 fn every_kind_has_a_fixture() {
@@ -120,6 +130,7 @@ fn every_kind_has_a_fixture() {
         (kinds::SYNCED, file("0.1.0/volume/orders-1/synced")),
         (kinds::JOURNAL_SNAPSHOT, file("0.1.0/volume/metadata.journal")),
         (kinds::JOURNAL_DELTA, after_first(kinds::JOURNAL_SNAPSHOT, "0.1.0/volume/metadata.journal")),
+        (kinds::VOTER_STATE, file("unreleased/voter")),
         (kinds::STORE_HEAD, file("0.1.0/store/head")),
         (kinds::STORE_DELTA, after_first(kinds::STORE_HEAD, "0.1.0/store/head")),
         (kinds::STORE_SNAPSHOT, file("0.1.0/store/main-state-0")),

@@ -1,20 +1,22 @@
 //! The values in `unreleased`: variants and fields that no release has written yet.
 
 use paceline_protocol::admin::{self, AccessEdit, Command, ConfigTarget, Reason};
+use paceline_protocol::control::{ToBroker, ToController};
 use paceline_protocol::delta::Change;
 use paceline_protocol::dynamic::{self, AclBinding, AclFilter, EntityName, QuotaEntity, QuotaKey};
 use paceline_protocol::metadata::Partition;
 use paceline_protocol::query::{GroupStatus, KeyListing, ListedRecord, Query, ReplicaStatus, Reply};
+use paceline_protocol::quorum::*;
 use paceline_protocol::traffic::{Dimension, Usage};
 use paceline_protocol::transactions::*;
 use paceline_protocol::users::{Credential, FormerPassword, Mechanism, ScramKeys};
-use paceline_protocol::{BrokerId, LeaderEpoch, Offset, TopicId};
+use paceline_protocol::{BrokerId, ControllerEpoch, LeaderEpoch, Offset, TopicId};
 use paceline_replica::{Report, Stamp, ToLeader};
 use paceline_wire::internal::*;
 use paceline_wire::{JoinGroupRequestProtocol, MemberTopicPartitions};
 
 use crate::frames::Up;
-use crate::release_0_1_0::{PARTITION, metadata};
+use crate::release_0_1_0::{PARTITION, delta, metadata};
 use crate::samples::Samples;
 
 const EPOCH: LeaderEpoch = LeaderEpoch(4);
@@ -244,11 +246,42 @@ fn operations_samples(samples: &mut Samples) {
     samples.message("User.former_password", user);
 }
 
+pub fn voter_state() -> VoterState {
+    let vote = Vote { voter: VoterId(11), promised: ControllerEpoch(6), newest: delta().to };
+    VoterState { vote, accepted: Some(Proposal::Delta(delta().into())) }
+}
+
+fn quorum_samples(samples: &mut Samples) {
+    let (vote, mut state) = (voter_state().vote, metadata());
+    let standby = Standby { id: StandbyId { process: 9, attempt: 1 }, epoch: ControllerEpoch(7), since: state.version };
+    state.cluster.quorum = Quorum {
+        voters: [(BrokerId(1), VoterId(11))].into(),
+        former_voters: [(BrokerId(1), VoterId(10))].into(),
+        standby: Some(standby),
+        reserved_epoch: standby.epoch,
+        unstored_since: Some(state.version),
+    };
+    let (cluster, quorum) = (state.cluster.id, state.cluster.quorum.clone());
+    let messages = [
+        ToBroker::Prepare { cluster, epoch: ControllerEpoch(6) },
+        ToBroker::Propose(Proposal::Delta(delta().into())),
+        ToBroker::AskNewest,
+        ToBroker::Heartbeat,
+    ];
+    samples.variants("ToBroker", messages);
+    samples.variants("ToController", [ToController::Vote(vote)]);
+    samples.variants("Proposal", [Proposal::Delta(delta().into()), Proposal::Whole(state.into())]);
+    samples.variants("Query", [Query::Voter]);
+    samples.variants("Reply", [Reply::Voter(VoterStatus { cluster, vote, quorum, lacks_controller: true })]);
+    samples.message("VoterState", voter_state());
+}
+
 pub fn samples() -> Samples {
     let mut samples = Samples::default();
     access_samples(&mut samples);
     consumer_group_samples(&mut samples);
     operations_samples(&mut samples);
+    quorum_samples(&mut samples);
     samples.variants("Query", queries());
     samples.variants("Reply", replies());
     samples.variants("Start", [Start::Unwritten, Start::Unknown, Start::Anywhere, START]);

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use paceline_controller::{Commit, CommitResult};
-use paceline_protocol::metadata::Version;
 use paceline_protocol::{BrokerId, Moment, PartitionId};
 use tokio::time::Instant;
 
@@ -40,16 +39,23 @@ pub fn index_of(broker: BrokerId) -> usize {
 pub enum Event {
     Packet(Box<Packet>),
     OperatorTick(usize),
+    /// An operator begins a write.
+    StoreRequest {
+        operator: usize,
+        term: u64,
+        commit: Commit,
+    },
     StoreWrite {
         operator: usize,
         term: u64,
         commit: Commit,
-        expected: Option<Version>,
+        expected: u64,
         answered: bool,
     },
     StoreAnswer {
         operator: usize,
         term: u64,
+        revision: u64,
         result: CommitResult,
     },
     /// The part of Kubernetes: the Lease, and pods that start again.

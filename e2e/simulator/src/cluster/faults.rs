@@ -44,7 +44,11 @@ pub enum Fault {
     KillOperator,
     FreezeOperator,
     SecondOperator,
+    /// The active operator reaches only a minority of the brokers, or half of them, and the other only the rest.
+    SplitOperators,
+    KillStandby,
     StoreOutage,
+    SlowStore,
     /// The store is emptied, or restored from a backup.
     LoseStore,
     Roll,
@@ -74,13 +78,16 @@ pub enum Repair {
 impl Fault {
     pub fn allowed(mode: Mode) -> Vec<Fault> {
         use Fault::*;
+        if mode == Mode::Outage {
+            return vec![Kill, CrashAll, Terminate, CrashInWrite, CutFromBrokers, KillOperator, Move, CreateTopic];
+        }
         let mut faults =
             vec![Roll, Move, Move, MoveToVolume, Cancel, Demote, ElectPreferred, KillOperator, CreateTopic];
         if mode != Mode::Routine {
             faults.extend([Kill, PowerLoss, CrashAll, Terminate, Freeze, CutOneWay, Isolate, CutFromBrokers]);
             faults.extend([CutFromOperators, HangVolume, FreezeOperator, SecondOperator, StoreOutage, ChangeMinIsr]);
             faults.extend([MuteToBrokers, MuteToOperators, DeafToOperators, SlowLinks, SlowLinks]);
-            faults.extend([CrashInWrite, CrashInWrite, FillVolume, FillAll]);
+            faults.extend([CrashInWrite, CrashInWrite, FillVolume, FillAll, SplitOperators, KillStandby, SlowStore]);
         }
         if mode == Mode::Faults {
             faults.extend([BreakVolume, Wipe, LoseFolder, Scale, Evacuate, Replace]);
@@ -171,7 +178,20 @@ impl World {
                 env.after(length, Event::Repair(Repair::Volume { broker, slot }));
             }
             Fault::Wipe | Fault::LoseFolder => self.destroy(fault, broker, slot, length),
+            // No further replica can start without the store.
+            Fault::KillOperator if env.scenario.mode == Mode::Outage && self.candidates[1 - operator].is_none() => {}
             Fault::KillOperator => self.stop_operator(operator),
+            Fault::KillStandby => self.candidates = [None, None],
+            Fault::SplitOperators => {
+                let count = env.scenario.brokers;
+                let side = |range: std::ops::Range<usize>| range.map(move |step| Node::Broker((broker + step) % count));
+                self.separate(Node::Operator(operator), side(count / 2..count), length * 2);
+                self.separate(Node::Operator(1 - operator), side(0..count / 2), length * 2);
+            }
+            Fault::SlowStore => {
+                self.store.slow = true;
+                env.after(length * 2, Event::Repair(Repair::Store));
+            }
             Fault::FreezeOperator | Fault::SecondOperator => {
                 let Some(running) = &mut self.operators[operator] else { return };
                 if fault == Fault::SecondOperator || length > 1000 {
@@ -283,7 +303,7 @@ impl World {
         let restore = !choices.is_empty() && self.env.rng.u32(..3) > 0;
         self.store.current = restore.then(|| choices[self.env.rng.usize(..choices.len())].clone());
         self.env.trace(format_args!("the store goes back to {:?}", self.store.version()));
-        self.store.oldest_term = self.env.unique();
+        (self.store.oldest_term, self.store.revision) = (self.env.unique(), self.store.revision + 1);
         self.env.notes.push(Note::StoreLost);
         (0..2).for_each(|operator| self.stop_operator(operator));
     }
@@ -304,14 +324,14 @@ impl World {
                     self.env.after(300, Event::Repair(repair));
                 }
             }
-            Repair::Store => self.store.down = false,
+            Repair::Store => (self.store.down, self.store.slow) = (false, false),
         }
     }
 
     /// Ends every fault.
     pub fn heal(&mut self) {
         self.env.trace(format_args!("HEAL"));
-        self.env.has_faults = false;
+        (self.env.has_faults, self.calm_from) = (false, Some(self.env.now + self.env.scenario.session_timeout * 4));
         self.repair(Repair::Store);
         (0..2).for_each(|operator| self.repair(Repair::Thaw(Node::Operator(operator))));
         self.cuts.all().into_iter().for_each(|(from, to)| self.repair(Repair::Mend(from, to)));

@@ -7,6 +7,7 @@
 
 mod checkers;
 mod clients;
+mod control_plane;
 mod env;
 mod executor;
 mod faults;

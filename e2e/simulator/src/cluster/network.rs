@@ -115,6 +115,10 @@ pub fn reset(env: &mut Env, packet: &Packet) {
 pub struct Cuts(BTreeMap<(Node, Node), Vec<Packet>>);
 
 impl Cuts {
+    pub fn is_cut(&self, from: Node, to: Node) -> bool {
+        self.0.contains_key(&(from, to))
+    }
+
     pub fn cut(&mut self, from: Node, to: Node) {
         self.0.entry((from, to)).or_default();
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use paceline_controller::{CommitResult, Controller, Effect, ElectionKind, Phase, Ticket};
+use paceline_controller::{CommitResult, Controller, Effect, ElectionKind, Phase, Reservation, Ticket};
 use paceline_planner::{Pod, RollAction, RollState, next_roll_step};
 use paceline_protocol::admin::Command;
 use paceline_protocol::metadata::{Policy, Version};
@@ -25,9 +25,9 @@ pub struct Operator {
     pub frozen: Option<Vec<Packet>>,
     /// It has lost the Lease, and will notice that at this time.
     pub retire_at: Option<Moment>,
-    /// What it takes the store to hold, and what its write in flight would make of that.
-    stored: Option<Version>,
-    writing: Option<Version>,
+    /// The store's revision as it knows it.
+    pub revision: u64,
+    committed: Option<Version>,
     dials: Vec<Dial>,
     tick_at: Moment,
 }
@@ -48,10 +48,19 @@ pub struct Workload<'a> {
 }
 
 impl Operator {
-    pub fn start(env: &mut Env, index: usize, store: &Store, policy: &Policy) -> Self {
-        env.trace(format_args!("operator {index} takes over"));
-        env.count("takeovers");
-        let mut controller = Controller::new(store.current.as_deref().cloned(), env.rng.u64(..), env.now);
+    pub fn start(
+        env: &mut Env,
+        index: usize,
+        store: &Store,
+        policy: &Policy,
+        reservation: Option<Reservation>,
+    ) -> Self {
+        env.trace(format_args!("operator {index} takes over, with {reservation:?}"));
+        env.count(if reservation.is_some() { "takeovers without the store" } else { "takeovers" });
+        let mut controller = match reservation {
+            Some(reservation) => Controller::with_reservation(reservation, env.rng.u64(..), env.now),
+            None => Controller::new(store.current.as_deref().cloned(), env.rng.u64(..), env.now),
+        };
         let brokers = env.scenario.brokers;
         controller.handle_expected((0..brokers).map(|index| (broker_id(index), None)).collect(), env.now);
         let mut operator = Operator {
@@ -60,8 +69,8 @@ impl Operator {
             controller,
             frozen: None,
             retire_at: None,
-            stored: store.version(),
-            writing: None,
+            revision: store.revision,
+            committed: None,
             dials: (0..brokers).map(|_| Dial::default()).collect(),
             tick_at: env.now,
         };
@@ -130,9 +139,9 @@ impl Operator {
         self.drain(env);
     }
 
-    pub fn handle_store(&mut self, env: &mut Env, result: CommitResult) {
+    pub fn handle_store(&mut self, env: &mut Env, result: CommitResult, revision: u64) {
         if result == CommitResult::Committed {
-            self.stored = self.writing;
+            self.revision = revision;
         }
         self.controller.handle_commit(result, env.now);
         self.drain(env);
@@ -170,7 +179,11 @@ impl Operator {
     }
 
     fn drain(&mut self, env: &mut Env) {
-        while let Some(effect) = self.controller.poll_effect() {
+        loop {
+            self.note_commit(env);
+            let effect = self.controller.poll_effect();
+            self.note_commit(env);
+            let Some(effect) = effect else { break };
             self.carry_out(env, effect);
         }
         let dials = self.dials.iter().filter(|dial| !dial.open).map(|dial| dial.due);
@@ -181,21 +194,18 @@ impl Operator {
         }
     }
 
+    fn note_commit(&mut self, env: &mut Env) {
+        let Some(state) = self.controller.own_metadata() else { return };
+        if self.committed.replace(state.version) != Some(state.version) {
+            env.notes.push(Note::Committed(state.clone()));
+            env.tally.add("commits by the voters", state.cluster.quorum.unstored_since.is_some().into());
+        }
+    }
+
     fn carry_out(&mut self, env: &mut Env, effect: Effect) {
         match effect {
             Effect::Commit(commit) => {
-                self.writing = Some(commit.version());
-                let (operator, term) = (self.index, self.term);
-                // A write that times out may take effect before that, long after, or never.
-                let answered = !env.by_chance(env.scenario.store_timeouts, 100);
-                if !answered {
-                    env.count("store writes with unknown outcome");
-                    env.within(700, Event::StoreAnswer { operator, term, result: CommitResult::Unknown });
-                }
-                if answered || env.rng.bool() {
-                    let write = Event::StoreWrite { operator, term, commit, expected: self.stored, answered };
-                    env.within(if answered { 10 } else { 1500 }, write);
-                }
+                env.after(0, Event::StoreRequest { operator: self.index, term: self.term, commit })
             }
             Effect::Send(broker, message) => {
                 let dial = &mut self.dials[index_of(broker)];
@@ -216,7 +226,7 @@ impl Operator {
     }
 
     fn note(&self, env: &mut Env, event: &paceline_controller::Event) {
-        use paceline_controller::Event::{Elected, Moved, Rebuilt};
+        use paceline_controller::Event::{Elected, Moved, Rebuilt, StoreCaughtUp, VotersMissing};
         env.trace(format_args!("operator {}: {event}", self.index));
         match event {
             Elected { partition, epoch, kind, .. } => {
@@ -234,6 +244,8 @@ impl Operator {
                 }
             }
             Moved { .. } => env.count("moves completed"),
+            StoreCaughtUp => env.count("catch-ups of the store"),
+            VotersMissing => env.count("controllers that stepped down for lack of voters"),
             Rebuilt { .. } => env.count("rebuilds"),
             _ => {}
         }

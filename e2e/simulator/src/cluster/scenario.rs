@@ -16,6 +16,8 @@ pub enum Mode {
     Faults,
     /// The store is emptied or restored, and disks keep what they have synced.
     StoreLoss,
+    /// The store is down throughout, and the cluster must recover without it.
+    Outage,
 }
 
 #[derive(Clone, Debug)]
@@ -24,6 +26,7 @@ pub struct Scenario {
     pub brokers: usize,
     pub racks: usize,
     pub rolls_by_rack: bool,
+    pub has_standby: bool,
     pub volumes: usize,
     pub open_files: usize,
     /// Besides plain writers, there are producers with IDs, transactions and groups.
@@ -55,15 +58,19 @@ impl Scenario {
         let mode = match rng.u32(..10) {
             0 => Mode::Routine,
             1 | 2 => Mode::StoreLoss,
+            3 => Mode::Outage,
             _ => Mode::Faults,
         };
         let share = rng.u32(2..8);
         let mut faults = Vec::from_iter(Fault::allowed(mode).into_iter().filter(|_| rng.u32(..10) < share));
         faults.push(match mode {
             Mode::Routine => Fault::Roll,
-            Mode::Faults => Fault::PowerLoss,
+            Mode::Faults | Mode::Outage => Fault::PowerLoss,
             Mode::StoreLoss => Fault::LoseStore,
         });
+        if mode == Mode::Faults && rng.u32(..3) == 0 {
+            faults.extend([Fault::StoreOutage, Fault::SlowStore, Fault::KillOperator, Fault::SplitOperators]);
+        }
         let rough = u32::from(mode != Mode::Routine);
         Scenario {
             mode,
@@ -85,6 +92,7 @@ impl Scenario {
             aimed_faults: rough * pick(rng, &[0, 3, 10, 30]),
             store_timeouts: rough * pick(rng, &[0, 0, 5, 25]),
             rolls_by_rack: rng.bool(),
+            has_standby: mode == Mode::Outage || rng.u32(..4) > 0,
         }
     }
 

@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use paceline_controller::Phase;
+use paceline_controller::Candidate;
 use paceline_planner::Pod;
 use paceline_protocol::Moment;
 use paceline_protocol::metadata::Policy;
@@ -18,6 +18,7 @@ use crate::cluster::env::{Env, Event, Node, broker_id};
 use crate::cluster::machine::Machine;
 use crate::cluster::network::{self, Cuts, Packet};
 use crate::cluster::operator::{Operator, Workload};
+use crate::cluster::scenario::Mode;
 use crate::cluster::socket::Sockets;
 use crate::cluster::store::Store;
 
@@ -31,6 +32,8 @@ pub struct World {
     pub env: Env,
     pub machines: Vec<Machine>,
     pub operators: [Option<Operator>; 2],
+    /// What each replica does while it runs no controller.
+    pub candidates: [Option<Candidate>; 2],
     pub store: Store,
     pub cuts: Cuts,
     pub sockets: Sockets,
@@ -40,6 +43,8 @@ pub struct World {
     /// The pod template that is wanted.
     pub revision: u32,
     pub next_aimed_fault: Moment,
+    /// From when no fault has any effect left. None while faults strike.
+    pub calm_from: Option<Moment>,
     budget_open: bool,
     pub deleted_claims: BTreeSet<Vec<String>>,
     verdict: Result<(), Violation>,
@@ -58,12 +63,14 @@ impl World {
             env,
             machines,
             operators: [None, None],
+            candidates: [None, None],
             store: Store::default(),
             cuts: Cuts::default(),
             checkers: Checkers::default(),
             policy: Policy::default(),
             revision: 0,
             next_aimed_fault: Moment(0),
+            calm_from: Some(Moment(0)),
             budget_open: true,
             deleted_claims: BTreeSet::new(),
             verdict: Ok(()),
@@ -75,13 +82,23 @@ impl World {
         self.create_topics();
         self.run_for(Duration::from_millis(200)).await?;
 
-        self.env.has_faults = true;
+        let is_outage = self.env.scenario.mode == Mode::Outage;
+        if is_outage {
+            self.run_until(progress::is_ready_for_outage).await?;
+            self.store.down = true;
+        }
+        (self.env.has_faults, self.calm_from) = (true, None);
         self.start_clients();
         self.env.after(0, Event::Write);
         self.env.within(1000, Event::Fault);
         self.run_for(self.env.scenario.length).await?;
 
         self.heal();
+        if is_outage {
+            self.store.down = true;
+            self.run_until(progress::is_available).await?;
+            self.store.down = false;
+        }
         self.run_until(progress::is_settled).await?;
         let before = progress::committed(self);
         self.run_until(|world| {
@@ -170,23 +187,25 @@ impl World {
         match event {
             Event::Packet(packet) => self.deliver(*packet),
             Event::OperatorTick(index) => self.operators[index].iter_mut().for_each(|it| it.tick(&mut self.env)),
+            Event::StoreRequest { operator, term, commit } => self.begin_write(operator, term, commit),
             Event::StoreWrite { operator, term, commit, expected, answered } => {
                 let result = self.store.write(&mut self.env, term, &commit, expected);
                 if answered {
-                    self.env.within(10, Event::StoreAnswer { operator, term, result });
+                    self.env.within(10, Event::StoreAnswer { operator, term, revision: self.store.revision, result });
                 }
             }
-            Event::StoreAnswer { operator, term, result } => match &mut self.operators[operator] {
+            Event::StoreAnswer { operator, term, revision, result } => match &mut self.operators[operator] {
                 Some(frozen) if frozen.frozen.is_some() => {
-                    self.env.after(50, Event::StoreAnswer { operator, term, result })
+                    self.env.after(50, Event::StoreAnswer { operator, term, revision, result })
                 }
-                Some(running) if running.term == term => running.handle_store(&mut self.env, result),
+                Some(running) if running.term == term => running.handle_store(&mut self.env, result, revision),
                 _ => {}
             },
             Event::Supervise => {
                 self.env.after(SUPERVISE_MS, Event::Supervise);
                 self.start_brokers();
                 self.keep_lease();
+                self.stand_by();
                 self.roll();
                 self.delete_discarded_claims();
             }
@@ -225,31 +244,6 @@ impl World {
                 }
                 machine.start(&mut self.env, &self.sockets);
             }
-        }
-    }
-
-    pub fn lease_holder(&self) -> usize {
-        usize::from(self.operators[1].as_ref().is_some_and(|operator| operator.retire_at.is_none()))
-    }
-
-    pub fn stop_operator(&mut self, index: usize) {
-        if let Some(operator) = self.operators[index].take() {
-            operator.stop(&mut self.env);
-        }
-    }
-
-    fn keep_lease(&mut self) {
-        for index in 0..2 {
-            let Some(operator) = self.operators[index].as_ref().filter(|it| it.frozen.is_none()) else { continue };
-            if operator.retire_at.is_some_and(|at| at <= self.env.now) || operator.controller.phase() == Phase::Deposed
-            {
-                self.stop_operator(index);
-            }
-        }
-        let next = self.env.rng.usize(..2);
-        let vacant = self.operators.iter().flatten().all(|operator| operator.retire_at.is_some());
-        if vacant && self.operators[next].is_none() && !self.store.down {
-            self.operators[next] = Some(Operator::start(&mut self.env, next, &self.store, &self.policy));
         }
     }
 

@@ -11,7 +11,7 @@ use paceline_protocol::metadata::{Brokers, CLUSTER_FORMAT, Configs, Metadata};
 use paceline_protocol::{BrokerId, Moment};
 
 use self::broker::Broker;
-use crate::{Commit, CommitResult, Controller, Effect, Event, Ticket};
+use crate::{Commit, CommitResult, Controller, Effect, Event, Reservation, Ticket};
 
 const STEP_MS: u64 = 50;
 
@@ -88,6 +88,13 @@ impl World {
         self.pump();
     }
 
+    /// Replaces the controller by the standby.
+    pub fn fail_over_to(&mut self, reservation: Reservation) {
+        self.controller = Controller::with_reservation(reservation, self.serial(), self.now);
+        self.brokers.iter_mut().for_each(|broker| broker.connected = false);
+        self.expect_brokers();
+    }
+
     pub fn pass(&mut self, milliseconds: u64) {
         for _ in 0..milliseconds.div_ceil(STEP_MS) {
             self.now.0 += STEP_MS;
@@ -107,13 +114,16 @@ impl World {
     /// Lets the last commit take effect, without a word to the controller.
     pub fn write(&mut self) {
         let commit = self.commits.last().unwrap();
+        if let Commit::CatchUp { metadata, .. } = commit {
+            self.store = Some(Metadata::clone(metadata));
+        }
         if self.store.as_ref().is_some_and(|stored| stored.version == commit.version()) {
             return;
         }
         let before = self.store.clone().unwrap_or_default();
         match commit {
             Commit::Delta(delta) => self.store.as_mut().unwrap().apply(delta).unwrap(),
-            Commit::Whole(metadata) => self.store = Some(Metadata::clone(metadata)),
+            Commit::Whole(metadata) | Commit::CatchUp { metadata, .. } => self.store = Some(Metadata::clone(metadata)),
         }
         check_step(&before, self.metadata());
     }
@@ -183,7 +193,9 @@ impl World {
             ToBroker::Delta(delta) => Some(delta.to),
             _ => None,
         };
-        assert!(told <= self.store.as_ref().map(|stored| stored.version), "a broker was told before the commit");
+        let accepted = self.brokers.iter().filter(|broker| broker.vote().map(|vote| vote.newest) >= told).count();
+        let is_stored = told <= self.store.as_ref().map(|stored| stored.version);
+        assert!(is_stored || accepted * 2 > self.brokers.len(), "a broker was told before the commit");
         if let Some(reply) = self.brokers[id.0 as usize].handle(message) {
             self.controller.handle_message(id, reply, self.now);
         }

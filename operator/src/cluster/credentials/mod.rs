@@ -115,7 +115,7 @@ impl ControllerIdentity {
         self.security.clone()
     }
 
-    fn renew(&mut self, authorities: &Authorities, life: Duration) -> Result<(), Progress> {
+    pub fn renew(&mut self, authorities: &Authorities, life: Duration) -> Result<(), Progress> {
         let credentials = authorities.members.renewed(self.credentials.clone(), &role(Role::Controller), life)?;
         if credentials != self.credentials {
             self.security.renew(&credentials).map_err(unusable)?;

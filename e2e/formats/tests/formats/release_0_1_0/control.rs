@@ -39,6 +39,7 @@ pub fn add(samples: &mut Samples) {
         cluster: Some(ClusterId(5)),
         metadata: VERSION,
         format: 1,
+        unstored_since: None,
         clean_epoch: Some(BrokerEpoch(9)),
         rack: Some("c".into()),
         addresses: addresses(),

@@ -79,6 +79,7 @@ fn cluster(next_producer_id: i64) -> Cluster {
         newcomers: [BrokerId(3)].into(),
         planned_stop: Some(planned_stop()),
         lineage: vec![Version { sequence: 12, ..VERSION }],
+        quorum: Default::default(),
         unverified: true,
     }
 }

@@ -38,6 +38,8 @@ pub fn report() -> Report {
         waits: vec![Wait { kind: WaitKind::ScaleDown, ..Default::default() }],
         reassignments: vec![ReassignmentReport { percent: 25, plan: Some(plan), ..Default::default() }],
         roll: Some(RollReport { phase: RollPhase::CatchingUp, ..Default::default() }),
+        store_is_behind: false,
+        has_standby: false,
     }
 }
 

@@ -9,7 +9,7 @@ use crate::cluster::env::index_of;
 
 pub fn check(scene: Scene<'_>, note: &Note) -> Result<(), String> {
     match note {
-        Note::Stored(_) => scene.history.ids.iter().try_for_each(|id| check_partition(scene, *id)),
+        Note::Committed(_) => scene.history.ids.iter().try_for_each(|id| check_partition(scene, *id)),
         Note::Shortened(partition) => check_partition(scene, *partition),
         Note::Moved { partition, position, .. } if position.leads.is_some() => check_partition(scene, *partition),
         _ => Ok(()),

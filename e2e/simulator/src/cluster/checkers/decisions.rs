@@ -1,15 +1,21 @@
-//! The controller's decisions are well formed, each follows from the one before, and none is told before it is stored.
+//! The controller's decisions are well formed, each follows from the one before, and none is told before it is
+//! committed. None is undone, and the brokers alone commit only what keeps partitions available.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use paceline_protocol::BrokerId;
-use paceline_protocol::metadata::{BrokerState, Metadata, Partition, Version};
+use paceline_protocol::metadata::{Broker, BrokerState, Metadata, Partition, Version};
+use paceline_protocol::quorum::Quorum;
+use paceline_protocol::{BrokerId, ControllerEpoch};
 
 use super::{Note, Scene};
 
 #[derive(Default)]
 pub struct Decisions {
-    stored: BTreeSet<Version>,
+    committed: BTreeSet<Version>,
+    /// The outline of each state that the store has held.
+    stored: BTreeSet<String>,
+    /// The branch of each epoch since the store was last lost.
+    terms: BTreeMap<ControllerEpoch, u32>,
     /// The store was lost, so the next decision follows what brokers hold rather than the last one.
     rebuilding: bool,
     producer_ids: BTreeSet<i64>,
@@ -20,22 +26,40 @@ impl Decisions {
         match note {
             Note::StoreLost => {
                 self.rebuilding = true;
+                self.terms.clear();
                 Ok(())
             }
-            Note::Told(broker, version) if !self.stored.contains(version) => {
-                Err(format!("broker {broker} is told {version:?}, which was never stored"))
+            Note::NeedlessTakeover => Err("a standby deposes a controller that nothing is wrong with".into()),
+            Note::Told(broker, version) if !self.committed.contains(version) => {
+                Err(format!("broker {broker} is told {version:?}, which was never committed"))
             }
             Note::ProducerIds(ids) if !self.producer_ids.insert(ids.start) => Err(format!("{ids:?} are issued twice")),
-            Note::Stored(next) => {
-                self.stored.insert(next.version);
-                if next.cluster.unverified {
+            Note::Stored(state) => {
+                self.stored.insert(outline(state));
+                Ok(())
+            }
+            Note::CommittedLate(late) if !late.cluster.unverified && !self.rebuilding => {
+                self.committed.insert(late.version);
+                supersedes(&scene.history.decided, late)
+            }
+            Note::Committed(next) | Note::CommittedLate(next) => {
+                let Version { controller_epoch, branch, .. } = next.version;
+                self.committed.insert(next.version);
+                if *self.terms.entry(controller_epoch).or_insert(branch) != branch {
+                    return Err(format!("two controllers have epoch {controller_epoch}"));
+                } else if !self.stored.contains(&outline(next)) {
+                    return Err(format!(
+                        "{:?} does more than fail over, and the store has never held it",
+                        next.version
+                    ));
+                } else if next.cluster.unverified {
                     return Ok(());
                 }
                 let rebuilt = std::mem::take(&mut self.rebuilding);
                 let held = scene.machines.iter().filter_map(|machine| machine.stored.as_deref());
                 held.filter(|_| rebuilt).try_for_each(|held| supersedes(next, held))?;
                 let before = Some(&*scene.history.decided).filter(|_| !rebuilt);
-                before.map_or(Ok(()), |before| discards_safely(before, next))?;
+                before.map_or(Ok(()), |before| supersedes(next, before).and(discards_safely(before, next)))?;
                 next.partitions().try_for_each(|(id, partition)| {
                     let old = before.and_then(|before| before.partition(id));
                     let fault = malformed(next, partition).or_else(|| ill_derived(old?, partition));
@@ -47,12 +71,23 @@ impl Decisions {
     }
 }
 
-fn supersedes(next: &Metadata, held: &Metadata) -> Result<(), String> {
-    let forgotten = held.partitions().find(|(id, old)| next.partition(*id).is_none_or(|new| new.epoch < old.epoch));
-    match forgotten {
-        Some((id, _)) => Err(format!("after the loss of the store, {id} is older than a broker knows it to be")),
-        None => Ok(()),
-    }
+/// All that only the store may change.
+fn outline(state: &Metadata) -> String {
+    let partitions =
+        state.partitions().map(|(id, partition)| (id, Vec::from_iter(partition.brokers()), partition.min_isr));
+    let Quorum { voters, former_voters, .. } = &state.cluster.quorum;
+    format!("{:?}", (Vec::from_iter(partitions), state.brokers.keys(), voters, former_voters))
+}
+
+fn supersedes(next: &Metadata, earlier: &Metadata) -> Result<(), String> {
+    let is_undone = |id, old: &Partition| {
+        next.partition(id).is_none_or(|new| new.epoch < old.epoch || (new.epoch == old.epoch && new != old))
+    };
+    let is_back = |id, old: &Broker| next.brokers.get(id).is_some_and(|new| new.epoch < old.epoch);
+    let undone = (earlier.partitions().find(|(id, old)| is_undone(*id, old)).map(|(id, _)| id.to_string()))
+        .or(earlier.brokers.iter().find(|(id, old)| is_back(id, old)).map(|(id, _)| format!("broker {id}")))
+        .or((next.cluster.next_producer_id < earlier.cluster.next_producer_id).then(|| "producer IDs".into()));
+    undone.map_or(Ok(()), |what| Err(format!("{:?} undoes what {:?} says of {what}", next.version, earlier.version)))
 }
 
 /// Volumes are given up only while each of their partitions has another replica in sync, and then stay unused.

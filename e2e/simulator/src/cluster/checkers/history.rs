@@ -88,7 +88,7 @@ impl History {
 
     pub(super) fn record(&mut self, machines: &[Machine], env: &Env, note: &Note) {
         match note {
-            Note::Stored(metadata) if !metadata.cluster.unverified => {
+            Note::Committed(metadata) if !metadata.cluster.unverified => {
                 self.decide(env, metadata);
                 self.ids.clone().into_iter().for_each(|id| self.excuse_if_destroyed(machines, env, id));
             }

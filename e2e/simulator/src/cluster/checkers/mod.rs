@@ -56,10 +56,15 @@ pub enum Commit {
 /// Something that has just happened.
 #[derive(Debug)]
 pub enum Note {
+    Committed(Arc<Metadata>),
+    /// The same, by a controller that has a successor and does not know it yet.
+    CommittedLate(Arc<Metadata>),
+    /// The store holds this now.
     Stored(Arc<Metadata>),
     /// Something cannot be read: a delta in the store, a sound disk or an answer.
     Unreadable(String),
     StoreLost,
+    NeedlessTakeover,
     Told(usize, Version),
     Elected {
         partition: PartitionId,
@@ -207,6 +212,10 @@ impl Checkers {
     pub fn look(&mut self, machines: &[Machine], env: &mut Env) -> Result<(), Violation> {
         let mut notes = std::mem::take(&mut env.notes);
         for note in notes.drain(..) {
+            let note = match note {
+                Note::Committed(state) if state.version < self.history.decided.version => Note::CommittedLate(state),
+                other => other,
+            };
             let scene = Scene { history: &self.history, machines, env };
             self.decisions.check(scene, &note).map_err(from("decisions"))?;
             commits::check(scene, &note).map_err(from("commits"))?;

@@ -41,7 +41,7 @@ impl Offsets {
                     _ => Ok(()),
                 }
             }
-            Note::Stored(_) | Note::Damaged => {
+            Note::Committed(_) | Note::Damaged => {
                 self.deleted.retain(|id, (deleted, _)| !is_forgotten(scene, *id, *deleted));
                 self.deleted.iter().try_for_each(|(id, (deleted, _))| check_deletion(scene, *id, *deleted))
             }

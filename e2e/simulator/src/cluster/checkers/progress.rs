@@ -53,6 +53,24 @@ pub fn is_settled(world: &mut World) -> Result<(), String> {
     }
 }
 
+pub fn is_ready_for_outage(world: &mut World) -> Result<(), String> {
+    let quorum = &world.checkers.history.decided.cluster.quorum;
+    if quorum.voters.len() < world.machines.len() || !quorum.former_voters.is_empty() || quorum.standby.is_none() {
+        return Err(format!("the quorum is {quorum:?}"));
+    }
+    is_settled(world)
+}
+
+/// What must come about even while the store stays down.
+pub fn is_available(world: &mut World) -> Result<(), String> {
+    let decided = &world.checkers.history.decided;
+    if let Some(machine) = world.machines.iter().find(|machine| !machine.is_ready(&world.env)) {
+        return Err(format!("without the store, broker {} does not return", machine.index));
+    }
+    let short = decided.partitions().find(|(_, it)| it.leader.is_none() || it.isr.len() < it.replicas.len());
+    short.map_or(Ok(()), |(id, partition)| Err(format!("without the store, {id} stays as it is: {partition:?}")))
+}
+
 /// Each partition's high watermark on its leader.
 pub fn committed(world: &World) -> BTreeMap<PartitionId, Offset> {
     let partitions = world.checkers.history.decided.partitions().filter_map(|(id, partition)| {

@@ -41,7 +41,7 @@ impl Routine {
                     _ => Ok(()),
                 }
             }
-            Note::Stored(ref metadata) if calm => {
+            Note::Committed(ref metadata) if calm => {
                 let mut fenced = metadata.brokers.iter().filter(|(_, broker)| broker.state == BrokerState::Fenced);
                 let alive = |(id, broker): &(&BrokerId, &Broker)| {
                     scene.machines[index_of(**id)]

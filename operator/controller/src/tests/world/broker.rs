@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use paceline_lifecycle::voter::Voter;
 use paceline_protocol::control::{
     Handoff, Heartbeat, IsrRequest, LogEnd, Registration, ToBroker, ToController, VolumeReport,
 };
 use paceline_protocol::epochs::EpochOffset;
 use paceline_protocol::metadata::{CLUSTER_FORMAT, Metadata};
 use paceline_protocol::query::ReplicaStatus;
+use paceline_protocol::quorum::Vote;
 use paceline_protocol::{BrokerEpoch, BrokerId, Incarnation, LeaderEpoch, Offset, PartitionId, VolumeId};
 
 pub struct Broker {
@@ -30,6 +32,8 @@ pub struct Broker {
     pub connected: bool,
     pub hands_over: bool,
     pub received: Vec<ToBroker>,
+    /// None for one that ignores all that concerns voters.
+    pub voter: Option<Voter>,
 }
 
 impl Broker {
@@ -56,12 +60,27 @@ impl Broker {
             connected: false,
             hands_over: true,
             received: Vec::new(),
+            voter: None,
         }
     }
 
     pub fn handle(&mut self, message: ToBroker) -> Option<ToController> {
         if self.frozen || !self.connected {
             return None;
+        }
+        if matches!(
+            message,
+            ToBroker::Prepare { .. } | ToBroker::Propose(_) | ToBroker::AskNewest | ToBroker::Heartbeat
+        ) {
+            let (voter, stored) = (self.voter.as_ref()?, Arc::new(self.metadata.clone()?));
+            let next = match message {
+                ToBroker::Prepare { epoch, .. } => voter.after_prepare(&stored, epoch),
+                ToBroker::Propose(proposal) => voter.after_proposal(&stored, proposal),
+                ToBroker::AskNewest => return Some(ToController::Metadata(voter.newest(&stored).clone())),
+                _ => return None,
+            };
+            self.voter = next.or(self.voter.take());
+            return self.vote().map(ToController::Vote);
         }
         self.received.push(message.clone());
         match message {
@@ -81,6 +100,10 @@ impl Broker {
             _ => {}
         }
         None
+    }
+
+    pub fn vote(&self) -> Option<Vote> {
+        Some(self.voter.as_ref()?.vote(&Arc::new(self.metadata.clone()?)))
     }
 
     pub fn log_end(&self, partition: PartitionId) -> LogEnd {
@@ -118,6 +141,7 @@ impl Broker {
             incarnation: self.incarnation,
             cluster: self.metadata.as_ref().map(|metadata| metadata.cluster.id),
             metadata: self.metadata.as_ref().map(|metadata| metadata.version).unwrap_or_default(),
+            unstored_since: self.metadata.as_ref().and_then(|metadata| metadata.cluster.quorum.unstored_since),
             format: self.format,
             clean_epoch: self.marker,
             rack: Some(self.rack.clone()),

@@ -26,6 +26,7 @@ impl Controller {
             return self.drop_session(broker);
         }
         session.may_vote = registration.format >= u32::from(Format::SECOND.0) && version != Version::default();
+        peer.promised = session.may_vote.then(|| session.vote.map(|vote| vote.promised).unwrap_or_default());
         session.registration = Some(registration);
         peer.holds = Some((cluster, version));
         peer.recovery = None;

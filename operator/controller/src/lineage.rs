@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use paceline_protocol::ControllerEpoch;
 use paceline_protocol::delta::Change;
 use paceline_protocol::metadata::{Metadata, Partition, Topic, Version};
 
@@ -45,6 +46,14 @@ pub(crate) fn extend(lineage: &mut Vec<Version>, end: Version) {
 
 pub(crate) fn same_term(one: Version, other: Version) -> bool {
     (one.controller_epoch, one.branch) == (other.controller_epoch, other.branch)
+}
+
+/// An epoch above any that a standby of `tips` could use, and below that of their merge. None if they have no voters.
+pub(crate) fn epoch_above_standbys(tips: &[Arc<Metadata>], floor: Version) -> Option<ControllerEpoch> {
+    let with_voters = tips.iter().filter(|tip| !tip.cluster.quorum.is_unused());
+    let used = with_voters.max_by_key(|tip| last_told(tip))?;
+    let highest = used.cluster.quorum.reserved_epoch.max(used.version.controller_epoch).max(floor.controller_epoch);
+    Some(ControllerEpoch(highest.0 + CONTROLLER_EPOCH_JUMP / 2))
 }
 
 /// One state that follows all of `tips`, none of which includes another, with every epoch above theirs and `floor`.

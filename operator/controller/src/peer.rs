@@ -7,7 +7,7 @@ use paceline_protocol::control::{Heartbeat, Registration};
 use paceline_protocol::metadata::Version;
 use paceline_protocol::quorum::Vote;
 use paceline_protocol::report::Recovery;
-use paceline_protocol::{BrokerId, ClusterId, Moment, PartitionId, VolumeSlot};
+use paceline_protocol::{BrokerId, ClusterId, ControllerEpoch, Moment, PartitionId, VolumeSlot};
 
 /// Failures count as flapping for this long.
 const FAILURE_WINDOW: Duration = Duration::from_secs(120);
@@ -59,6 +59,8 @@ pub(crate) struct Peer {
     pub refusing: bool,
     /// The metadata that it last said it holds.
     pub holds: Option<(Option<ClusterId>, Version)>,
+    /// The epoch that it has promised since it said so, if it can vote.
+    pub promised: Option<ControllerEpoch>,
     /// The version from which it was last offered deltas. If it comes back with the same, it could not apply them.
     pub offered_from: Option<Version>,
     pub heartbeat: Heartbeat,

@@ -19,6 +19,7 @@ use paceline_protocol::{BrokerId, Moment};
 
 use crate::commit::InFlight;
 use crate::controller::Stage;
+use crate::peer::Peer;
 use crate::startup::YIELD_INTERVAL;
 use crate::{Cause, Commit, Controller, Effect, Event};
 
@@ -114,8 +115,8 @@ impl Controller {
     }
 
     pub(crate) fn handle_vote(&mut self, broker: BrokerId, vote: Vote) {
-        let Some(session) = self.peers.get_mut(&broker).and_then(|peer| peer.session.as_mut()) else { return };
-        session.vote = Some(vote);
+        let Some(Peer { session: Some(session), promised, .. }) = self.peers.get_mut(&broker) else { return };
+        (session.vote, *promised) = (Some(vote), Some(vote.promised));
         let accepts = |it: &&mut InFlight| it.commit.version() == vote.newest && vote.voter != VoterId::UNSAVED;
         if let Some(in_flight) = self.outbox.in_flight.as_mut().filter(accepts) {
             in_flight.accepted_by.insert(broker, vote.voter);

@@ -99,6 +99,7 @@ impl Controller {
             }
             Stage::Rebuilding => {
                 self.ask_for_metadata();
+                self.prepare();
                 self.may_rebuild()
             }
             _ => false,
@@ -192,6 +193,11 @@ impl Controller {
     /// Those that hold metadata and have not promised. One that holds none has nothing to tell.
     fn voters_to_hear(&self) -> Vec<BrokerId> {
         let promises = self.promises();
+        if self.stage == Stage::Rebuilding {
+            let Some((cluster, epoch)) = self.epoch_to_promise() else { return Vec::new() };
+            let own = self.peers.iter().filter(|(_, it)| it.holds.is_some_and(|(held, _)| held == Some(cluster)));
+            return own.filter(|(_, peer)| peer.promised.is_some_and(|it| it < epoch)).map(|(id, _)| *id).collect();
+        }
         let is_empty = |broker| {
             self.holds(broker).is_some_and(|(cluster, version)| {
                 cluster != Some(self.draft.cluster.id) || version == Version::default()
@@ -260,7 +266,7 @@ impl Controller {
     }
 
     /// The states that a rebuild must follow.
-    fn tips(&self) -> Vec<Arc<Metadata>> {
+    pub(crate) fn tips(&self) -> Vec<Arc<Metadata>> {
         let cluster = self.cluster_to_rebuild();
         let mut tips = Vec::from_iter(self.startup.found.iter().filter(|it| Some(it.cluster.id) == cluster).cloned());
         if let Some(stored) = &self.committed

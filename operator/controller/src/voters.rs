@@ -6,7 +6,7 @@ use paceline_protocol::control::ToBroker;
 use paceline_protocol::encoding::Format;
 use paceline_protocol::metadata::{BrokerState, Metadata, Version};
 use paceline_protocol::quorum::{Standby, Vote, VoterId, Voters};
-use paceline_protocol::{BrokerId, Moment};
+use paceline_protocol::{BrokerId, ClusterId, ControllerEpoch, Moment};
 
 use crate::controller::Stage;
 use crate::quorum::ASK_AGAIN;
@@ -29,13 +29,22 @@ impl Controller {
         own.map(|(broker, vote)| (broker, vote.voter)).collect()
     }
 
-    /// Asks for the promises that are missing, once the epoch is surely this controller's.
-    pub(crate) fn prepare(&mut self) {
+    /// The epoch that brokers are to promise: this controller's once that is sure, or one that shuts out the standby of
+    /// a store that has been lost.
+    pub(crate) fn epoch_to_promise(&self) -> Option<(ClusterId, ControllerEpoch)> {
+        if self.stage == Stage::Rebuilding {
+            return self.cluster_to_rebuild().zip(lineage::epoch_above_standbys(&self.tips(), self.draft.version));
+        }
         let epoch = self.draft.epoch();
         let stored =
             self.committed.as_ref().filter(|it| it.format() >= Format::SECOND && it.version.controller_epoch == epoch);
         let cluster = self.reservation.map(|reservation| reservation.cluster).or(stored.map(|it| it.cluster.id));
-        let Some(cluster) = cluster.filter(|_| matches!(self.stage, Stage::Verifying | Stage::Active)) else { return };
+        cluster.filter(|_| matches!(self.stage, Stage::Verifying | Stage::Active)).map(|cluster| (cluster, epoch))
+    }
+
+    /// Asks for the promises that are missing.
+    pub(crate) fn prepare(&mut self) {
+        let Some((cluster, epoch)) = self.epoch_to_promise() else { return };
         for session in self.peers.values_mut().filter_map(|peer| peer.session.as_mut()) {
             let is_due = session.prepared_at.is_none_or(|at| self.now.since(at) >= ASK_AGAIN);
             if (session.may_vote || session.synced)
@@ -50,7 +59,8 @@ impl Controller {
 
     pub(crate) fn send_heartbeats(&mut self) {
         let sessions = self.peers.values().filter_map(|peer| peer.session.as_ref());
-        for session in sessions.filter(|it| it.prepared_at.is_some() && self.draft.cluster.quorum.standby.is_some()) {
+        let may_have_standby = self.stage == Stage::Rebuilding || self.draft.cluster.quorum.standby.is_some();
+        for session in sessions.filter(|it| it.prepared_at.is_some() && may_have_standby) {
             self.outbox.push(Effect::Send(session.id.broker, ToBroker::Heartbeat));
         }
     }

@@ -182,3 +182,18 @@ fn cluster_has_no_voters_while_one_broker_runs_release_0_1_0() {
             && world.brokers.iter().all(|broker| broker.vote().unwrap().voter == VoterId::UNSAVED)
     );
 }
+
+#[test]
+fn standby_of_a_lost_store_does_not_start_beside_a_rebuild() {
+    let mut world = with_voters(Some(OFFER));
+    let (reserved, before) = (reservation(&world), told(&world, 1).version);
+    world.brokers[0].frozen = true;
+    world.store = None;
+    world.fail_over();
+    world.pass(1000);
+    assert!(matches!(world.controller.phase(), Phase::Rebuilding { .. }));
+    world.slow_store = true;
+    world.fail_over_to(reserved);
+    world.pass(4500);
+    assert_eq!(told(&world, 1).version, before);
+}

@@ -17,7 +17,9 @@ pub struct Decisions {
     /// The branch of each epoch since the store was last lost.
     terms: BTreeMap<ControllerEpoch, u32>,
     /// The store was lost, so the next decision follows what brokers hold rather than the last one.
-    rebuilding: bool,
+    pub rebuilding: bool,
+    /// A restored store gives out a standby's epoch again, for a takeover that decides nothing.
+    was_lost: bool,
     producer_ids: BTreeSet<i64>,
 }
 
@@ -25,7 +27,7 @@ impl Decisions {
     pub fn check(&mut self, scene: Scene<'_>, note: &Note) -> Result<(), String> {
         match note {
             Note::StoreLost => {
-                self.rebuilding = true;
+                (self.rebuilding, self.was_lost) = (true, true);
                 self.terms.clear();
                 Ok(())
             }
@@ -38,14 +40,15 @@ impl Decisions {
                 self.stored.insert(outline(state));
                 Ok(())
             }
-            Note::CommittedLate(late) if !late.cluster.unverified && !self.rebuilding => {
+            Note::CommittedLate(late) if !late.cluster.unverified => {
                 self.committed.insert(late.version);
                 supersedes(&scene.history.decided, late)
             }
             Note::Committed(next) | Note::CommittedLate(next) => {
                 let Version { controller_epoch, branch, .. } = next.version;
                 self.committed.insert(next.version);
-                if *self.terms.entry(controller_epoch).or_insert(branch) != branch {
+                let may_share = self.was_lost && next.cluster.unverified;
+                if !may_share && *self.terms.entry(controller_epoch).or_insert(branch) != branch {
                     return Err(format!("two controllers have epoch {controller_epoch}"));
                 } else if !self.stored.contains(&outline(next)) {
                     return Err(format!(

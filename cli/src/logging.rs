@@ -38,6 +38,8 @@ impl Args {
         let level = if is_server { LevelFilter::INFO } else { LevelFilter::OFF };
         let filter =
             EnvFilter::builder().with_default_directive(level.into()).with_env_var(FILTER_VARIABLE).from_env_lossy();
+        // It logs each failed request, without saying which. Callers report those themselves.
+        let filter = "kube_client::client::builder=off".parse().into_iter().fold(filter, EnvFilter::add_directive);
         // Reporting a failed write would panic, and a server must outlive whoever reads its logs.
         let builder =
             tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).log_internal_errors(false);

@@ -42,6 +42,10 @@ pub struct Election {
     renew_every: Duration,
     held_until: Mutex<Option<Instant>>,
     is_readable: AtomicBool,
+    /// When the last write landed.
+    written: Mutex<Option<Instant>>,
+    /// An offer waits for a write to carry it, and lasts from when that has landed.
+    is_to_offer: AtomicBool,
     offered: Mutex<Option<Instant>>,
 }
 
@@ -76,7 +80,7 @@ fn install<'a>(annotations: &'a BTreeMap<String, String>, pod: &'a str) -> Optio
 
 impl Election {
     pub fn new(api: Api<Lease>, metadata: ObjectMeta, identity: &str, renew_every: Duration) -> Self {
-        let (annotations, held_until, is_readable, offered) = Default::default();
+        let (annotations, held_until, is_readable, written, is_to_offer, offered) = Default::default();
         Self {
             api,
             metadata,
@@ -85,6 +89,8 @@ impl Election {
             renew_every,
             held_until,
             is_readable,
+            written,
+            is_to_offer,
             offered,
         }
     }
@@ -104,9 +110,14 @@ impl Election {
         self.is_readable.load(Ordering::Relaxed)
     }
 
+    /// Whether renewals land on time.
+    pub fn is_writable(&self) -> bool {
+        self.written.lock().is_some_and(|at| at.elapsed() < self.renew_every + write_latency() + POLL_EVERY)
+    }
+
     /// Lets another replica take over, if there is one.
     pub fn offer(&self) {
-        *self.offered.lock() = Some(Instant::now());
+        self.is_to_offer.store(true, Ordering::Relaxed);
     }
 
     fn offered_within(&self, time: Duration) -> bool {
@@ -125,7 +136,8 @@ impl Election {
         let mut lease = Lease { metadata: self.metadata.clone(), spec: seen.and_then(|seen| seen.spec.clone()) };
         lease.metadata.resource_version = seen.and_then(Lease::resource_version);
         lease.annotations_mut().extend(self.annotations.borrow().clone());
-        if self.offered_within(OFFER_LASTS) {
+        let is_to_offer = self.is_to_offer.load(Ordering::Relaxed);
+        if is_to_offer || self.offered_within(OFFER_LASTS) {
             lease.annotations_mut().insert(OFFER_ANNOTATION.into(), "true".into());
         }
         let now = Some(MicroTime(Timestamp::now()));
@@ -143,6 +155,11 @@ impl Election {
             None => write_patiently(|| self.api.create(&parameters, &lease)).await?,
         };
         *self.held_until.lock() = Some(started + Duration::from_secs(seconds).min(LONGEST_LEASE));
+        *self.written.lock() = Some(Instant::now());
+        if is_to_offer {
+            self.is_to_offer.store(false, Ordering::Relaxed);
+            *self.offered.lock() = Some(Instant::now());
+        }
         Ok(written)
     }
 
@@ -196,6 +213,7 @@ impl Election {
             if let Ok(seen) = self.read().await {
                 if let Some(other) = seen.as_ref().and_then(holder).filter(|holder| *holder != self.identity) {
                     *self.held_until.lock() = None;
+                    self.is_to_offer.store(false, Ordering::Relaxed);
                     return other.to_owned();
                 }
                 known = seen;

@@ -43,7 +43,7 @@ pub async fn until_needed(context: &Context, lease: &Election) -> Reservation {
         loop {
             context.cluster().iter().for_each(|cluster| AddressReconciler::tell(context, cluster));
             let answers = context.controller.voters(ANSWER_LIMIT).await;
-            candidate = match candidate.review(&answers, context.election.is_readable()) {
+            candidate = match candidate.review(&answers, context.election.is_readable() && lease.is_writable()) {
                 Ok(candidate) => candidate,
                 Err(reservation) => return reservation,
             };

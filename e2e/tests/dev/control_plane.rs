@@ -113,10 +113,7 @@ fn brokers_fail_over_and_return_while_the_store_is_paused_and_all_else_waits() {
     cluster.create_topic("kept", 1, 3, &[]);
     cluster.client().produce("kept", 0, ["precious"]).unwrap();
     let workload = Workload::start(&cluster.client(), "orders");
-    wait_until("three voters", || {
-        let stored = paceline_journal::Journal::open(&copy_of_store(&cluster)).ok().and_then(|(_, stored)| stored);
-        stored.is_some_and(|it| it.cluster.quorum.voters.len() == 3 && it.cluster.quorum.former_voters.is_empty())
-    });
+    wait_for_three_voters(&cluster);
     let hold = cluster.dir().join("controller/store.hold");
     fs::write(&hold, "").unwrap();
     let stored = fs::read(journal(&cluster)).unwrap();
@@ -146,6 +143,47 @@ fn brokers_fail_over_and_return_while_the_store_is_paused_and_all_else_waits() {
     workload.finish();
     cluster.wait_identical("orders");
     assert_eq!(cluster.client().read_values("kept"), ["precious", "with a new producer ID"]);
+}
+
+#[test]
+fn what_waived_voters_committed_is_kept_when_they_return_to_a_controller_that_starts() {
+    let cluster = Cluster::start();
+    cluster.create_topic("orders", 1, 3, &[]);
+    cluster.client().produce("orders", 0, ["early"]).unwrap();
+    wait_for_three_voters(&cluster);
+    let stale = cluster.leader("orders", 0);
+    let others: Vec<_> = cluster.brokers().filter(|&broker| broker != stale).collect();
+    let hold = cluster.dir().join("controller/store.hold");
+    fs::write(&hold, "").unwrap();
+    cluster.freeze(stale);
+    cluster.wait_for_partition("orders", 0, "another leader", |it| it.leader.is_some_and(|leader| leader.0 != stale));
+    let reachable = cluster.client().with("bootstrap.servers", cluster.address(others[0]));
+    reachable.produce("orders", 0, ["led by the voters' choice"]).unwrap();
+
+    cluster.crash(Controller);
+    others.iter().for_each(|&broker| cluster.crash(broker));
+    fs::remove_file(hold).unwrap();
+    cluster.thaw(stale);
+    cluster.revive(Controller);
+    cluster.wait_for_report("a takeover that waits", |report| waits_for(report, WaitKind::Takeover, others[0]));
+    others.iter().for_each(|broker| drop(cluster.cli(&["waive", &broker.to_string(), "--yes"]).ok()));
+    cluster.wait_for_partition("orders", 0, "the stale leader alone", |it| it.isr.len() == 1);
+
+    cluster.crash(Controller);
+    let starts = || cluster.log().matches("waiting for the controller").count();
+    let before = starts();
+    others.iter().for_each(|&broker| cluster.release(broker));
+    wait_until("both brokers", || starts() >= before + 2);
+    cluster.revive(Controller);
+    cluster.wait_healthy();
+    assert_eq!(cluster.client().read_values("orders"), ["early", "led by the voters' choice"]);
+}
+
+fn wait_for_three_voters(cluster: &Cluster) {
+    wait_until("three voters", || {
+        let stored = paceline_journal::Journal::open(&copy_of_store(cluster)).ok().and_then(|(_, stored)| stored);
+        stored.is_some_and(|it| it.cluster.quorum.voters.len() == 3 && it.cluster.quorum.former_voters.is_empty())
+    });
 }
 
 /// Opening a journal changes it.

@@ -43,6 +43,10 @@ impl<'a> Trial<'a> {
                 Err(now["health"].clone())
             }
         });
+        // After an outage, kube-proxy may take a minute to learn a pod's new address. ISRs then shrink again.
+        self.workload.advance(600);
+        self.wait_for_isrs(3);
+        self.workload.advance(100);
         self.workload.take_longest_wait();
         (self.kube.list("pods", "app.kubernetes.io/name=paceline"), node_of(&self.kube.active_operator()).to_owned())
     }

@@ -67,7 +67,22 @@ impl Controller {
         if self.reservation.is_some() || (has_successor && !self.draft.cluster.quorum.is_unused()) {
             return self.depose();
         }
+        self.start_rebuild(broker, version);
+    }
+
+    /// A broker that holds a decision which the state to start from lacks: voters that were waived may have committed it.
+    fn broker_on_a_fork(&self) -> Option<(BrokerId, Version)> {
+        let state = self.startup.newest.as_deref().unwrap_or(&self.draft);
+        self.peers.iter().find_map(|(broker, peer)| {
+            let (cluster, version) = peer.holds?;
+            (cluster == Some(state.cluster.id) && !lineage::includes(state, version)).then_some((*broker, version))
+        })
+    }
+
+    fn start_rebuild(&mut self, broker: BrokerId, version: Version) {
+        let cluster = Some(self.draft.cluster.id);
         self.outbox.push(Effect::Event(Event::RebuildStarted { broker, version }));
+        self.peers.values_mut().filter_map(|peer| peer.session.as_mut()).for_each(|session| session.asked_for = None);
         self.startup = Startup { declared: self.startup.declared.take(), ..Startup::new(self.now) };
         if self.stage == Stage::Active {
             // Their registrations are old, so they must say afresh what they hold.
@@ -115,6 +130,8 @@ impl Controller {
         }
         if self.stage == Stage::Rebuilding {
             self.rebuild();
+        } else if let Some((broker, version)) = self.broker_on_a_fork() {
+            return if self.reservation.is_some() { self.depose() } else { self.start_rebuild(broker, version) };
         } else {
             self.adopt_newest();
         }

@@ -59,7 +59,8 @@ impl Controller {
 
     pub(crate) fn send_heartbeats(&mut self) {
         let sessions = self.peers.values().filter_map(|peer| peer.session.as_ref());
-        let may_have_standby = self.stage == Stage::Rebuilding || self.draft.cluster.quorum.standby.is_some();
+        let mut states = self.committed.as_deref().into_iter().chain([&*self.draft]);
+        let may_have_standby = self.stage == Stage::Rebuilding || states.any(|it| it.cluster.quorum.standby.is_some());
         for session in sessions.filter(|it| it.prepared_at.is_some() && may_have_standby) {
             self.outbox.push(Effect::Send(session.id.broker, ToBroker::Heartbeat));
         }

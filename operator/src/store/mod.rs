@@ -211,7 +211,10 @@ impl KubernetesStore {
 impl Store for KubernetesStore {
     async fn load(&mut self) -> Result<Option<Metadata>, StoreError> {
         (self.stored, self.unsettled) = (self.secrets.read_head().await?, None);
-        let Some((head, _)) = self.stored.clone() else { return Ok(None) };
+        let Some((head, _)) = self.stored.clone() else {
+            *self.committed.lock() = Some(Version::default());
+            return Ok(None);
+        };
         let reads = stream::iter(head.pointer.chunks.clone()).map(|name| self.secrets.read_chunk(name));
         let snapshot: Vec<u8> = reads.buffered(CHUNKS_AT_ONCE).try_concat().await?;
         let replayed = tokio::task::spawn_blocking(move || head.replay(&snapshot)).await;
@@ -238,11 +241,10 @@ impl StateMonitor {
             tokio::time::sleep(Duration::from_secs(2)).await;
             let Some(committed) = *self.committed.lock() else { continue };
             let Ok(found) = self.secrets.read_head().await else { continue };
-            let found = found.map(|(head, _)| head.pointer.version);
+            let found = found.map(|(head, _)| head.pointer.version).unwrap_or_default();
             // A catch-up may replace a later write that was given up, and a rebuild raises the epoch. The commit then
             // changes a moment after the head does.
-            let is_odd = found
-                .is_none_or(|it| it.sequence < committed.sequence || it.controller_epoch > committed.controller_epoch);
+            let is_odd = found.sequence < committed.sequence || found.controller_epoch > committed.controller_epoch;
             if std::mem::replace(&mut doubted, is_odd.then_some(committed)) == Some(committed) && is_odd {
                 return;
             }

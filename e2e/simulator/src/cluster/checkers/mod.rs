@@ -213,7 +213,11 @@ impl Checkers {
         let mut notes = std::mem::take(&mut env.notes);
         for note in notes.drain(..) {
             let note = match note {
-                Note::Committed(state) if !self.decisions.rebuilding && state.version < self.history.decided.version => Note::CommittedLate(state),
+                Note::Committed(state)
+                    if !self.decisions.rebuilding && state.version < self.history.decided.version =>
+                {
+                    Note::CommittedLate(state)
+                }
                 other => other,
             };
             let scene = Scene { history: &self.history, machines, env };

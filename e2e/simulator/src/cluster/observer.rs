@@ -128,6 +128,7 @@ impl Machine {
         let stored = process.broker.stored_metadata();
         let is_new = stored.as_ref().map(Arc::as_ptr) != process.stored.as_ref().map(Arc::as_ptr);
         if let Some(stored) = stored.filter(|_| is_new) {
+            env.trace(format_args!("broker {} holds decision {}", self.index, stored.version.sequence));
             env.notes.push(Note::Told(self.index, stored.version));
             // What it has read from its disks may be in the page cache alone.
             let is_saved = self.stored.as_ref().map(|before| before.version) != Some(stored.version)

@@ -20,6 +20,11 @@ pub fn is_settled(world: &mut World) -> Result<(), String> {
     if active < world.machines.len() || world.machines.iter().any(|machine| !machine.is_ready(&world.env)) {
         return Err(format!("only {active} brokers are active"));
     }
+    if let Some(machine) =
+        world.machines.iter().find(|it| it.stored.as_ref().is_none_or(|it| it.version != decided.version))
+    {
+        return Err(format!("broker {} has not heard the last decision", machine.index));
+    }
     if decided.cluster.planned_stop.is_some() || world.machines.iter().any(|it| it.revision != world.revision) {
         return Err(format!("the roll has not ended: {:?}", decided.cluster.planned_stop));
     }

@@ -56,8 +56,11 @@ impl Controller {
     /// A connection can die without a sign, and one that never brings a registration has no other deadline.
     pub(crate) fn drop_silent_sessions(&mut self) {
         let sessions = self.peers.values().filter_map(|peer| peer.session.as_ref());
+        // A standby that waits too long for the answer of a dead connection gives up its only epoch.
+        let is_in_haste = self.stage == Stage::Verifying && self.reservation.is_some();
         let silent = sessions.filter(|session| {
-            let patience = self.config.session_timeout * if session.registration.is_some() { 10 } else { 2 };
+            let sessions = if session.registration.is_some() && !is_in_haste { 10 } else { 2 };
+            let patience = self.config.session_timeout * sessions;
             !session.admitted && self.now >= self.grace_until.max(session.last_message + patience)
         });
         for broker in Vec::from_iter(silent.map(|session| session.id.broker)) {

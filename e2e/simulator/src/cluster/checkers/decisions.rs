@@ -61,7 +61,7 @@ impl Decisions {
                 let rebuilt = std::mem::take(&mut self.rebuilding);
                 let held = scene.machines.iter().filter_map(|machine| machine.stored.as_deref());
                 held.filter(|_| rebuilt).try_for_each(|held| supersedes(next, held))?;
-                let before = Some(&*scene.history.decided).filter(|_| !rebuilt);
+                let before = Some(&*scene.history.decided).filter(|_| !rebuilt && !is_destroyed(scene));
                 before.map_or(Ok(()), |before| supersedes(next, before).and(discards_safely(before, next)))?;
                 next.partitions().try_for_each(|(id, partition)| {
                     let old = before.and_then(|before| before.partition(id));
@@ -72,6 +72,13 @@ impl Decisions {
             _ => Ok(()),
         }
     }
+}
+
+/// Whether the last decision was on the voters' volumes alone, and most of those have been wiped.
+fn is_destroyed(scene: Scene<'_>) -> bool {
+    let quorum = &scene.history.decided.cluster.quorum;
+    let wiped = scene.machines.iter().filter(|machine| machine.stored.is_none()).count();
+    quorum.unstored_since.is_some() && wiped * 2 > quorum.voters.len()
 }
 
 /// All that only the store may change.

@@ -15,6 +15,7 @@ use crate::{BrokerId, Offset, PartitionId, TopicId};
 /// A request to change the cluster. It takes effect whole or not at all, unless it is answered partition by
 /// partition. The answer is [`Outcome::Done`] where no other is named. Declarations may be repeated at no cost.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "few are held at once, and most are of the largest variant")]
 pub enum Command {
     /// Answered with [`Outcome::Created`].
     CreateTopic {

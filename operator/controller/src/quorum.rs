@@ -92,7 +92,7 @@ impl Controller {
         let Some((in_flight, committed)) = self.outbox.in_flight.as_ref().zip(self.committed.as_ref()) else { return };
         // A standby may adopt whatever a voter holds, so no voter gets before the store what needs the store.
         let may_be_sent = in_flight.is_stored || !in_flight.dirty.needs_store();
-        if !in_flight.by_voters && !(may_be_sent && self.needs_voters_too()) {
+        if !(in_flight.by_voters || (may_be_sent && self.needs_voters_too())) {
             return;
         }
         let (version, mut whole, mut sends) = (in_flight.commit.version(), None, Vec::new());
@@ -133,21 +133,20 @@ impl Controller {
         let is_urgent = draft.is_urgent || in_flight.is_some_and(|it| it.dirty.is_urgent);
         let is_hopeless = (self.store.is_failing() && self.has_waited_for_store(FAILING_LIMIT))
             || (is_urgent && self.has_waited_for_store(URGENT_LIMIT));
+        let is_store_free = !self.is_store_behind() && !self.store.is_writing();
         match in_flight {
             // A new controller shuts the standby out, or lets a person waive the voters.
-            Some(in_flight) if in_flight.is_stored => {
-                if waited > self.config.session_timeout * 2 {
-                    self.outbox.push(Effect::Event(Event::VotersMissing));
-                    self.depose();
-                }
+            Some(in_flight) if in_flight.is_stored && waited > self.config.session_timeout * 2 => {
+                self.outbox.push(Effect::Event(Event::VotersMissing));
+                self.depose();
             }
+            Some(in_flight) if in_flight.is_stored => {}
             Some(in_flight) if in_flight.by_voters && !self.is_trusted() && waited > YIELD_INTERVAL => self.depose(),
-            Some(in_flight) if in_flight.by_voters => {
-                if waited >= DEADLINE && !self.is_store_behind() && !self.store.is_writing() {
-                    self.patient_until = self.now + PATIENCE;
-                    self.take_commit_back();
-                }
+            Some(in_flight) if in_flight.by_voters && waited >= DEADLINE && is_store_free => {
+                self.patient_until = self.now + PATIENCE;
+                self.take_commit_back();
             }
+            Some(in_flight) if in_flight.by_voters => {}
             _ if !self.may_turn_to_voters() => {}
             Some(_) if !needs_store => self.take_commit_back(),
             _ if needs_store && is_hopeless => self.go_back_to_committed(),

@@ -30,7 +30,7 @@ impl Controller {
             };
             self.create_topic(topic, Some(owner), false)?;
             let topic = self.topic_named(&name)?;
-            warnings.extend(self.warn_of_fragility(topic.id, replication_factor(&topic)));
+            warnings.extend(self.warn_of_fragility(topic.id, replication_factor(topic)));
             return Ok(Outcome::Declared { id: topic.id, warnings });
         };
 

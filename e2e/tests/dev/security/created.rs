@@ -47,6 +47,9 @@ fn kafkas_tools_create_a_user_whose_rights_last_until_one_is_declared() {
     cluster.restart(0);
 
     let mut alice = log_in_with_the_secret(&cluster).unwrap();
+    wait_until("the election that follows a restart", || {
+        read(&mut alice, "team-a") != ErrorCode::NOT_LEADER_OR_FOLLOWER
+    });
     assert_eq!(
         [read(&mut alice, "team-a"), read(&mut alice, "team-secret")],
         [ErrorCode::NONE, ErrorCode::TOPIC_AUTHORIZATION_FAILED]

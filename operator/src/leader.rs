@@ -41,6 +41,8 @@ const RESTART_PAUSE: Duration = Duration::from_millis(1500);
 const LEASE_POLL: Duration = Duration::from_millis(20);
 /// How long a standby that has won the Lease meanwhile waits for a majority. Through the store, fewer will do.
 const RESERVED_START: Duration = Duration::from_secs(3);
+/// How long a standby that has just won the Lease lets its controller start through the store, in a higher epoch.
+const LEASED_START: Duration = Duration::from_secs(2);
 const IDENTITY_CHECK: Duration = Duration::from_secs(10);
 
 /// A controller that has yet to run.
@@ -170,8 +172,15 @@ impl Candidate {
                     }
                 }
             };
+            let needed = async {
+                let reservation = standby::until_needed(&prepared.context, &self.standby_lease).await;
+                if self.election.is_held() {
+                    sleep(LEASED_START).await;
+                }
+                reservation
+            };
             let reservation = tokio::select! {
-                reservation = standby::until_needed(&prepared.context, &self.standby_lease) => Some(reservation),
+                reservation = needed => Some(reservation),
                 _ = is_active.wait_for(|is_active| *is_active) => None,
                 never = renew => never,
             };

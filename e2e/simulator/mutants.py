@@ -172,7 +172,7 @@ def main() -> int:
     """Builds, and tries each mutant that was asked for."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="the mutants to try; by default all")
-    parser.add_argument("--seeds", default="0..2000")
+    parser.add_argument("--seeds", default="0..3000")
     parser.add_argument("--scratch", type=Path, default=ROOT / "target" / "mutants")
     parser.add_argument("--build-only", action="store_true", help="build the simulator, and try nothing")
     options = parser.parse_args()

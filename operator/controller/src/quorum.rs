@@ -184,9 +184,14 @@ impl Controller {
         }
         self.outbox.push(Effect::Event(if is_behind { Event::StoreBehind } else { Event::StoreCaughtUp }));
         if !is_behind && self.stage == Stage::Active {
-            self.draft.moving().clone().into_iter().for_each(|id| self.revise(id, Cause::Move, |_| {}));
+            self.end_ready_moves();
             self.reconsider();
         }
+    }
+
+    /// A move whose replicas caught up while the store was behind has had to wait.
+    pub(crate) fn end_ready_moves(&mut self) {
+        self.draft.moving().clone().into_iter().for_each(|id| self.revise(id, Cause::Move, |_| {}));
     }
 }
 

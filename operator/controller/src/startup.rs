@@ -327,6 +327,7 @@ impl Controller {
         self.grace_until = self.now + self.config.session_timeout;
         self.update_racks();
         self.admit_waiting();
+        self.end_ready_moves();
         self.reconsider();
     }
 }

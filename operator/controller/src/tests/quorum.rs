@@ -197,3 +197,35 @@ fn standby_of_a_lost_store_does_not_start_beside_a_rebuild() {
     world.pass(4500);
     assert_eq!(told(&world, 1).version, before);
 }
+
+#[test]
+fn move_that_became_ready_while_the_store_was_behind_is_ended_by_the_next_controller() {
+    let mut world = World::new(3);
+    world.create("t", &[&[0, 1]], &[]);
+    (0..3).for_each(|broker| become_voter(&mut world, broker, 1));
+    world.pass(3000);
+    let moves = vec![(world.id(), Some(brokers(&[0, 1, 2])))];
+    world.command_one(Command::MovePartitions { moves, allow_replication_factor_change: true }).unwrap();
+    world.slow_store = true;
+    world.kill(1);
+    world.pass(400);
+    world.start(1);
+    world.pass(400);
+    let partition = told(&world, 0).partition(world.id()).unwrap().clone();
+    let request = paceline_protocol::control::IsrRequest {
+        partition: world.id(),
+        leader_epoch: partition.leader_epoch,
+        partition_epoch: partition.epoch,
+        successor: None,
+        isr: told(&world, 0).brokers.iter().map(|(id, broker)| (*id, Some(broker.epoch))).collect(),
+    };
+    world.send(0, paceline_protocol::control::ToController::ChangeIsr(vec![request]));
+    world.pass(400);
+    let partition = told(&world, 0).partition(world.id()).unwrap();
+    assert_eq!((partition.isr.len(), partition.movement.is_some()), (3, true));
+
+    world.slow_store = false;
+    world.fail_over();
+    world.pass(1000);
+    assert_eq!((world.moving(), world.isr().len()), (0, 3));
+}

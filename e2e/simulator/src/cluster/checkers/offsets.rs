@@ -75,11 +75,20 @@ fn start_as_leader(scene: Scene<'_>, id: PartitionId, partition: &Partition, bro
     log.saved_start.max(applied.unwrap_or_default())
 }
 
-/// No replica is known to be complete, and faults have destroyed each that knew of the deletion.
+/// No replica is known to be complete, and faults have destroyed each that knew of the deletion. Or it was the work of
+/// retention, which each replica applies in its own time and tells no other of.
 fn is_forgotten(scene: Scene<'_>, id: PartitionId, deleted: Offset) -> bool {
-    scene.history.decided.partition(id).is_none_or(|partition| {
+    let decided = &scene.history.decided;
+    decided.partition(id).is_none_or(|partition| {
+        let was_asked_for = |broker| {
+            let noted = scene.machines[index_of(broker)].log(id).and_then(|log| log.epochs.deletion());
+            noted.is_some_and(|deletion| deletion.offset >= deleted)
+        };
+        let has_expired = decided.topic(id.topic).is_some_and(|it| it.settings.config.contains_key("retention.bytes"))
+            && !partition.brokers().any(was_asked_for);
         partition.isr.len() + partition.elr.len() == 0
-            && partition.brokers().all(|broker| start_as_leader(scene, id, partition, broker) < deleted)
+            && (has_expired
+                || partition.brokers().all(|broker| start_as_leader(scene, id, partition, broker) < deleted))
     })
 }
 

@@ -92,12 +92,13 @@ spec:
                       type: integer
                     authentication:
                       default: None
-                      description: '`Scram` takes SCRAM-SHA-256 and -512. `Plain` takes those and PLAIN. With anything but `None`, a client may do only what its BrokerUser allows.'
+                      description: '`Scram` takes SCRAM-SHA-256 and -512. `Plain` takes those and PLAIN. `OAuth` takes OAUTHBEARER. With anything but `None`, a client may do only what its BrokerUser allows.'
                       enum:
                       - None
                       - Scram
                       - Plain
                       - Certificate
+                      - OAuth
                       type: string
                     certificateSecret:
                       description: A `kubernetes.io/tls` Secret to serve, in place of a certificate from the operator's CA.
@@ -128,6 +129,38 @@ spec:
                       x-kubernetes-validations:
                       - message: control, replication and metrics name the brokers' own ports
                         rule: '!(self in [''control'', ''replication'', ''metrics''])'
+                    oauth:
+                      description: Whose tokens `OAuth` accepts. By default, this Kubernetes cluster's ServiceAccount tokens.
+                      properties:
+                        audience:
+                          description: What a token's `aud` claim must hold. The default is `paceline`.
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                        caSecret:
+                          description: A Secret whose `ca.crt` certifies the issuer's server, in place of the public authorities.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        issuer:
+                          description: An outside issuer, exactly as its tokens' `iss` claim names it.
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                        jwksUri:
+                          description: Where the issuer's keys are. By default, where its OpenID configuration says.
+                          maxLength: 2048
+                          pattern: ^https?://
+                          type: string
+                        userClaim:
+                          description: The claim that holds the user's name. The default is `sub`.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: jwksUri, userClaim and caSecret need issuer
+                        rule: has(self.issuer) || !(has(self.jwksUri) || has(self.userClaim) || has(self.caSecret))
                     port:
                       description: The port on the brokers and on their Services.
                       maximum: 65535
@@ -173,6 +206,8 @@ spec:
                     rule: self.type == 'LoadBalancer' || !(has(self.sourceRanges) || has(self.loadBalancerClass))
                   - message: 'firstNodePort and externalTrafficPolicy need type: NodePort or LoadBalancer'
                     rule: self.type != 'ClusterIP' || !(has(self.firstNodePort) || has(self.externalTrafficPolicy))
+                  - message: 'oauth needs authentication: OAuth'
+                    rule: self.authentication == 'OAuth' || !has(self.oauth)
                 maxItems: 8
                 type: array
                 x-kubernetes-validations:
@@ -298,6 +333,91 @@ spec:
                     - message: the number of volumes cannot change
                       rule: self == oldSelf
                 type: object
+              tenants:
+                description: Other namespaces that may declare Topics and BrokerUsers here. A namespace belongs to the first entry that takes it.
+                items:
+                  description: Some namespaces, each of which is a tenant of its own with these limits.
+                  properties:
+                    maxPartitions:
+                      description: The most partitions that each namespace may have under its prefixes.
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    namespaceSelector:
+                      description: By label. An empty selector takes every namespace that the operator watches.
+                      properties:
+                        matchExpressions:
+                          description: Conditions that it must all meet.
+                          items:
+                            description: A condition on one label.
+                            properties:
+                              key:
+                                description: The label.
+                                type: string
+                              operator:
+                                description: How it is compared.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: For `In` and `NotIn`.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values, and the other operators take none
+                              rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                          maxItems: 32
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that it must have.
+                          type: object
+                      type: object
+                    namespaces:
+                      description: By name.
+                      items:
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                      maxItems: 1000
+                      type: array
+                    prefixes:
+                      description: How the names of its topics, groups and transactional IDs begin. The default is `{namespace}.`, where `{namespace}` stands for the namespace's name. No two tenants' prefixes may overlap.
+                      items:
+                        maxLength: 128
+                        pattern: ^([a-zA-Z0-9._-]|\{namespace\})+$
+                        type: string
+                      maxItems: 16
+                      type: array
+                    quotas:
+                      description: The most that one of its users may have, and what a user gets that names none.
+                      properties:
+                        fetch:
+                          description: Bytes a second that it may read.
+                          minimum: 1
+                          pattern: ^[0-9]+(\.[0-9]+)?([kMGTPE]|[KMGTPE]i)?$
+                          x-kubernetes-int-or-string: true
+                        produce:
+                          description: Bytes a second that it may write, such as `10Mi`.
+                          minimum: 1
+                          pattern: ^[0-9]+(\.[0-9]+)?([kMGTPE]|[KMGTPE]i)?$
+                          x-kubernetes-int-or-string: true
+                      type: object
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set namespaces or namespaceSelector
+                    rule: has(self.namespaces) || has(self.namespaceSelector)
+                maxItems: 1000
+                type: array
             type: object
           status:
             default:

@@ -28,13 +28,17 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.username
+      name: Username
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A client's credentials and rights. Its user name is the resource's name.
+        description: A client's credentials and rights. Its user name is the resource's name, and for a tenant `NAMESPACE.NAME`.
         properties:
           spec:
             default: {}
@@ -95,15 +99,22 @@ spec:
                 type: array
               authentication:
                 default: Password
-                description: '`Password` serves for SCRAM and PLAIN. `Certificate` is a client certificate from the operator''s CA.'
+                description: '`Password` serves for SCRAM and PLAIN. `Certificate` is a client certificate from the operator''s CA. `ServiceAccount` is a pod''s projected token. `OAuth` is a token from a listener''s `oauth.issuer`.'
                 enum:
                 - Password
                 - Certificate
+                - ServiceAccount
+                - OAuth
                 type: string
               cluster:
-                description: The BrokerCluster in this namespace. Optional where there is just one. It is bound once, for good.
+                description: The BrokerCluster. Optional where its namespace has just one. It is bound once, for good.
                 maxLength: 63
                 minLength: 1
+                type: string
+              clusterNamespace:
+                description: The namespace of the BrokerCluster, which must list this one among its tenants. It is bound once, for good.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
               passwordOverlapSeconds:
                 description: How long the old password stays valid after a change. With none, its connections close at once.
@@ -139,10 +150,17 @@ spec:
                     pattern: ^[0-9]+(\.[0-9]+)?([kMGTPE]|[KMGTPE]i)?$
                     x-kubernetes-int-or-string: true
                 type: object
+              serviceAccountName:
+                description: The ServiceAccount in this namespace whose pods log in as this user. It defaults to `metadata.name`.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                type: string
             type: object
             x-kubernetes-validations:
             - message: 'passwordSecret needs authentication: Password'
               rule: self.authentication == 'Password' || !has(self.passwordSecret)
+            - message: 'serviceAccountName needs authentication: ServiceAccount'
+              rule: self.authentication == 'ServiceAccount' || !has(self.serviceAccountName)
           status:
             default:
               observedGeneration: -1
@@ -193,6 +211,9 @@ spec:
               secret:
                 description: The Secret for the application to mount.
                 type: string
+              username:
+                description: The name that it has in the cluster.
+                type: string
             type: object
         required:
         - spec
@@ -203,6 +224,8 @@ spec:
           rule: size(self.metadata.name) <= 64
         - message: the user is bound to its cluster for good
           rule: '!has(self.spec.cluster) || !has(oldSelf.status) || !has(oldSelf.status.cluster) || self.spec.cluster == oldSelf.status.cluster'
+        - message: the user is bound to its cluster for good
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.cluster) || (has(self.spec.clusterNamespace) ? self.spec.clusterNamespace : '''') == (has(oldSelf.spec.clusterNamespace) ? oldSelf.spec.clusterNamespace : '''')'
     served: true
     storage: true
     subresources:

@@ -1,5 +1,7 @@
 //! The counters that the broker's parts keep.
 
+use std::fmt::Display;
+use std::net::SocketAddr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -8,6 +10,7 @@ use std::time::Duration;
 use paceline_rpc::metrics::{Histogram, Labels, Page};
 use paceline_wire::ApiKey;
 
+use crate::platform::log_limit::LogLimit;
 use crate::platform::net::MemoryPool;
 use crate::traffic::Traffic;
 
@@ -40,6 +43,15 @@ impl Default for Requests {
 }
 
 impl Metrics {
+    /// Counts and logs it.
+    pub fn note_failed_login(&self, listener: &str, address: SocketAddr, cause: &dyn Display) {
+        static LINES: LogLimit = LogLimit::new();
+        self.failed_logins.fetch_add(1, Relaxed);
+        if let Some(unlogged) = LINES.admit() {
+            tracing::info!(%address, listener, %cause, unlogged, "a client failed to log in");
+        }
+    }
+
     /// As a leader and as a follower.
     pub fn appended_bytes(&self) -> u64 {
         self.produced_bytes.load(Relaxed) + self.replication_received_bytes.load(Relaxed)

@@ -1,7 +1,7 @@
 //! Who produces, consumes, connects and is throttled.
 //!
 //! Each connection counts for itself, so serving a request takes no lock. Its counts join the sums of its user, client
-//! ID and listener when someone looks, or when it ends.
+//! ID, listener and tenant when someone looks, or when it ends.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -10,6 +10,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use paceline_protocol::tenants::MAX_TENANTS;
 use paceline_protocol::traffic::{Dimension, Usage};
 use paceline_rpc::metrics::{Labels, Page};
 use parking_lot::Mutex;
@@ -43,8 +44,12 @@ macro_rules! family {
 type Family = (&'static str, [&'static str; 5]);
 
 /// In the order of [`Dimension`].
-const FAMILIES: [Family; 3] =
-    [family!("user", "user"), family!("client_id", "client"), family!("listener", "listener")];
+const FAMILIES: [Family; 4] = [
+    family!("user", "user"),
+    family!("client_id", "client"),
+    family!("listener", "listener"),
+    family!("tenant", "tenant"),
+];
 const TOPIC_FAMILY: Family = family!("topic", "topic");
 
 /// Each topic has its counters with it, and they end when it does.
@@ -83,13 +88,13 @@ pub struct Traffic(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    tables: [Table; 3],
+    tables: [Table; 4],
     open: HashMap<u64, Open>,
     next_key: u64,
 }
 
 struct Open {
-    names: [Arc<str>; 3],
+    names: [Arc<str>; 4],
     counters: Arc<Counters>,
 }
 
@@ -114,11 +119,18 @@ pub struct Account {
 }
 
 impl Traffic {
-    /// `names` are a user, a client ID and a listener.
-    pub fn open(self: &Arc<Self>, names: [&str; 3], counters: Arc<Counters>) -> Account {
+    /// `names` are a user, a client ID, a listener and a tenant, which is empty if it has none.
+    pub fn open(self: &Arc<Self>, names: [&str; 4], counters: Arc<Counters>) -> Account {
         let names = names.map(|name| Arc::from(&name[..name.floor_char_boundary(MAX_NAME_BYTES)]));
         let state = &mut *self.0.lock();
-        state.tables.iter_mut().zip(&names).for_each(|(table, name)| table.connect(name));
+        let [user, client, listener, tenant] = &mut state.tables;
+        [user, client, listener]
+            .into_iter()
+            .zip(&names)
+            .for_each(|(table, name)| table.connect(name, MAX_EXPORTED_NAMES));
+        if !names[Dimension::Tenant as usize].is_empty() {
+            tenant.connect(&names[Dimension::Tenant as usize], MAX_TENANTS);
+        }
         state.next_key += 1;
         state.open.insert(state.next_key, Open { names, counters });
         Account { traffic: self.clone(), key: state.next_key }
@@ -188,7 +200,7 @@ impl State {
 }
 
 impl Open {
-    fn add_to(&self, tables: &mut [Table; 3]) {
+    fn add_to(&self, tables: &mut [Table; 4]) {
         let added = self.counters.usage(|counter| counter.swap(0, Relaxed));
         let rows = tables.iter_mut().zip(&self.names).filter_map(|(table, name)| table.rows.get_mut(name));
         rows.for_each(|row| row.usage += added);
@@ -196,9 +208,9 @@ impl Open {
 }
 
 impl Table {
-    fn connect(&mut self, name: &Arc<str>) {
+    fn connect(&mut self, name: &Arc<str>, most_exported: usize) {
         let row = self.rows.entry(name.clone()).or_insert_with(|| {
-            let is_exported = self.exported < MAX_EXPORTED_NAMES && **name != *OTHERS;
+            let is_exported = self.exported < most_exported && **name != *OTHERS;
             (self.exported, self.idle) = (self.exported + usize::from(is_exported), self.idle + 1);
             Row { usage: Usage::default(), is_exported }
         });
@@ -236,10 +248,10 @@ mod tests {
     #[test]
     fn names_that_come_and_go_are_bounded_and_the_sums_stay_whole() {
         let traffic = Arc::new(Traffic::default());
-        let _steady = traffic.open(["ann", "steady", "plain"], Arc::default());
+        let _steady = traffic.open(["ann", "steady", "plain", ""], Arc::default());
         for number in 0..5500 {
             let counters = Arc::new(Counters::default());
-            let _account = traffic.open(["ann", &number.to_string(), "plain"], counters.clone());
+            let _account = traffic.open(["ann", &number.to_string(), "plain", ""], counters.clone());
             counters.requests.fetch_add(2, Relaxed);
         }
         assert_eq!(

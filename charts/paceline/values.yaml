@@ -31,6 +31,8 @@ operator:
 watch:
   namespaces: []
   allNamespaces: false
+  # Where it serves only a tenant's Topics and BrokerUsers, with fewer rights. Those in cluster.tenants count too.
+  tenantNamespaces: []
 
 # Leaves the pods' user to OpenShift. Helm finds that out by itself; set this where the chart is rendered offline.
 openshift: false

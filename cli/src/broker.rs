@@ -41,7 +41,7 @@ pub struct Args {
     port: u16,
     /// A port for Kafka clients, in place of --port. Repeat it for several.
     ///
-    /// NAME=PORT[,tls=DIR][,auth=scram|plain|certificate][,client-ca=FILE], where DIR holds tls.crt and tls.key.
+    /// NAME=PORT[,tls=DIR][,auth=scram|plain|certificate|oauth][,client-ca=FILE], where DIR holds tls.crt and tls.key.
     #[arg(long = "listener", value_name = "NAME=PORT[,OPTIONS]", conflicts_with = "port")]
     listeners: Vec<ListenerSpec>,
     /// For followers.

@@ -18,7 +18,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
     apply, convert, delete, dump_log, elect, export, groups, map, reassignments, replace, reset_offsets, status, tail,
-    top, topics, transactions, verify, waive,
+    tenants, top, topics, transactions, verify, waive,
 };
 use crate::target::Place;
 
@@ -59,6 +59,9 @@ enum Command {
     Transactions(transactions::Args),
     /// Show who produces, consumes, connects and is throttled, right now
     Top(top::Args),
+    /// Show each tenant's partitions, size and traffic, against its limits
+    #[command(alias = "tenant")]
+    Tenants(tenants::Args),
     /// Show a topic's records
     Tail(tail::Args),
     /// Move a consumer group to other offsets
@@ -105,6 +108,7 @@ impl Command {
             | Command::Groups(groups::Args { place, .. })
             | Command::Transactions(transactions::Args { place, .. })
             | Command::Top(top::Args { place, .. })
+            | Command::Tenants(tenants::Args { place, .. })
             | Command::Tail(tail::Args { place, .. })
             | Command::ResetOffsets(reset_offsets::Args { place, .. })
             | Command::Replace(replace::Args { place, .. })
@@ -157,6 +161,7 @@ fn run(Cli { mut command, logging, place }: Cli) -> Result<ExitCode> {
         Command::Groups(args) => block_on(groups::run(args)),
         Command::Transactions(args) => block_on(transactions::run(args)),
         Command::Top(args) => block_on(top::run(args)),
+        Command::Tenants(args) => block_on(tenants::run(args)),
         Command::Tail(args) => block_on(tail::run(args)),
         Command::ResetOffsets(args) => block_on(reset_offsets::run(args)),
         Command::Replace(args) => block_on(replace::run(args)),

@@ -11,6 +11,9 @@ pub struct Args {
     /// A namespace to serve; may be repeated [default: the operator's own]
     #[arg(long = "watch-namespace", value_name = "NAMESPACE", value_delimiter = ',')]
     namespaces: Vec<String>,
+    /// A namespace in which to serve only a tenant's Topics and BrokerUsers; may be repeated
+    #[arg(long = "tenant-namespace", value_name = "NAMESPACE", value_delimiter = ',')]
+    tenant_namespaces: Vec<String>,
     /// Serve every namespace
     #[arg(long, conflicts_with = "namespaces")]
     all_namespaces: bool,
@@ -91,6 +94,7 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
     let found_domain = || domain_in(&std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default()).to_owned();
     let settings = Settings {
         scope: if args.all_namespaces { Some(Scope::All) } else { named },
+        tenant_namespaces: args.tenant_namespaces,
         pod_name: args.pod_name.unwrap_or_default(),
         default_image: args.default_image,
         metrics_address: SocketAddr::new(args.bind.unwrap_or(everywhere), args.metrics_port),

@@ -16,6 +16,7 @@ mod offsets;
 mod ports;
 mod process;
 mod table;
+mod tokens;
 mod wait;
 mod workload;
 
@@ -28,5 +29,6 @@ pub use java::{Application, Kafka, installed, java};
 pub use ports::Ports;
 pub use process::Process;
 pub use table::Table;
+pub use tokens::{TokenIssuer, token_writers, unix_seconds};
 pub use wait::{DEADLINE, wait_for, wait_until, wait_within};
 pub use workload::{Acks, Workload, WorkloadBuilder};

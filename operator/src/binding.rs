@@ -7,6 +7,7 @@ use kube::ResourceExt;
 use kube::core::object::HasStatus;
 use paceline_resources::latest::{BrokerUser, Condition, Reassignment, Topic, TopicStatus};
 use serde::Serialize;
+use serde_json::json;
 
 use crate::context::{Context, Operator};
 use crate::kubernetes::{Cache, Caches, Namespaced, Progress, stamp};
@@ -17,15 +18,22 @@ pub trait Bound: Namespaced + HasStatus<Status: PartialEq + Serialize + Send> {
     /// The cluster that its status has recorded, or else the one that its spec names.
     fn named_cluster(&self) -> Option<&str>;
 
+    /// Where that cluster is.
+    fn cluster_namespace(&self) -> &str;
+
     /// Its status as it is, but with these conditions.
     fn status_with(&self, conditions: Vec<Condition>) -> Self::Status;
 }
 
 macro_rules! bound {
-    ($($kind:ty),*) => {$(
+    ($($kind:ty $(: $namespace:ident)?),*) => {$(
         impl Bound for $kind {
             fn named_cluster(&self) -> Option<&str> {
                 self.status.as_ref().and_then(|status| status.cluster.as_deref()).or(self.spec.cluster.as_deref())
+            }
+
+            fn cluster_namespace(&self) -> &str {
+                None$(.or(self.spec.$namespace.as_deref()))?.or(self.metadata.namespace.as_deref()).unwrap_or_default()
             }
 
             fn status_with(&self, conditions: Vec<Condition>) -> Self::Status {
@@ -38,16 +46,20 @@ macro_rules! bound {
     )*};
 }
 
-bound!(Topic, Reassignment, BrokerUser);
+bound!(Topic: cluster_namespace, Reassignment, BrokerUser: cluster_namespace);
 
 /// A cluster that is missing may yet be applied, so that is no reason to stall.
-fn bind(named: Option<&str>, names: &[String]) -> Result<String, Progress> {
-    match (named, names) {
+fn bind(resource: &impl Bound, names: &[String]) -> Result<String, Progress> {
+    let place = || match resource.cluster_namespace() {
+        own if resource.meta().namespace.as_deref() == Some(own) => "this namespace".to_owned(),
+        other => format!("namespace {other}"),
+    };
+    match (resource.named_cluster(), names) {
         (Some(name), _) if names.iter().any(|known| known == name) => Ok(name.to_owned()),
         (Some(name), _) => {
-            Err(Progress::working("UnknownCluster", format!("this namespace has no BrokerCluster named {name}")))
+            Err(Progress::working("UnknownCluster", format!("{} has no BrokerCluster named {name}", place())))
         }
-        (None, []) => Err(Progress::working("UnknownCluster", "this namespace has no BrokerCluster")),
+        (None, []) => Err(Progress::working("UnknownCluster", format!("{} has no BrokerCluster", place()))),
         (None, [only]) => Ok(only.clone()),
         (None, _) => {
             Err(Progress::stalled("AmbiguousCluster", format!("set spec.cluster to one of {}", names.join(", "))))
@@ -60,11 +72,14 @@ fn cluster_names(caches: &Caches, namespace: &str) -> Vec<String> {
     caches.clusters.existing(namespace).into_keys().collect()
 }
 
-/// The resources of this cluster, the oldest first.
+/// The resources that name this cluster, the oldest first. Those of other namespaces may not be its tenants'.
 pub fn members<K: Bound>(context: &Context, cache: &Cache<K>) -> Vec<Arc<K>> {
     let clusters = cluster_names(context.caches(), &context.namespace);
-    let mut resources = cache.in_namespace(&context.namespace);
-    resources.retain(|resource| bind(resource.named_cluster(), &clusters).is_ok_and(|name| name == context.name));
+    let mut resources = cache.all();
+    resources.retain(|resource| {
+        resource.cluster_namespace() == context.namespace
+            && bind(&**resource, &clusters).is_ok_and(|name| name == context.name)
+    });
     resources.sort_by_key(|resource| resource.creation_timestamp());
     resources
 }
@@ -95,9 +110,12 @@ fn unbound<K: Bound>(resource: &K, progress: &Progress) -> K::Status {
 async fn report<K: Bound>(operator: &Operator, cache: &Cache<K>, status: fn(&K, &Progress) -> K::Status) -> Pass {
     let mut pass = report_unreadable(operator, cache).await;
     for resource in cache.all() {
-        let namespace = resource.namespace().unwrap_or_default();
-        if let Err(progress) = bind(resource.named_cluster(), &cluster_names(&operator.caches, &namespace))
-            && operator.caches.watches.have_listed(&namespace)
+        let namespace = resource.cluster_namespace();
+        // Another operator may serve a cluster that this one cannot see, and what that one says must stand.
+        let is_unanswered = || json!(resource.status())["observedGeneration"].as_i64() != resource.meta().generation;
+        if let Err(progress) = bind(&*resource, &cluster_names(&operator.caches, namespace))
+            && operator.caches.watches.have_listed(namespace)
+            && (operator.caches.scope.includes(namespace) || is_unanswered())
             && !operator.statuses.write(cache, &resource, status(&resource, &progress)).await
         {
             pass = Pass::Failed;

@@ -25,6 +25,8 @@ pub struct Authority {
 pub struct Subject {
     pub common_name: String,
     pub hosts: BTreeSet<String>,
+    /// Its organizational unit.
+    pub unit: Option<String>,
 }
 
 fn parameters(common_name: &str, hosts: Vec<String>, life: Duration) -> Result<CertificateParams, rcgen::Error> {
@@ -64,6 +66,9 @@ impl Authority {
         let issuer = Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key)?)?;
         let key = KeyPair::generate()?;
         let mut parameters = parameters(&subject.common_name, subject.hosts.iter().cloned().collect(), life)?;
+        if let Some(unit) = &subject.unit {
+            parameters.distinguished_name.push(DnType::OrganizationalUnitName, unit);
+        }
         parameters.use_authority_key_identifier_extension = true;
         parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
@@ -81,7 +86,9 @@ impl Authority {
             let hosts: BTreeSet<_> =
                 names.iter().flat_map(|names| &names.value.general_names).filter_map(host).collect();
             let common_name = certificate.subject().iter_common_name().next()?.as_str().ok()?;
-            Some(!is_old(certificate, now) && common_name == subject.common_name && hosts.is_superset(&subject.hosts))
+            let unit = certificate.subject().iter_organizational_unit().next().and_then(|unit| unit.as_str().ok());
+            let is_same = common_name == subject.common_name && unit == subject.unit.as_deref();
+            Some(!is_old(certificate, now) && is_same && hosts.is_superset(&subject.hosts))
         });
         credentials.authorities == self.certificate && !credentials.key.is_empty() && is_good
     }
@@ -129,7 +136,8 @@ mod tests {
     fn certificate_is_renewed_when_old_or_short_of_a_name_or_from_another_authority() {
         let days = |count: u64| Duration::from_secs(count * 86_400);
         let authority = Authority::new("test", days(900)).unwrap();
-        let mut subject = Subject { common_name: "main".into(), hosts: ["a.svc".into(), "192.0.2.1".into()].into() };
+        let mut subject =
+            Subject { common_name: "main".into(), hosts: ["a.svc".into(), "192.0.2.1".into()].into(), unit: None };
         let issued = authority.issue(&subject, days(90)).unwrap();
         issued.server_config(true).unwrap();
         let now = SystemTime::now();

@@ -11,6 +11,7 @@ use paceline_protocol::admin::{Answer, Command, Reason};
 use paceline_protocol::metadata::Metadata;
 use paceline_resources::latest::BrokerCluster;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::kubernetes::{Caches, Children, Events, Scope, Secrets, StatusWriter, uid};
@@ -24,6 +25,8 @@ const COMMAND_DEADLINE: Duration = Duration::from_secs(10);
 pub struct Settings {
     /// None is the operator's own namespace.
     pub scope: Option<Scope>,
+    /// More namespaces, where it serves only tenants' Topics and BrokerUsers.
+    pub tenant_namespaces: Vec<String>,
     /// The name of its pod, which is its identity in elections.
     pub pod_name: String,
     /// For clusters that name no image. None is that of its own pod.
@@ -61,6 +64,10 @@ pub struct Context {
     pub known_since: Instant,
     /// Topics that were kept, though their resource asked for deletion, and why.
     pub retained: Mutex<BTreeMap<String, String>>,
+    /// Held while the tenants are worked out and declared, so that an older list never follows a newer one.
+    pub tenants_turn: tokio::sync::Mutex<()>,
+    /// By listener, why its issuer's keys could not be fetched.
+    pub issuer_failures: watch::Sender<BTreeMap<String, String>>,
 }
 
 impl Context {
@@ -89,6 +96,15 @@ impl Context {
     }
 
     pub fn secrets(&self) -> Secrets {
-        Secrets::new(self.operator.client.clone(), &self.namespace, self.caches().secrets.clone())
+        self.secrets_in(&self.namespace)
+    }
+
+    /// The namespace of a tenant's resource. None for one in the cluster's own.
+    pub fn tenant_of<'a>(&self, resource: &'a impl kube::Resource) -> Option<&'a str> {
+        resource.meta().namespace.as_deref().filter(|namespace| *namespace != self.namespace)
+    }
+
+    pub fn secrets_in(&self, namespace: &str) -> Secrets {
+        Secrets::new(self.operator.client.clone(), namespace, self.caches().secrets.clone())
     }
 }

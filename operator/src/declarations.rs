@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
-use paceline_protocol::admin::{Answer, Command, Reason};
+use paceline_protocol::admin::{Answer, Command, Reason, Refusal};
 use paceline_resources::Invalid;
 
 use crate::context::Context;
@@ -15,6 +15,11 @@ use crate::kubernetes::{Object, uid};
 const AT_ONCE: usize = 200;
 /// What was refused may be possible later, such as more replicas once there are more brokers.
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(2);
+
+/// The answer to a resource that is not sent at all.
+pub fn refusal(invalid: Invalid) -> Refusal {
+    Reason::InvalidRequest.because(invalid.to_string())
+}
 
 struct Declared {
     generation: Option<i64>,
@@ -39,7 +44,7 @@ impl Declarations {
         context: &Context,
         resources: &[Arc<K>],
         in_force: impl Fn(&K) -> bool,
-        command: impl Fn(&K) -> Result<Command, Invalid>,
+        command: impl Fn(&K) -> Result<Command, Refusal>,
     ) {
         let current: HashSet<_> = resources.iter().map(|resource| uid(&**resource)).collect();
         self.0.retain(|known, _| current.contains(known.as_str()));
@@ -56,7 +61,7 @@ impl Declarations {
             sends.push(async move {
                 let answer = match command {
                     Ok(command) => context.command(command).await,
-                    Err(invalid) => Err(Reason::InvalidRequest.because(invalid.to_string())),
+                    Err(refusal) => Err(refusal),
                 };
                 (key, Declared { generation, at: Instant::now(), answer })
             });

@@ -22,6 +22,7 @@ use tracing::Instrument;
 
 use crate::cluster::{self, AddressReconciler, Authorities, ClusterReconciler, ControllerIdentity};
 use crate::context::{Context, Operator};
+use crate::issuers::IssuerReconciler;
 use crate::kubernetes::{Progress, Secrets, uid};
 use crate::lease::Election;
 use crate::operator::REPEAT_WARNINGS_AFTER;
@@ -208,6 +209,8 @@ impl Candidate {
             election: self.election.clone(),
             known_since: self.known_since,
             retained: Mutex::default(),
+            tenants_turn: Default::default(),
+            issuer_failures: watch::Sender::default(),
         });
         Ok(Prepared { driver, context, identity })
     }
@@ -238,6 +241,7 @@ impl Candidate {
         tasks.spawn(reconciler::run(TopicReconciler::default(), context.clone()).in_current_span());
         tasks.spawn(reconciler::run(ReassignmentReconciler::default(), context.clone()).in_current_span());
         tasks.spawn(reconciler::run(UserReconciler::new(&context), context.clone()).in_current_span());
+        tasks.spawn(reconciler::run(IssuerReconciler::new(&context), context.clone()).in_current_span());
         let crashed = |error| Progress::working("Restarting", format!("the controller failed: {error}"));
         let ended = async {
             tokio::select! {

@@ -15,6 +15,7 @@ mod declarations;
 #[cfg(test)]
 mod fixtures;
 mod install;
+mod issuers;
 mod kubernetes;
 mod leader;
 mod lease;
@@ -25,6 +26,7 @@ mod reassignments;
 mod reconciler;
 mod standby;
 mod store;
+mod tenants;
 mod topics;
 mod users;
 

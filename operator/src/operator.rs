@@ -82,7 +82,7 @@ pub async fn run(settings: Settings, stop: impl Future<Output = ()>) -> Result<(
     tracing::info!("watching {scope:?}");
 
     let mut tasks = JoinSet::new();
-    let caches = Caches::start(&client, &scope, &mut tasks);
+    let caches = Caches::start(&client, &scope, &settings.tenant_namespaces, &mut tasks);
     let (events, publish) = Events::new(client.clone());
     let statuses = StatusWriter { client: client.clone(), events: events.clone() };
     let metrics = Metrics::default();
@@ -122,7 +122,7 @@ async fn report_unwatched(operator: Arc<Operator>, scope: Scope) {
     let (own, caches) = (own.into_request_partial::<Pod>(), &operator.caches);
     let namespaces = match scope {
         Scope::All => vec![operator.namespace.clone()],
-        Scope::Namespaces(names) => names,
+        Scope::Namespaces(names) => [names, operator.settings.tenant_namespaces.clone()].concat(),
     };
     tokio::time::sleep(FIRST_LIST_GRACE).await;
     loop {

@@ -1,6 +1,6 @@
 //! What can be asked of the controller, by a Kafka client through a broker, by the operator or by the CLI.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -9,13 +9,14 @@ use crate::dynamic::{AclBinding, AclFilter, QuotaEntity, QuotaKey};
 use crate::encoding::{Format, since};
 use crate::metadata::{Brokers, Configs, DeletionPolicy, Metadata, PlannedStop, Policy, Resource};
 use crate::reassignment::ReassignmentDeclaration;
+use crate::tenants::Tenant;
+use crate::tokens::Issuer;
 use crate::users::{Credential, Mechanism, User};
 use crate::{BrokerId, Offset, PartitionId, TopicId};
 
 /// A request to change the cluster. It takes effect whole or not at all, unless it is answered partition by
 /// partition. The answer is [`Outcome::Done`] where no other is named. Declarations may be repeated at no cost.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[expect(clippy::large_enum_variant, reason = "few are held at once, and most are of the largest variant")]
 pub enum Command {
     /// Answered with [`Outcome::Created`].
     CreateTopic {
@@ -97,9 +98,13 @@ pub enum Command {
     WaiveBroker(BrokerId),
     DeclareUser {
         name: String,
-        user: User,
+        user: Box<User>,
     },
     RemoveUser(String),
+    /// Replaces the tenants, by namespace. One that goes loses its users, and its topics are kept with no owner.
+    SetTenants(#[serde(serialize_with = "since::<2, _, _>")] BTreeMap<String, Tenant>),
+    /// Replaces the issuers, by listener.
+    SetIssuers(#[serde(serialize_with = "since::<2, _, _>")] BTreeMap<String, Issuer>),
 }
 
 impl Command {
@@ -127,7 +132,9 @@ impl Command {
             Self::AlterAccess(_)
                 | Self::DiscardVolumes { .. }
                 | Self::AlterConfig { target: ConfigTarget::Group(_), .. }
-        );
+                | Self::SetTenants(_)
+                | Self::SetIssuers(_)
+        ) || matches!(self, Self::DeclareUser { user, .. } if user.service_account.is_some() || user.oauth);
         if is_new && metadata.format() < Format::SECOND {
             return Err(Reason::Unsupported.because(Format::SECOND.requirement()));
         }
@@ -191,6 +198,8 @@ pub struct TopicDeclaration {
     pub replication_factor: Option<i16>,
     pub config: Configs,
     pub deletion_policy: DeletionPolicy,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub readers: BTreeSet<String>,
 }
 
 /// What an unclean election would do to one partition.
@@ -263,10 +272,13 @@ pub enum Reason {
     MoveInProgress,
     NoMoveInProgress,
     UnknownVolume,
-    /// Only commands of format 2 are refused for this reason and the next.
+    /// Only commands of format 2 are refused for this reason and those after it.
     UnknownCredential,
     /// The cluster's format is too old.
     Unsupported,
+    NotATenant,
+    OutsidePrefixes,
+    NameTaken,
 }
 
 impl Reason {

@@ -8,7 +8,7 @@ use crate::encoding::since;
 use crate::metadata::{Broker, Cluster, Metadata, Partition, Topic, TopicSettings, Version};
 use crate::reassignment::Reassignment;
 use crate::users::User;
-use crate::{BrokerId, PartitionId, TopicId, dynamic};
+use crate::{BrokerId, PartitionId, TopicId, declared, dynamic};
 
 /// One decision, which is committed in one write and applied whole.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,6 +34,7 @@ pub enum Change {
     /// None removes it.
     User(String, Option<Arc<User>>),
     Dynamic(#[serde(serialize_with = "since::<2, _, _>")] dynamic::Change),
+    Declared(#[serde(serialize_with = "since::<2, _, _>")] declared::Change),
 }
 
 /// A delta was offered to a state that it does not follow.
@@ -82,6 +83,7 @@ impl Metadata {
             Change::User(name, Some(user)) => drop(self.users.insert(name.clone(), user.clone())),
             Change::User(name, None) => drop(self.users.remove(name)),
             Change::Dynamic(change) => self.dynamic.change(change),
+            Change::Declared(change) => self.declared.change(change),
         }
     }
 

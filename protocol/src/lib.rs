@@ -5,6 +5,7 @@
 pub mod admin;
 pub mod config;
 pub mod control;
+pub mod declared;
 pub mod delta;
 pub mod dynamic;
 pub mod encoding;
@@ -16,7 +17,9 @@ pub mod query;
 pub mod quorum;
 pub mod reassignment;
 pub mod report;
+pub mod tenants;
 pub mod time;
+pub mod tokens;
 pub mod topic_name;
 pub mod traffic;
 pub mod transactions;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use crate::declared::Declared;
 use crate::dynamic::Dynamic;
 use crate::epochs::EpochOffset;
 use crate::quorum::Quorum;
@@ -66,6 +67,8 @@ pub struct Metadata {
     /// It is empty before format 2.
     #[serde(default, skip_serializing_if = "Dynamic::is_empty")]
     pub dynamic: Dynamic,
+    #[serde(default, skip_serializing_if = "Declared::is_empty")]
+    pub declared: Declared,
 }
 
 /// What holds for the cluster as a whole.
@@ -144,8 +147,25 @@ pub struct PlannedStop {
 /// One Kubernetes resource. Its UID tells it from an earlier one of the same name, and is empty outside Kubernetes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resource {
+    /// `NAMESPACE/NAME` for a tenant's. Any other is in the cluster's namespace, whichever that is.
     pub name: String,
     pub uid: String,
+}
+
+impl Resource {
+    #[must_use]
+    pub fn of_tenant(self, namespace: &str) -> Self {
+        Self { name: format!("{namespace}/{}", self.name), ..self }
+    }
+
+    pub fn tenant(&self) -> Option<&str> {
+        self.name.split_once('/').map(|(namespace, _)| namespace)
+    }
+
+    /// Its name within its namespace.
+    pub fn local_name(&self) -> &str {
+        self.name.split_once('/').map_or(&self.name, |(_, name)| name)
+    }
 }
 
 /// What becomes of a topic when the resource that declares it is deleted.
@@ -165,6 +185,9 @@ pub struct Owner {
     pub keys: BTreeSet<String>,
     /// What it declares. Partitions that have another are moved until they have this one.
     pub replication_factor: Option<i16>,
+    /// The tenants whose users may be given Read and Describe on it.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub readers: BTreeSet<String>,
 }
 
 /// A broker's latest registration.

@@ -60,6 +60,23 @@ records! {
         pub store_is_behind: bool,
         /// Another operator replica could take over without the store.
         pub has_standby: bool,
+        /// By namespace.
+        pub tenants: Vec<TenantReport>,
+    }
+
+    /// What one tenant has, and may have.
+    pub struct TenantReport {
+        pub namespace: String,
+        pub prefixes: Vec<String>,
+        pub users: u32,
+        pub topics: u32,
+        pub partitions: u32,
+        pub max_partitions: Option<u32>,
+        /// The size of one copy of its topics, as far as it is known.
+        pub bytes: u64,
+        /// Bytes a second, for each of its users at each broker.
+        pub produce_quota: Option<u64>,
+        pub fetch_quota: Option<u64>,
     }
 
     /// The verdict on a cluster or a topic.

@@ -10,6 +10,7 @@ pub enum Dimension {
     User,
     Client,
     Listener,
+    Tenant,
     Topic,
 }
 

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 /// The name that the cluster has in ACLs, as in Kafka.
 pub const CLUSTER_RESOURCE: &str = "kafka-cluster";
 
+/// A certificate names its [`User::certificate_id`] in an organizational unit that begins with this.
+pub const CERTIFICATE_ID_PREFIX: &str = "paceline-user-";
+
 /// One user.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -19,6 +22,18 @@ pub struct User {
     pub former_password: Option<FormerPassword>,
     /// Whether a client certificate with the user's name as its common name logs it in.
     pub certificate: bool,
+    /// If set, the certificate must have been issued for this ID, so that an earlier user's is of no use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certificate_id: Option<String>,
+    /// The `sub` claim of the ServiceAccount tokens that log it in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_account: Option<String>,
+    /// Whether an outside issuer's token in the user's name logs it in.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub oauth: bool,
+    /// The namespace that declares it, unless that is the cluster's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
     /// All else is denied.
     pub acls: Vec<Acl>,
     pub quotas: Quotas,

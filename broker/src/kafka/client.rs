@@ -43,15 +43,27 @@ impl Client {
     /// Counts and logs the request that `rights` were used for, if they fell short.
     pub fn report_denial(&self, rights: Option<&Rights>, api: ApiKey, metrics: &Metrics) {
         static LINES: LogLimit = LogLimit::new();
-        let Some((operation, resource, name)) = rights.and_then(Rights::first_denial) else { return };
+        let Some((rights, (operation, resource, name))) = rights.and_then(|it| Some((it, it.first_denial()?))) else {
+            return;
+        };
         metrics.denied_requests.fetch_add(1, Relaxed);
         if let Some(unlogged) = LINES.admit() {
             let (user, address, api) = (&**self.user_name(), self.address, api.name());
-            tracing::info!(user, %address, api, ?operation, ?resource, name, unlogged, "a request was denied");
+            let rule = rights.tenant_rule(*operation, *resource, name);
+            tracing::info!(user, %address, api, ?operation, ?resource, name, rule = rule.as_deref(), unlogged, "a request was denied");
         }
     }
 
-    /// Whether the password that it logged in with has been changed or removed.
+    /// None unless it has logged in with a token.
+    pub fn token_holder(&self) -> Option<&Principal> {
+        self.user.as_ref().map(|(_, principal)| principal).filter(|principal| principal.subject().is_some())
+    }
+
+    pub(super) fn has_expired(&self, now: Instant) -> bool {
+        self.user.as_ref().is_some_and(|(_, principal)| principal.has_expired(now))
+    }
+
+    /// Whether what it logged in with would no longer be accepted.
     pub(super) fn is_revoked(&self, metadata: &Metadata) -> bool {
         self.user.as_ref().is_some_and(|(_, principal)| principal.is_revoked(metadata))
     }

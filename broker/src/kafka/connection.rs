@@ -51,8 +51,10 @@ pub(super) enum Closed {
     Decode(#[from] DecodeError),
     #[error("a write with acks=0 failed, and there is no other way to say so")]
     UnacknowledgedWriteFailed,
-    #[error("its user's password was changed or removed")]
+    #[error("its user was removed, or its credentials have changed")]
     Revoked,
+    #[error("its token has expired, and it has not logged in again")]
+    Expired,
     #[error("this broker may be cut off from the cluster, so the client should ask another for metadata")]
     OutOfTouch,
     #[error("it was idle for connections.max.idle.ms")]
@@ -173,6 +175,8 @@ impl Connection {
             Err(Closed::Hoarding)
         } else if self.client.is_revoked(&view.metadata) {
             Err(Closed::Revoked)
+        } else if self.queue.len() == 0 && self.client.has_expired(now) {
+            Err(Closed::Expired)
         } else if self.queue.len() == 0 && now - self.active_at > view.config.connections_max_idle {
             Err(Closed::Idle)
         } else {
@@ -218,6 +222,11 @@ impl Connection {
             }
             self.client.counters.requests.fetch_add(1, Ordering::Relaxed);
             let (key, pool) = (header.api_key, &self.client.pool);
+            if self.client.has_expired(self.active_at)
+                && !matches!(key, ApiKey::SaslHandshake | ApiKey::SaslAuthenticate)
+            {
+                return Err(Closed::Expired);
+            }
             if key == ApiKey::Metadata
                 && self.services.out_of_touch.load(Ordering::Relaxed)
                 && self.opened_at.elapsed() > STALE_METADATA_FOR
@@ -267,7 +276,9 @@ impl Connection {
 }
 
 fn open_account(services: &Services, client: &Client, client_id: &str) -> Account {
-    services.metrics.traffic.open([client.user_name(), client_id, &client.listener], client.counters.clone())
+    let (view, user) = (services.cache.view(), client.user_name());
+    let tenant = view.metadata.users.get(&**user).and_then(|user| user.tenant.as_deref()).unwrap_or_default();
+    services.metrics.traffic.open([user, client_id, &client.listener, tenant], client.counters.clone())
 }
 
 /// The less memory there is, the less time a client gets to read a large answer.

@@ -1,7 +1,6 @@
 //! The Kafka listeners: accepting connections within the limits, and taking them through TLS and their login.
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -11,7 +10,6 @@ use super::open_files::OpenFiles;
 use super::ports::accept;
 use crate::kafka::api::{self, Services};
 use crate::kafka::security::{Listener, PendingLogins};
-use crate::platform::log_limit::LogLimit;
 use crate::replicas::view::View;
 
 /// How many client connections the limit on open files has room for.
@@ -78,20 +76,11 @@ pub async fn serve(
                 Ok((stream, principal)) => {
                     crate::kafka::serve(services.clone(), stream.into(), listener.name, address, principal).await;
                 }
-                Err(cause) => note_failed_login(services, &listener, address, &cause),
+                // Load balancers' health checks connect and close.
+                Err(cause) if matches!(cause.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) => {
+                }
+                Err(cause) => services.metrics.note_failed_login(&listener.name, address, &cause),
             }
         });
-    }
-}
-
-fn note_failed_login(services: &Services, listener: &Listener, address: SocketAddr, cause: &io::Error) {
-    static LINES: LogLimit = LogLimit::new();
-    // Load balancers' health checks connect and close.
-    if matches!(cause.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) {
-        return;
-    }
-    services.metrics.failed_logins.fetch_add(1, Ordering::Relaxed);
-    if let Some(unlogged) = LINES.admit() {
-        tracing::info!(%address, listener = &*listener.name, %cause, unlogged, "a client failed to log in");
     }
 }

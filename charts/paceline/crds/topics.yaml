@@ -44,9 +44,14 @@ spec:
             description: What the topic should be.
             properties:
               cluster:
-                description: The BrokerCluster in this namespace. Optional where there is just one. It is bound once, for good.
+                description: The BrokerCluster. Optional where its namespace has just one. It is bound once, for good.
                 maxLength: 63
                 minLength: 1
+                type: string
+              clusterNamespace:
+                description: The namespace of the BrokerCluster, which must list this one among its tenants. It is bound once, for good.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
               config:
                 additionalProperties:
@@ -68,6 +73,14 @@ spec:
                 x-kubernetes-validations:
                 - message: partitions can only grow
                   rule: self >= oldSelf
+              readers:
+                description: The tenants' namespaces whose users may be given Read and Describe on this topic.
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  type: string
+                maxItems: 200
+                type: array
               replicationFactor:
                 description: Copies of each partition. It may change either way. If left out, a new topic gets `default.replication.factor` and an existing one keeps what it has.
                 maximum: 32
@@ -173,6 +186,8 @@ spec:
           rule: has(self.spec.topicName) || size(self.metadata.name) <= 249
         - message: the topic is bound to its cluster for good
           rule: '!has(self.spec.cluster) || !has(oldSelf.status) || !has(oldSelf.status.cluster) || self.spec.cluster == oldSelf.status.cluster'
+        - message: the topic is bound to its cluster for good
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.cluster) || (has(self.spec.clusterNamespace) ? self.spec.clusterNamespace : '''') == (has(oldSelf.spec.clusterNamespace) ? oldSelf.spec.clusterNamespace : '''')'
     served: true
     storage: true
     subresources:

@@ -79,7 +79,42 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
-{{/* What the operator may do in each namespace that it watches. */}}
+{{/* The namespaces that are watched by name: those with `clusters`, and those with only `tenants`. */}}
+{{- define "paceline.watched" -}}
+{{- $clusters := list }}
+{{- $tenants := list }}
+{{- if not .Values.watch.allNamespaces }}
+{{- $tenants = .Values.watch.tenantNamespaces | default list }}
+{{- if .Values.cluster.create }}
+{{- range .Values.cluster.tenants }}{{ $tenants = concat $tenants (.namespaces | default list) }}{{ end }}
+{{- end }}
+{{- $tenants = without ($tenants | default list | uniq) .Release.Namespace }}
+{{- range .Values.watch.namespaces | default (list .Release.Namespace) }}
+{{- if not (has . $tenants) }}{{ $clusters = append $clusters . }}{{ end }}
+{{- end }}
+{{- $clusters = $clusters | default (list .Release.Namespace) }}
+{{- end }}
+{{- dict "clusters" $clusters "tenants" $tenants | toYaml }}
+{{- end }}
+
+{{/* What the operator may do in a tenant's namespace. */}}
+{{- define "paceline.tenantRules" -}}
+- apiGroups: [paceline.dev]
+  resources: [topics, brokerusers]
+  verbs: [get, list, watch]
+- apiGroups: [paceline.dev]
+  resources: [topics/status, brokerusers/status]
+  verbs: [patch]
+# Users' passwords and certificates.
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get, list, watch, create, update]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+
+{{/* What the operator may do in each namespace where it runs clusters. */}}
 {{- define "paceline.rules" -}}
 - apiGroups: [paceline.dev]
   resources: [brokerclusters, topics, reassignments, brokerusers]

@@ -44,8 +44,14 @@ spec:
             {{- if .Values.watch.allNamespaces }}
             - --all-namespaces
             {{- else }}
+            {{- $watched := include "paceline.watched" . | fromYaml }}
             {{- range .Values.watch.namespaces }}
+            {{- if has . $watched.clusters }}
             - --watch-namespace={{ . }}
+            {{- end }}
+            {{- end }}
+            {{- range $watched.tenants }}
+            - --tenant-namespace={{ . }}
             {{- end }}
             {{- end }}
           env:

@@ -1,4 +1,6 @@
 {{- $name := include "paceline.operator" . -}}
+{{- $watched := include "paceline.watched" . | fromYaml -}}
+{{- $named := concat $watched.clusters $watched.tenants | default list -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -21,6 +23,15 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames: [topics.paceline.dev]
     verbs: [get]
+  {{- if or .Values.watch.allNamespaces (gt (len $named) 1) }}
+  # Tenants' labels, and whether they are being deleted. By then a Role inside them may be gone.
+  - apiGroups: [""]
+    resources: [namespaces]
+    {{- with $named }}
+    resourceNames: {{ toJson . }}
+    {{- end }}
+    verbs: [get, list, watch]
+  {{- end }}
   {{- if .Values.watch.allNamespaces }}
   {{- include "paceline.rules" . | nindent 2 }}
   {{- end }}
@@ -33,9 +44,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "paceline.global" . }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
-{{- $watched := .Values.watch.namespaces | default (list .Release.Namespace) }}
-{{- if .Values.watch.allNamespaces }}{{ $watched = list }}{{ end }}
-{{- range $namespace := append $watched .Release.Namespace | uniq }}
+{{- range $namespace := append $named .Release.Namespace | uniq }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -50,8 +59,10 @@ rules:
     resources: [pods]
     verbs: [get]
   {{- end }}
-  {{- if has $namespace $watched }}
+  {{- if has $namespace $watched.clusters }}
   {{- include "paceline.rules" $ | nindent 2 }}
+  {{- else if has $namespace $watched.tenants }}
+  {{- include "paceline.tenantRules" $ | nindent 2 }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

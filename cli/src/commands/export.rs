@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use paceline_protocol::encoding::checksum;
 use paceline_protocol::metadata::{self, Partition};
-use paceline_resources::{ConfigValues, DeletionPolicy, Topic, TopicSpec, is_resource_name};
+use paceline_resources::latest::{ConfigValues, DeletionPolicy, Topic, TopicSpec, is_resource_name};
 use serde::Serialize;
 
 use crate::target::{Place, topics_named};
@@ -45,6 +45,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         }
         let mut resource = declare(topic, &taken);
         resource.spec.cluster = cluster.name().map(str::to_owned);
+        if let Some(tenant) = topic.settings.owner.as_ref().and_then(|owner| owner.resource.tenant()) {
+            resource.metadata.namespace = Some(tenant.to_owned());
+            resource.spec.cluster_namespace = cluster.kubernetes().map(|(api, _)| api.namespace().to_owned());
+        }
         resources.push(resource);
     }
     if resources.is_empty() {
@@ -95,7 +99,7 @@ fn suffixed(wanted: &str) -> String {
 fn declare(topic: &metadata::Topic, taken: &BTreeSet<&str>) -> Topic {
     let owner = topic.settings.owner.as_ref();
     let name = match owner {
-        Some(owner) => owner.resource.name.clone(),
+        Some(owner) => owner.resource.local_name().to_owned(),
         None if taken.contains(&*topic.name) => suffixed(&topic.name),
         None => resource_name(&topic.name),
     };
@@ -113,14 +117,12 @@ fn declare(topic: &metadata::Topic, taken: &BTreeSet<&str>) -> Topic {
     let mut config = topic.settings.config.clone();
     config.retain(|key, _| !TRANSIENT_KEYS.contains(&key.as_str()));
     let deletes = owner.is_some_and(|owner| owner.deletion_policy == metadata::DeletionPolicy::Delete);
-    let spec = TopicSpec {
-        topic_name: (name != *topic.name).then(|| topic.name.to_string()),
-        partitions: i32::try_from(topic.partitions.len()).ok(),
-        replication_factor,
-        config: ConfigValues::from(&config),
-        deletion_policy: if deletes { DeletionPolicy::Delete } else { DeletionPolicy::Retain },
-        ..TopicSpec::default()
-    };
+    let mut spec = TopicSpec::default();
+    spec.topic_name = (name != *topic.name).then(|| topic.name.to_string());
+    spec.partitions = i32::try_from(topic.partitions.len()).ok();
+    (spec.replication_factor, spec.config) = (replication_factor, ConfigValues::from(&config));
+    spec.deletion_policy = if deletes { DeletionPolicy::Delete } else { DeletionPolicy::Retain };
+    spec.readers.extend(owner.iter().flat_map(|owner| &owner.readers).cloned());
     Topic::new(&name, spec)
 }
 

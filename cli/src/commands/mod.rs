@@ -14,6 +14,7 @@ pub mod replace;
 pub mod reset_offsets;
 pub mod status;
 pub mod tail;
+pub mod tenants;
 pub mod top;
 pub mod topics;
 pub mod transactions;

@@ -6,13 +6,13 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use futures::future::join_all;
-use paceline_protocol::metadata::BrokerState;
+use paceline_protocol::metadata::{BrokerState, Metadata};
 use paceline_protocol::query::{Query, Reply};
 use paceline_protocol::traffic::{Dimension, Usage};
 use paceline_resources::spell_bytes;
 use serde::Serialize;
 
-use crate::target::Place;
+use crate::target::{Cluster, Place};
 use crate::terminal::{Output, cell, or_dash, table, warn};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -21,6 +21,7 @@ enum By {
     User,
     Client,
     Listener,
+    Tenant,
 }
 
 #[derive(clap::Args)]
@@ -66,8 +67,32 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         By::User => (Dimension::User, "USER"),
         By::Client => (Dimension::Client, "CLIENT"),
         By::Listener => (Dimension::Listener, "LISTENER"),
+        By::Tenant => (Dimension::Tenant, "TENANT"),
     };
-    let ask = async |broker| match cluster.query(broker, Query::Traffic { by, millis: args.seconds * 1000 }).await? {
+    let (sums, exit) = measure(&cluster, &metadata, by, args.seconds).await;
+    let mut sums = Vec::from_iter(sums);
+    sums.sort_by_key(|(_, usage)| Reverse(usage.weight()));
+    let (seconds, has_connections) = (args.seconds, by != Dimension::Topic);
+    let rows = Vec::from_iter(sums.into_iter().take(args.limit).map(|(name, usage)| Row {
+        name,
+        produced_bytes_per_second: usage.produced_bytes / seconds,
+        fetched_bytes_per_second: usage.fetched_bytes / seconds,
+        requests_per_second: usage.requests as f64 / seconds as f64,
+        connections: has_connections.then_some(usage.connections),
+        throttled_seconds_per_second: has_connections.then_some(usage.throttled_micros as f64 / 1e6 / seconds as f64),
+    }));
+    args.output.show(rows.as_slice(), |rows| render(title, rows))?;
+    Ok(exit)
+}
+
+/// The sums over all brokers. The exit code says whether one of them is missing.
+pub async fn measure(
+    cluster: &Cluster,
+    metadata: &Metadata,
+    by: Dimension,
+    seconds: u64,
+) -> (BTreeMap<String, Usage>, ExitCode) {
+    let ask = async |broker| match cluster.query(broker, Query::Traffic { by, millis: seconds * 1000 }).await? {
         Reply::Traffic(rows) => Ok(rows),
         _ => bail!("broker {broker} answered another question"),
     };
@@ -82,19 +107,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             }
         }
     }
-    let mut sums = Vec::from_iter(sums);
-    sums.sort_by_key(|(_, usage)| Reverse(usage.weight()));
-    let (seconds, has_connections) = (args.seconds, by != Dimension::Topic);
-    let rows = Vec::from_iter(sums.into_iter().take(args.limit).map(|(name, usage)| Row {
-        name,
-        produced_bytes_per_second: usage.produced_bytes / seconds,
-        fetched_bytes_per_second: usage.fetched_bytes / seconds,
-        requests_per_second: usage.requests as f64 / seconds as f64,
-        connections: has_connections.then_some(usage.connections),
-        throttled_seconds_per_second: has_connections.then_some(usage.throttled_micros as f64 / 1e6 / seconds as f64),
-    }));
-    args.output.show(rows.as_slice(), |rows| render(title, rows))?;
-    Ok(exit)
+    (sums, exit)
 }
 
 fn render(title: &str, rows: &[Row]) -> String {

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use paceline_protocol::admin::TopicDeclaration;
 use paceline_protocol::config::{self, Level};
 use paceline_protocol::reassignment::ReassignmentDeclaration;
-use paceline_resources::{API_VERSION, Reassignment, Topic, check_fields, schema};
+use paceline_resources::latest::{API_VERSION, Reassignment, Topic, check_fields, schema};
 use serde_json::json;
 
 use super::loose::{conform, conform_config, conform_pod_template};

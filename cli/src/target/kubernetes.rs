@@ -31,7 +31,7 @@ impl Kubernetes {
         Ok(Self { client: Client::try_from(config)?, place: place.clone() })
     }
 
-    fn namespace(&self) -> &str {
+    pub fn namespace(&self) -> &str {
         self.place.namespace.as_deref().unwrap_or(self.client.default_namespace())
     }
 

@@ -6,3 +6,5 @@ mod listeners;
 mod members;
 mod neighbours;
 mod rights;
+mod tenants;
+mod tokens;

@@ -26,6 +26,8 @@ mod security;
 mod soak;
 mod spine;
 mod store;
+mod tenants;
+mod tokens;
 mod topics;
 mod volumes;
 
@@ -91,6 +93,7 @@ const SCENARIOS: &[Scenario] = scenarios![
     Destructive spine::every_node_loses_power_in_turn,
     Anywhere security::outside_clients_use_tls_and_scram_within_their_rights,
     Anywhere security::rights_of_the_cli_are_those_of_its_user,
+    Destructive tenants::teams_declare_and_log_in_from_their_own_namespaces,
     Destructive gitops::kustomize_installs_the_dockerfiles_image_and_the_namespace_goes,
     Anywhere gitops::uninstall_keeps_topics_and_offsets,
     // It needs that fresh install: Helm refuses to upgrade what kubectl has patched.
@@ -100,6 +103,8 @@ const SCENARIOS: &[Scenario] = scenarios![
     Destructive control_plane::operator_goes_on_after_etcd_is_restored,
     Long platforms::operator_of_a_release_is_upgraded_and_no_broker_restarts,
     Long outages::every_kind_of_outage_lasts_45_seconds,
+    Long tenants::pods_write_on_while_the_kubelet_renews_their_tokens,
+    Long tenants::two_hundred_namespaces_become_ready,
     Long soak::thousand_topics_become_ready,
     Long soak::state_of_a_hundred_thousand_partitions_fits,
     Long soak::one_operator_serves_clusters_in_every_namespace,

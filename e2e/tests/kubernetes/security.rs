@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::harness::{Kube, PATIENCE, holds, items, resource, text};
 use crate::nodes::signal;
 
-fn secret(kube: &Kube, name: &str, key: &str) -> String {
+pub fn secret(kube: &Kube, name: &str, key: &str) -> String {
     let found = kube.wait(&format!("secrets/{name}"), "to exist", |secret| secret["data"][key].is_string());
     let secret: Secret = serde_json::from_value(found).unwrap();
     String::from_utf8(secret.data.unwrap().remove(key).unwrap().0).unwrap()

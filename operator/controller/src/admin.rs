@@ -4,6 +4,7 @@ mod access;
 mod configs;
 mod declared;
 mod elect;
+mod tenants;
 mod topics;
 
 use paceline_protocol::admin::{Answer, Command, Outcome, Reason, Refusal};
@@ -111,8 +112,10 @@ impl Controller {
             Command::WaiveBroker(_) => {
                 return Err(Reason::InvalidRequest.because("the controller is active, and waits for no broker"));
             }
-            Command::DeclareUser { name, user } => self.declare_user(&name, user),
+            Command::DeclareUser { name, user } => self.declare_user(&name, *user)?,
             Command::RemoveUser(name) => self.draft.put_user(&name, None),
+            Command::SetTenants(tenants) => self.set_tenants(tenants)?,
+            Command::SetIssuers(issuers) => self.set_issuers(issuers),
         }
         Ok(Some(outcome))
     }

@@ -9,7 +9,7 @@ use paceline_protocol::delta::{Change, Delta};
 use paceline_protocol::metadata::{Broker, Cluster, Metadata, Partition, Topic, TopicSettings, Version};
 use paceline_protocol::reassignment::Reassignment;
 use paceline_protocol::users::User;
-use paceline_protocol::{BrokerId, ControllerEpoch, PartitionId, TopicId, dynamic, invariant};
+use paceline_protocol::{BrokerId, ControllerEpoch, PartitionId, TopicId, declared, dynamic, invariant};
 
 use crate::{Commit, failover, invariants};
 
@@ -38,6 +38,7 @@ pub(crate) struct Dirty {
     reassignments: BTreeSet<String>,
     users: BTreeSet<String>,
     dynamic: Vec<dynamic::Change>,
+    declared: Vec<declared::Change>,
     /// Some edit of the cluster, a broker or a partition does more than keep partitions available.
     beyond_failover: bool,
     /// Writes may be waiting for it.
@@ -47,9 +48,11 @@ pub(crate) struct Dirty {
 impl Dirty {
     /// Whether the brokers may not commit it alone.
     pub fn needs_store(&self) -> bool {
-        let Self { whole, deleted, created, settings, reassignments, users, dynamic, beyond_failover, .. } = self;
+        let Self {
+            whole, deleted, created, settings, reassignments, users, dynamic, declared, beyond_failover, ..
+        } = self;
         let topics = deleted.len() + created.len() + settings.len();
-        *whole || *beyond_failover || topics + reassignments.len() + users.len() + dynamic.len() > 0
+        *whole || *beyond_failover || topics + reassignments.len() + users.len() + dynamic.len() + declared.len() > 0
     }
 }
 
@@ -235,6 +238,12 @@ impl Draft {
         self.dirty.dynamic.push(change);
     }
 
+    /// As [`Self::change_dynamic`].
+    pub fn change_declared(&mut self, change: declared::Change) {
+        self.state.change(&Change::Declared(change.clone()));
+        self.dirty.declared.push(change);
+    }
+
     pub fn put_reassignment(&mut self, name: &str, record: Option<Reassignment>) {
         if self.reassignments.get(name).map(Deref::deref) != record.as_ref() {
             self.dirty.reassignments.insert(name.to_owned());
@@ -284,6 +293,7 @@ impl Draft {
             changes.push(Change::User(name.clone(), self.users.get(name).cloned()));
         }
         changes.extend(dirty.dynamic.iter().cloned().map(Change::Dynamic));
+        changes.extend(dirty.declared.iter().cloned().map(Change::Declared));
         changes
     }
 }

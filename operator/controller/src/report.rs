@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use paceline_planner::{Observed, ObservedBroker};
 use paceline_protocol::metadata::Metadata;
-use paceline_protocol::report::{LISTED, Report, Verdict, Wait, WaitKind};
+use paceline_protocol::report::{LISTED, Report, TenantReport, Verdict, Wait, WaitKind};
 use paceline_protocol::{BrokerId, Moment, PartitionId};
 
 use crate::controller::Stage;
@@ -73,6 +73,7 @@ impl Controller {
         let mut report = paceline_planner::report(metadata, &self.observed(now));
         report.reassignments =
             metadata.reassignments.iter().map(|(name, record)| self.reassignment_report(name, record)).collect();
+        report.tenants = tenants(metadata, &report);
         if self.phase() == Phase::Active {
             report.store_is_behind = self.was_store_behind || self.store.is_failing();
             report.has_standby = metadata.cluster.quorum.standby.is_some();
@@ -142,4 +143,29 @@ impl Controller {
             ..Wait::default()
         })
     }
+}
+
+fn tenants(metadata: &Metadata, report: &Report) -> Vec<TenantReport> {
+    let tenants = &metadata.declared.tenants;
+    let mut reports = BTreeMap::new();
+    for (namespace, tenant) in tenants.all() {
+        let report = TenantReport {
+            namespace: namespace.clone(),
+            prefixes: tenant.prefixes.clone(),
+            users: metadata.users_of(namespace).count() as u32,
+            max_partitions: tenant.max_partitions,
+            produce_quota: tenant.quotas.produce,
+            fetch_quota: tenant.quotas.fetch,
+            ..TenantReport::default()
+        };
+        reports.insert(namespace, report);
+    }
+    for topic in report.topics.iter().take_while(|_| !tenants.all().is_empty()) {
+        if let Some(own) = tenants.owner_of(&topic.name).and_then(|(namespace, _)| reports.get_mut(namespace)) {
+            own.topics += 1;
+            own.partitions += topic.partitions;
+            own.bytes += topic.bytes.unwrap_or_default();
+        }
+    }
+    reports.into_values().collect()
 }

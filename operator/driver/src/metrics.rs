@@ -94,6 +94,7 @@ impl Handle {
         write_partitions(page, &report);
         write_brokers(page, &report);
         write_work(page, &report);
+        write_tenants(page, &report);
 
         let replies = self.survey(Query::Groups).await.into_iter();
         let groups: Vec<_> =
@@ -172,6 +173,30 @@ fn write_brokers(page: &mut Page, report: &Report) {
     let damaged = report.health.problem(paceline_protocol::report::ProblemKind::Damaged);
     let help = "Partitions with a damaged replica that no peer has repaired yet.";
     page.gauge("paceline_cluster_damaged_partitions", help, &[], damaged.map_or(0, |problem| problem.partitions));
+}
+
+fn write_tenants(page: &mut Page, report: &Report) {
+    for tenant in &report.tenants {
+        let limit = tenant.max_partitions.map(u64::from);
+        for (name, help, value) in [
+            ("paceline_tenant_users", "A tenant's users.", Some(tenant.users.into())),
+            ("paceline_tenant_partitions", "Partitions under its prefixes.", Some(tenant.partitions.into())),
+            ("paceline_tenant_max_partitions", "The most that it may have.", limit),
+            ("paceline_tenant_size_bytes", "The size of one copy of its topics.", Some(tenant.bytes)),
+            (
+                "paceline_tenant_produce_quota_bytes",
+                "What a user may write to a broker in a second.",
+                tenant.produce_quota,
+            ),
+            (
+                "paceline_tenant_fetch_quota_bytes",
+                "What a user may read from a broker in a second.",
+                tenant.fetch_quota,
+            ),
+        ] {
+            value.into_iter().for_each(|value: u64| page.gauge(name, help, &[("tenant", &tenant.namespace)], value));
+        }
+    }
 }
 
 fn write_waits(page: &mut Page, report: &Report) {

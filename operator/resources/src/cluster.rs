@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::conditions::{Condition, unobserved};
-use crate::latest::{ByteCount, ConfigValues, Fragment, Listener, NetworkPolicy};
+use crate::latest::{ByteCount, ConfigValues, Fragment, Listener, NetworkPolicy, TenantGroup};
 use crate::values::{BYTES_PATTERN, is_default};
 
 /// What the cluster should be.
@@ -78,6 +78,10 @@ pub struct BrokerClusterSpec {
     /// If set, the operator keeps a NetworkPolicy for the brokers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub network_policy: Option<NetworkPolicy>,
+    /// Other namespaces that may declare Topics and BrokerUsers here. A namespace belongs to the first entry that takes it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1000))]
+    pub tenants: Vec<TenantGroup>,
 }
 
 impl Default for BrokerClusterSpec {
@@ -98,6 +102,7 @@ impl Default for BrokerClusterSpec {
             listeners: Vec::new(),
             encrypt_replication: false,
             network_policy: None,
+            tenants: Vec::new(),
         }
     }
 }
@@ -302,6 +307,18 @@ pub(crate) const CLUSTER_RULES: &[(&str, &str, &str)] = &[
         "spec.listeners[]",
         "self.type != 'ClusterIP' || !(has(self.firstNodePort) || has(self.externalTrafficPolicy))",
         "firstNodePort and externalTrafficPolicy need type: NodePort or LoadBalancer",
+    ),
+    ("spec.listeners[]", "self.authentication == 'OAuth' || !has(self.oauth)", "oauth needs authentication: OAuth"),
+    (
+        "spec.listeners[].oauth",
+        "has(self.issuer) || !(has(self.jwksUri) || has(self.userClaim) || has(self.caSecret))",
+        "jwksUri, userClaim and caSecret need issuer",
+    ),
+    ("spec.tenants[]", "has(self.namespaces) || has(self.namespaceSelector)", "set namespaces or namespaceSelector"),
+    (
+        "spec.tenants[].namespaceSelector.matchExpressions[]",
+        "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+        "In and NotIn need values, and the other operators take none",
     ),
 ];
 

@@ -5,11 +5,12 @@ use paceline_protocol::BrokerId;
 use paceline_protocol::admin::TopicDeclaration;
 use paceline_protocol::metadata::{self, Resource};
 use paceline_protocol::reassignment::{self, Assignment, Goal, ReassignmentDeclaration};
+use paceline_protocol::tenants::Tenant;
 use paceline_protocol::users::{self, Operation, ResourceType, User};
 
 use crate::latest::{
-    Acl, AclOperation, AclPattern, AclResource, BrokerUser, ByteCount, DeletionPolicy, Invalid, Reassignment, Topic,
-    UserAuthentication,
+    Acl, AclOperation, AclPattern, AclResource, BrokerUser, ByteCount, DeletionPolicy, Invalid, Quotas, Reassignment,
+    TenantGroup, Topic, UserAuthentication,
 };
 
 fn identity(metadata: &ObjectMeta) -> Resource {
@@ -34,6 +35,7 @@ impl Topic {
                 DeletionPolicy::Retain => metadata::DeletionPolicy::Retain,
                 DeletionPolicy::Delete => metadata::DeletionPolicy::Delete,
             },
+            readers: self.spec.readers.iter().cloned().collect(),
         })
     }
 }
@@ -69,7 +71,12 @@ impl Reassignment {
 impl BrokerUser {
     /// The user as the brokers know it, but for its password and quotas.
     pub fn rights(&self) -> User {
+        let account = self.spec.service_account_name.as_ref().or(self.metadata.name.as_ref());
+        let account = account.filter(|_| self.spec.authentication == UserAuthentication::ServiceAccount);
+        let namespace = self.metadata.namespace.as_deref().unwrap_or_default();
         User {
+            service_account: account.map(|name| format!("system:serviceaccount:{namespace}:{name}")),
+            oauth: self.spec.authentication == UserAuthentication::OAuth,
             certificate: self.spec.authentication == UserAuthentication::Certificate,
             acls: self.spec.acls.iter().map(acl).collect(),
             ..User::default()
@@ -77,13 +84,28 @@ impl BrokerUser {
     }
 
     pub fn quotas(&self) -> Result<users::Quotas, Invalid> {
-        let quotas = self.spec.quotas.clone().unwrap_or_default();
-        let rate = |field: &str, quota: Option<ByteCount>| {
-            let invalid = || Invalid::new(format!("spec.quotas.{field}"), "must be a positive number of bytes");
-            quota.map(|quota| quota.bytes().ok_or_else(invalid)).transpose()
-        };
-        Ok(users::Quotas { produce: rate("produce", quotas.produce)?, fetch: rate("fetch", quotas.fetch)? })
+        quotas(self.spec.quotas.as_ref(), "spec.quotas")
     }
+}
+
+impl TenantGroup {
+    /// What it gives one of its namespaces.
+    pub fn tenant(&self, namespace: &str) -> Result<Tenant, Invalid> {
+        let mut prefixes = Vec::from_iter(self.prefixes.iter().map(|prefix| prefix.replace("{namespace}", namespace)));
+        if prefixes.is_empty() {
+            prefixes.push(format!("{namespace}."));
+        }
+        Ok(Tenant { prefixes, max_partitions: self.max_partitions, quotas: quotas(self.quotas.as_ref(), "quotas")? })
+    }
+}
+
+fn quotas(quotas: Option<&Quotas>, path: &str) -> Result<users::Quotas, Invalid> {
+    let quotas = quotas.cloned().unwrap_or_default();
+    let rate = |field: &str, quota: Option<ByteCount>| {
+        let invalid = || Invalid::new(format!("{path}.{field}"), "must be a positive number of bytes");
+        quota.map(|quota| quota.bytes().ok_or_else(invalid)).transpose()
+    };
+    Ok(users::Quotas { produce: rate("produce", quotas.produce)?, fetch: rate("fetch", quotas.fetch)? })
 }
 
 fn acl(acl: &Acl) -> users::Acl {

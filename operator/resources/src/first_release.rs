@@ -1,20 +1,22 @@
 //! The types that have gained fields since release 0.1.0, as they were then.
 //!
 //! A program may build them field by field, so they can never change. They read today's resources and pass over the
-//! newer fields. [`crate::latest`] has those.
+//! newer fields, but fail on a newer value of an enum. [`crate::latest`] has them all.
 
 use std::collections::BTreeMap;
 
 use kube::CustomResource;
+use paceline_protocol::admin::TopicDeclaration;
 use paceline_protocol::users;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{three, zone_label};
+use crate::conditions::unobserved;
 use crate::values::{BYTES_PATTERN, is_default};
 use crate::{
-    Acl, BrokerClusterStatus, BrokerUserStatus, ConfigValues, Exposure, Fragment, Invalid, ListenerAuthentication,
-    NetworkPolicy, Quotas, Scaling, SecretKey, UserAuthentication, latest,
+    Acl, BrokerClusterStatus, Condition, ConfigValues, DeletionPolicy, Exposure, Fragment, Invalid, MAX_PARTITIONS,
+    MAX_REPLICAS, NetworkPolicy, Quotas, Scaling, SecretKey, TopicStatus, latest,
 };
 
 /// What the cluster should be.
@@ -187,6 +189,112 @@ pub struct BrokerUserSpec {
     pub quotas: Option<Quotas>,
 }
 
+/// What the topic should be.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "paceline.dev", version = "v1alpha1", kind = "Topic", namespaced, category = "paceline")]
+#[kube(status = "TopicStatus", derive = "PartialEq", doc = "A topic in a BrokerCluster.")]
+#[kube(printcolumn(name = "Cluster", type_ = "string", json_path = ".status.cluster"))]
+#[kube(printcolumn(name = "Partitions", type_ = "integer", json_path = ".status.partitions"))]
+#[kube(printcolumn(name = "Replicas", type_ = "integer", json_path = ".status.replicationFactor"))]
+#[kube(printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"))]
+#[kube(printcolumn(name = "Status", type_ = "string", json_path = ".status.summary"))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[serde(rename_all = "camelCase")]
+pub struct TopicSpec {
+    /// The BrokerCluster in this namespace. Optional where there is just one. It is bound once, for good.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 63))]
+    pub cluster: Option<String>,
+    /// The name that clients use. It defaults to `metadata.name`, and cannot change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 249), regex(pattern = r"^[a-zA-Z0-9._-]+$"))]
+    pub topic_name: Option<String>,
+    /// It can only grow. If left out, a new topic gets `num.partitions` and an existing one keeps what it has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = MAX_PARTITIONS))]
+    pub partitions: Option<i32>,
+    /// Copies of each partition. It may change either way. If left out, a new topic gets
+    /// `default.replication.factor` and an existing one keeps what it has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = MAX_REPLICAS))]
+    pub replication_factor: Option<i16>,
+    /// Topic configs by their Kafka names, as strings, numbers or booleans.
+    #[serde(default, skip_serializing_if = "ConfigValues::is_empty")]
+    pub config: ConfigValues,
+    /// What deleting this resource does to the data: `Retain` (the default) keeps it, `Delete` deletes it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deletion_policy: DeletionPolicy,
+}
+
+/// How a user proves who it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum UserAuthentication {
+    #[default]
+    Password,
+    Certificate,
+}
+
+/// The live user.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BrokerUserStatus {
+    /// The generation of the spec that this status describes.
+    #[serde(default = "unobserved")]
+    pub observed_generation: i64,
+    /// `Ready`, `Reconciling` and `Stalled`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// The BrokerCluster that it is bound to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63))]
+    pub cluster: Option<String>,
+    /// The Secret for the application to mount.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
+}
+
+/// How a listener's clients prove who they are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ListenerAuthentication {
+    #[default]
+    None,
+    Scram,
+    Plain,
+    Certificate,
+}
+
+impl Topic {
+    /// The name that clients use.
+    pub fn topic_name(&self) -> &str {
+        self.spec.topic_name.as_deref().or(self.metadata.name.as_deref()).unwrap_or_default()
+    }
+
+    /// Refuses what the API server would refuse in a new resource.
+    pub fn check(&self) -> Result<(), Invalid> {
+        self.to_latest().check()
+    }
+
+    /// Checks the resource, and gives the content of `Command::DeclareTopic`.
+    pub fn declaration(&self) -> Result<TopicDeclaration, Invalid> {
+        self.to_latest().declaration()
+    }
+
+    fn to_latest(&self) -> latest::Topic {
+        let TopicSpec { cluster, topic_name, partitions, replication_factor, config, deletion_policy } =
+            self.spec.clone();
+        let spec = latest::TopicSpec {
+            cluster,
+            topic_name,
+            partitions,
+            replication_factor,
+            config,
+            deletion_policy,
+            ..Default::default()
+        };
+        latest::Topic { metadata: self.metadata.clone(), spec, status: None }
+    }
+}
+
 impl BrokerClusterSpec {
     /// The listeners in force.
     pub fn effective_listeners(&self) -> Vec<Listener> {
@@ -206,6 +314,10 @@ impl BrokerUser {
 
     fn to_latest(&self) -> latest::BrokerUser {
         let BrokerUserSpec { authentication, acls, quotas, .. } = self.spec.clone();
+        let authentication = match authentication {
+            UserAuthentication::Password => latest::UserAuthentication::Password,
+            UserAuthentication::Certificate => latest::UserAuthentication::Certificate,
+        };
         latest::BrokerUser::new("", latest::BrokerUserSpec { authentication, acls, quotas, ..Default::default() })
     }
 }

@@ -14,6 +14,7 @@ mod first_release;
 mod listener;
 pub mod names;
 mod reassignment;
+mod tenant;
 mod topic;
 mod user;
 mod values;
@@ -21,18 +22,23 @@ mod values;
 pub use cluster::*;
 pub use conditions::Condition;
 pub use definitions::{check_fields, definitions, schema};
-pub use first_release::{BrokerCluster, BrokerClusterSpec, BrokerUser, BrokerUserSpec, Listener, Rollout, Storage};
+pub use first_release::{
+    BrokerCluster, BrokerClusterSpec, BrokerUser, BrokerUserSpec, BrokerUserStatus, Listener, ListenerAuthentication,
+    Rollout, Storage, Topic, TopicSpec, UserAuthentication,
+};
 pub use listener::*;
 pub use reassignment::*;
+pub use tenant::*;
 pub use topic::*;
 pub use user::*;
 pub use values::{ByteCount, ConfigValues, Fragment, parse_bytes, spell_bytes};
 
-/// Every item, and the resources with all of today's fields. Structs here may gain more, so start from their defaults.
+/// Every item, and the resources with all of today's fields. Types here may gain more, so start from their defaults.
 pub mod latest {
     pub use crate::cluster::{BrokerCluster, BrokerClusterSpec, Rollout, Storage};
-    pub use crate::listener::Listener;
-    pub use crate::user::{BrokerUser, BrokerUserSpec};
+    pub use crate::listener::{Listener, ListenerAuthentication};
+    pub use crate::topic::{Topic, TopicSpec};
+    pub use crate::user::{BrokerUser, BrokerUserSpec, BrokerUserStatus, UserAuthentication};
     pub use crate::*;
 }
 

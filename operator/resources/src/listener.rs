@@ -28,10 +28,13 @@ pub struct Listener {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub certificate_secret: Option<String>,
-    /// `Scram` takes SCRAM-SHA-256 and -512. `Plain` takes those and PLAIN. With anything but `None`, a client
-    /// may do only what its BrokerUser allows.
+    /// `Scram` takes SCRAM-SHA-256 and -512. `Plain` takes those and PLAIN. `OAuth` takes OAUTHBEARER. With anything
+    /// but `None`, a client may do only what its BrokerUser allows.
     #[serde(default)]
     pub authentication: ListenerAuthentication,
+    /// Whose tokens `OAuth` accepts. By default, this Kubernetes cluster's ServiceAccount tokens.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub oauth: Option<OAuth>,
     /// The host that clients are told, in place of the Service's, node's or load balancer's address. `{id}` stands
     /// for the broker's ID.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -93,6 +96,34 @@ pub enum ListenerAuthentication {
     Scram,
     Plain,
     Certificate,
+    OAuth,
+}
+
+/// The issuer of a listener's tokens.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct OAuth {
+    /// An outside issuer, exactly as its tokens' `iss` claim names it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 2048))]
+    pub issuer: Option<String>,
+    /// What a token's `aud` claim must hold. The default is `paceline`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 2048))]
+    pub audience: Option<String>,
+    /// Where the issuer's keys are. By default, where its OpenID configuration says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 2048), regex(pattern = r"^https?://"))]
+    pub jwks_uri: Option<String>,
+    /// The claim that holds the user's name. The default is `sub`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub user_claim: Option<String>,
+    /// A Secret whose `ca.crt` certifies the issuer's server, in place of the public authorities.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub ca_secret: Option<String>,
 }
 
 /// Who may connect to the brokers. The control and replication ports are open only to brokers and the operator.

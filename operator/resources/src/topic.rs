@@ -25,11 +25,16 @@ pub const MAX_REPLICAS: i16 = 32;
 #[kube(printcolumn(name = "Status", type_ = "string", json_path = ".status.summary"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct TopicSpec {
-    /// The BrokerCluster in this namespace. Optional where there is just one. It is bound once, for good.
+    /// The BrokerCluster. Optional where its namespace has just one. It is bound once, for good.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub cluster: Option<String>,
+    /// The namespace of the BrokerCluster, which must list this one among its tenants. It is bound once, for good.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), regex(pattern = crate::tenant::NAMESPACE_PATTERN))]
+    pub cluster_namespace: Option<String>,
     /// The name that clients use. It defaults to `metadata.name`, and cannot change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 249), regex(pattern = r"^[a-zA-Z0-9._-]+$"))]
@@ -49,6 +54,10 @@ pub struct TopicSpec {
     /// What deleting this resource does to the data: `Retain` (the default) keeps it, `Delete` deletes it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deletion_policy: DeletionPolicy,
+    /// The tenants' namespaces whose users may be given Read and Describe on this topic.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 200), inner(length(max = 63), regex(pattern = crate::tenant::NAMESPACE_PATTERN)))]
+    pub readers: Vec<String>,
 }
 
 /// What deleting a `Topic` does to the data.
@@ -115,6 +124,13 @@ pub(crate) const TOPIC_RULES: &[(&str, &str, &str)] = &[
         "",
         "!has(self.spec.cluster) || !has(oldSelf.status) || !has(oldSelf.status.cluster) || \
          self.spec.cluster == oldSelf.status.cluster",
+        "the topic is bound to its cluster for good",
+    ),
+    (
+        "",
+        "!has(oldSelf.status) || !has(oldSelf.status.cluster) || \
+         (has(self.spec.clusterNamespace) ? self.spec.clusterNamespace : '') == \
+         (has(oldSelf.spec.clusterNamespace) ? oldSelf.spec.clusterNamespace : '')",
         "the topic is bound to its cluster for good",
     ),
     ("spec.topicName", "self != '.' && self != '..'", "a topic cannot be named . or .."),

@@ -11,22 +11,34 @@ use crate::conditions::{Condition, unobserved};
 #[kube(group = "paceline.dev", version = "v1alpha1", kind = "BrokerUser", namespaced, category = "paceline")]
 #[kube(shortname = "plu")]
 #[kube(status = "BrokerUserStatus", derive = "PartialEq")]
-#[kube(doc = "A client's credentials and rights. Its user name is the resource's name.")]
+#[kube(
+    doc = "A client's credentials and rights. Its user name is the resource's name, and for a tenant `NAMESPACE.NAME`."
+)]
 #[kube(printcolumn(name = "Cluster", type_ = "string", json_path = ".status.cluster"))]
 #[kube(printcolumn(name = "Authentication", type_ = "string", json_path = ".spec.authentication"))]
 #[kube(printcolumn(name = "Secret", type_ = "string", json_path = ".status.secret"))]
 #[kube(printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"))]
+#[kube(printcolumn(name = "Username", type_ = "string", json_path = ".status.username", priority = "1"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct BrokerUserSpec {
-    /// The BrokerCluster in this namespace. Optional where there is just one. It is bound once, for good.
+    /// The BrokerCluster. Optional where its namespace has just one. It is bound once, for good.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub cluster: Option<String>,
+    /// The namespace of the BrokerCluster, which must list this one among its tenants. It is bound once, for good.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), regex(pattern = crate::tenant::NAMESPACE_PATTERN))]
+    pub cluster_namespace: Option<String>,
     /// `Password` serves for SCRAM and PLAIN. `Certificate` is a client certificate from the operator's CA.
+    /// `ServiceAccount` is a pod's projected token. `OAuth` is a token from a listener's `oauth.issuer`.
     #[serde(default)]
     pub authentication: UserAuthentication,
+    /// The ServiceAccount in this namespace whose pods log in as this user. It defaults to `metadata.name`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    pub service_account_name: Option<String>,
     /// Takes the password from a Secret in this namespace. Without it the operator draws one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub password_secret: Option<SecretKey>,
@@ -49,6 +61,8 @@ pub enum UserAuthentication {
     #[default]
     Password,
     Certificate,
+    ServiceAccount,
+    OAuth,
 }
 
 /// One value in a Secret.
@@ -129,6 +143,7 @@ pub struct Quotas {
 /// The live user.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct BrokerUserStatus {
     /// The generation of the spec that this status describes.
     #[serde(default = "unobserved")]
@@ -140,6 +155,9 @@ pub struct BrokerUserStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63))]
     pub cluster: Option<String>,
+    /// The name that it has in the cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub username: Option<String>,
     /// The Secret for the application to mount.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret: Option<String>,
@@ -157,6 +175,18 @@ pub(crate) const USER_RULES: &[(&str, &str, &str)] = &[
         "spec",
         "self.authentication == 'Password' || !has(self.passwordSecret)",
         "passwordSecret needs authentication: Password",
+    ),
+    (
+        "",
+        "!has(oldSelf.status) || !has(oldSelf.status.cluster) || \
+         (has(self.spec.clusterNamespace) ? self.spec.clusterNamespace : '') == \
+         (has(oldSelf.spec.clusterNamespace) ? oldSelf.spec.clusterNamespace : '')",
+        "the user is bound to its cluster for good",
+    ),
+    (
+        "spec",
+        "self.authentication == 'ServiceAccount' || !has(self.serviceAccountName)",
+        "serviceAccountName needs authentication: ServiceAccount",
     ),
     ("spec.acls[]", "has(self.name) != (self.resource == 'Cluster')", "every resource but Cluster needs a name"),
 ];

@@ -1,10 +1,12 @@
 //! What the controller is told of the spec and the nodes.
 
+use std::collections::BTreeMap;
+
 use paceline_protocol::BrokerId;
 use paceline_protocol::admin::{Command, Reason, Refusal};
 use paceline_protocol::config::{self, Level};
 use paceline_protocol::metadata::{Configs, Policy};
-use paceline_resources::latest::BrokerCluster;
+use paceline_resources::latest::{BrokerCluster, ListenerAuthentication};
 
 use super::brokers;
 use super::findings::Findings;
@@ -44,6 +46,43 @@ pub fn note_refusal(snapshot: &Snapshot, refusal: &Refusal, findings: &mut Findi
         Reason::Unavailable if snapshot.metadata().is_none() => {}
         Reason::Unavailable => drop(findings.note::<()>(Err(Progress::working("Configuring", refusal)))),
         _ => findings.obstacles.push(Progress::stalled("InvalidConfig", refusal)),
+    }
+}
+
+pub fn note_tenants_refusal(snapshot: &Snapshot, refusal: &Refusal, findings: &mut Findings) {
+    if snapshot.metadata().is_some() {
+        findings.note::<()>(Err(Progress::working("Configuring", format!("cannot set the tenants: {refusal}"))));
+    }
+}
+
+/// A listener with no keys admits nobody. One with old keys works until its issuer changes them.
+pub fn note_issuers(
+    snapshot: &Snapshot,
+    cluster: &BrokerCluster,
+    failures: &BTreeMap<String, String>,
+    findings: &mut Findings,
+) {
+    let Some(metadata) = snapshot.metadata() else { return };
+    for listener in cluster.spec.listeners.iter().filter(|it| it.authentication == ListenerAuthentication::OAuth) {
+        let name = &listener.name;
+        match (metadata.declared.issuers.contains_key(name), failures.get(name)) {
+            (true, None) => {}
+            (true, Some(cause)) => findings.warnings.push(format!("listener {name} keeps its last keys: {cause}")),
+            (false, cause) => {
+                let cause = cause.map_or("they are being fetched", String::as_str);
+                let message = format!("listener {name} has no keys to check tokens with: {cause}");
+                findings.obstacles.push(Progress::working("WaitingForIssuer", message));
+            }
+        }
+        if !listener.tls {
+            findings.warnings.push(format!("tokens travel in the clear to listener {name}; set tls: true"));
+        }
+        let source = listener.oauth.as_ref().and_then(|oauth| oauth.jwks_uri.as_ref().or(oauth.issuer.as_ref()));
+        if source.is_some_and(|url| url.starts_with("http:")) {
+            findings
+                .warnings
+                .push(format!("the keys of listener {name} come without TLS, and could be forged on the way"));
+        }
     }
 }
 

@@ -63,6 +63,8 @@ impl Reconciler for ClusterReconciler {
             .on(caches.network_policies.changes())
             .on(caches.secrets.changes())
             .on(caches.nodes.changes())
+            .on(caches.namespaces.changes())
+            .on(context.issuer_failures.subscribe())
     }
 
     async fn pass(&mut self, context: &Context, cluster: &Arc<BrokerCluster>) -> Pass {
@@ -74,6 +76,13 @@ impl Reconciler for ClusterReconciler {
         {
             configuration::note_refusal(&snapshot, &refusal, &mut findings);
         }
+
+        match crate::tenants::declare(context).await {
+            Ok(warnings) => findings.warnings.extend(warnings),
+            Err(refusal) => configuration::note_tenants_refusal(&snapshot, &refusal, &mut findings),
+        }
+        let failures = context.issuer_failures.borrow().clone();
+        configuration::note_issuers(&snapshot, cluster, &failures, &mut findings);
 
         let pods = brokers::pods_wanted(&Snapshot::take(context), cluster);
         children::keep_services(context, cluster, pods, &mut self.children, &mut findings).await;

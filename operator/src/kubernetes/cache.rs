@@ -3,38 +3,23 @@
 //! An object that stops parsing keeps its last readable version here, so nothing takes it for deleted. One that has
 //! never parsed is known only by its name and UID, which [`Cache::existing`] includes.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use k8s_openapi::api::apps::v1::StatefulSet;
-use k8s_openapi::api::core::v1::{Node, NodeStatus, PersistentVolumeClaim, Pod, Secret, Service};
-use k8s_openapi::api::networking::v1::NetworkPolicy;
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use kube::core::PartialObjectMeta;
 use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client, ResourceExt};
-use paceline_resources::latest::{BrokerCluster, BrokerUser, Reassignment, Topic};
-use paceline_resources::names::CLUSTER_LABEL;
+use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
 
 use super::watches::{WatchId, Watches};
-use super::{Namespaced, Object, Parsed, Unreadable, uid};
+use super::{Object, Parsed, Unreadable, uid};
 
 /// A watch ends after this long, so one that died silently is noticed a few seconds later.
 const WATCH_SECONDS: u32 = 20;
 const REMEMBERED_DELETIONS: usize = 10_000;
-
-/// The namespaces that the operator serves.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Scope {
-    All,
-    Namespaces(Vec<String>),
-}
 
 type Key = (String, String);
 
@@ -68,6 +53,11 @@ fn trimmed<K: Object>(mut object: K) -> K {
 }
 
 impl<K: Object> Cache<K> {
+    pub(super) fn new() -> Arc<Self> {
+        let content = Content { objects: BTreeMap::new(), unreadable: BTreeMap::new(), deletions: VecDeque::new() };
+        Arc::new(Cache { content: Mutex::new(content), changed: watch::Sender::new(()) })
+    }
+
     pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<K>> {
         self.content.lock().objects.get(&(namespace.to_owned(), name.to_owned())).cloned()
     }
@@ -123,7 +113,19 @@ impl<K: Object> Cache<K> {
         readable.chain(unreadable).map(|(name, uid)| (name.clone(), uid.to_owned())).collect()
     }
 
-    async fn follow(self: Arc<Self>, source: Source<K>, watches: Arc<Watches>, mut restores: watch::Receiver<()>) {
+    /// The UIDs of all that exists, readable or not.
+    pub fn uids(&self) -> HashSet<String> {
+        let content = self.content.lock();
+        let readable = content.objects.values().map(|object| uid(&**object));
+        readable.chain(content.unreadable.values().map(|object| object.uid())).map(str::to_owned).collect()
+    }
+
+    pub(super) async fn follow(
+        self: Arc<Self>,
+        source: Source<K>,
+        watches: Arc<Watches>,
+        mut restores: watch::Receiver<()>,
+    ) {
         loop {
             tokio::select! {
                 () = self.list_and_watch(&source, &watches) => return,
@@ -251,103 +253,17 @@ impl<K: Object> Content<K> {
     }
 }
 
-struct Source<K> {
-    api: Api<Parsed<K>>,
-    namespace: Option<String>,
-    config: watcher::Config,
-    slim: fn(&mut K),
-    remember_deletions: bool,
+/// One watch.
+pub(super) struct Source<K> {
+    pub api: Api<Parsed<K>>,
+    pub namespace: Option<String>,
+    pub config: watcher::Config,
+    pub slim: fn(&mut K),
+    pub remember_deletions: bool,
 }
 
 impl<K: Object> Source<K> {
-    fn id(&self) -> WatchId {
+    pub fn id(&self) -> WatchId {
         (self.namespace.clone(), K::plural(&()).into_owned())
-    }
-}
-
-struct Builder<'a> {
-    watches: Arc<Watches>,
-    restores: watch::Receiver<()>,
-    client: &'a Client,
-    scope: &'a Scope,
-    tasks: &'a mut JoinSet<()>,
-}
-
-impl Builder<'_> {
-    fn start<K: Object>(&mut self, sources: Vec<Source<K>>) -> Arc<Cache<K>> {
-        let content = Content { objects: BTreeMap::new(), unreadable: BTreeMap::new(), deletions: VecDeque::new() };
-        let cache = Arc::new(Cache { content: Mutex::new(content), changed: watch::Sender::new(()) });
-        for source in sources {
-            self.watches.expect(source.id());
-            self.tasks.spawn(cache.clone().follow(source, self.watches.clone(), self.restores.clone()));
-        }
-        cache
-    }
-
-    fn scoped<K: Namespaced>(&mut self, config: &watcher::Config, remember_deletions: bool) -> Arc<Cache<K>> {
-        let source =
-            |api, namespace| Source { api, namespace, config: config.clone(), slim: |_| {}, remember_deletions };
-        let sources = match self.scope {
-            Scope::All => vec![source(Api::all(self.client.clone()), None)],
-            Scope::Namespaces(names) => names
-                .iter()
-                .map(|name| source(Api::namespaced(self.client.clone(), name), Some(name.clone())))
-                .collect(),
-        };
-        self.start(sources)
-    }
-}
-
-/// Keeps what the operator reads of a node, so that its heartbeats wake nobody.
-fn slim_node(node: &mut Node) {
-    node.metadata.resource_version = None;
-    node.metadata.annotations = None;
-    node.status = node.status.take().map(|status| NodeStatus { addresses: status.addresses, ..NodeStatus::default() });
-}
-
-/// One cache for each kind.
-pub struct Caches {
-    pub clusters: Arc<Cache<BrokerCluster>>,
-    pub topics: Arc<Cache<Topic>>,
-    pub reassignments: Arc<Cache<Reassignment>>,
-    pub users: Arc<Cache<BrokerUser>>,
-    pub stateful_sets: Arc<Cache<StatefulSet>>,
-    pub pods: Arc<Cache<Pod>>,
-    pub services: Arc<Cache<Service>>,
-    pub claims: Arc<Cache<PersistentVolumeClaim>>,
-    pub budgets: Arc<Cache<PodDisruptionBudget>>,
-    pub network_policies: Arc<Cache<NetworkPolicy>>,
-    /// Only names and versions: the operator reads the content of no Secret that it has no use for.
-    pub secrets: Arc<Cache<PartialObjectMeta<Secret>>>,
-    pub nodes: Arc<Cache<Node>>,
-    pub watches: Arc<Watches>,
-}
-
-impl Caches {
-    /// Starts the watches, which run until `tasks` is dropped.
-    pub fn start(client: &Client, scope: &Scope, tasks: &mut JoinSet<()>) -> Self {
-        let (restored, restores) = watch::channel(());
-        tasks.spawn(super::restores::notice(Api::all(client.clone()), restored));
-        let mut builder = Builder { watches: Arc::default(), restores, client, scope, tasks };
-        let all = watcher::Config::default();
-        let ours = all.clone().labels(CLUSTER_LABEL);
-        let secrets = all.clone().fields(&format!("type!={},type!=helm.sh/release.v1", super::STATE_SECRET_TYPE));
-        let api = Api::all(client.clone());
-        let nodes = Source { api, namespace: None, config: all.clone(), slim: slim_node, remember_deletions: false };
-        Self {
-            clusters: builder.scoped(&all, false),
-            topics: builder.scoped(&all, true),
-            reassignments: builder.scoped(&all, false),
-            users: builder.scoped(&all, false),
-            stateful_sets: builder.scoped(&ours, false),
-            pods: builder.scoped(&ours, false),
-            services: builder.scoped(&ours, false),
-            claims: builder.scoped(&ours, false),
-            budgets: builder.scoped(&ours, false),
-            network_policies: builder.scoped(&ours, false),
-            secrets: builder.scoped(&secrets, false),
-            nodes: builder.start(vec![nodes]),
-            watches: builder.watches,
-        }
     }
 }

@@ -4,6 +4,7 @@
 //! it would change something.
 
 mod cache;
+mod caches;
 mod children;
 mod events;
 mod parsed;
@@ -23,7 +24,8 @@ use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use cache::{Cache, Caches, Scope};
+pub use cache::Cache;
+pub use caches::{Caches, Scope};
 pub use children::{Children, digest};
 pub use events::Events;
 pub use parsed::{Parsed, Unreadable};

@@ -49,6 +49,12 @@ impl Watches {
         })
     }
 
+    /// The namespaces of the watches that have not listed yet.
+    pub fn unlisted(&self) -> BTreeSet<Option<String>> {
+        let all = self.0.lock();
+        all.iter().filter(|(_, state)| !matches!(state, State::Listed)).map(|(id, _)| id.0.clone()).collect()
+    }
+
     /// Whether some namespace can be served, and every other has been tried.
     pub fn are_ready(&self) -> bool {
         let all = self.0.lock();

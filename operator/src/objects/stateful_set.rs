@@ -144,6 +144,7 @@ fn listener_argument(listener: &Listener) -> String {
         ListenerAuthentication::Scram => ",auth=scram".to_owned(),
         ListenerAuthentication::Plain => ",auth=plain".to_owned(),
         ListenerAuthentication::Certificate => format!(",auth=certificate,client-ca={LISTENERS_PATH}/ca.crt"),
+        ListenerAuthentication::OAuth => ",auth=oauth".to_owned(),
     };
     format!("--listener={}={}{tls}{authentication}", listener.name, listener.port)
 }

@@ -15,7 +15,7 @@ use paceline_resources::latest::{BrokerCluster, Reassignment};
 use self::decisions::{is_over, is_recorded};
 use crate::binding;
 use crate::context::Context;
-use crate::declarations::Declarations;
+use crate::declarations::{Declarations, refusal};
 use crate::kubernetes::{Parsed, call, uid};
 use crate::reconciler::{Pass, Reconciler, Triggers};
 
@@ -54,7 +54,8 @@ impl Reconciler for ReassignmentReconciler {
         if open.is_empty() {
             return pass;
         }
-        let command = |resource: &Reassignment| resource.declaration().map(Command::DeclareReassignment);
+        let command =
+            |resource: &Reassignment| resource.declaration().map(Command::DeclareReassignment).map_err(refusal);
         self.declarations.send(context, &open, |resource| is_recorded(&metadata, resource), command).await;
 
         // A fresh report, since the last one may still show the spec before this one.

@@ -7,52 +7,114 @@ use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use paceline_protocol::admin::Command;
+use paceline_protocol::admin::{Command, Refusal};
 use paceline_protocol::metadata::Metadata;
+use paceline_protocol::report::LISTED;
+use paceline_protocol::tenants::user_name;
 use paceline_protocol::users::{FormerPassword, Password, Quotas, User};
-use paceline_resources::latest::{BrokerUser, BrokerUserStatus, SecretKey, UserAuthentication};
+use paceline_resources::latest::{BrokerUser, BrokerUserStatus, SecretKey, UserAuthentication, spell_bytes};
 
 use crate::binding::Bound;
-use crate::kubernetes::{Progress, SecretData};
+use crate::kubernetes::{Progress, SecretData, uid};
 
 pub fn secret_name(user: &BrokerUser) -> String {
     format!("{}-credentials", user.name_any())
 }
 
-/// The users that the brokers know, and that none of `resources` declares.
-pub fn undeclared<'a>(metadata: &'a Metadata, resources: &[Arc<BrokerUser>]) -> Vec<&'a String> {
-    let declared: HashSet<_> = resources.iter().map(|user| user.name_any()).collect();
-    metadata.users.keys().filter(|name| !declared.contains(*name)).collect()
+/// Its namespace, unless that is its cluster's.
+fn tenant(user: &BrokerUser) -> Option<&str> {
+    user.metadata.namespace.as_deref().filter(|own| *own != user.cluster_namespace())
+}
+
+pub fn username(user: &BrokerUser) -> String {
+    tenant(user).map_or_else(|| user.name_any(), |namespace| user_name(namespace, &user.name_any()))
+}
+
+/// The users that the brokers know and that none of `resources` declares, each with its resource's namespace and name.
+pub fn undeclared<'a>(
+    metadata: &'a Metadata,
+    resources: &[Arc<BrokerUser>],
+    own_namespace: &'a str,
+) -> Vec<(&'a String, (&'a str, &'a str))> {
+    let declared: HashSet<_> = resources.iter().map(|user| (tenant(user), username(user))).collect();
+    let left =
+        metadata.users.iter().filter(|(name, user)| !declared.contains(&(user.tenant.as_deref(), (*name).clone())));
+    let place = |name: &'a String, user: &User| name.split_once('.').filter(|_| user.tenant.is_some());
+    left.map(|(name, user)| (name, place(name, user).unwrap_or((own_namespace, name)))).collect()
 }
 
 /// Whether an undeclared user may be removed, given the resource that the API server has under its name.
-pub fn has_left(live: Option<&BrokerUser>, cluster: &str) -> bool {
-    live.is_none_or(|live| live.named_cluster() != Some(cluster))
+pub fn has_left(live: Option<&BrokerUser>, namespace: &str, cluster: &str) -> bool {
+    live.is_none_or(|live| live.named_cluster() != Some(cluster) || live.cluster_namespace() != namespace)
+}
+
+/// The user without its password and quotas, or why it is none of this cluster's. A tenant's ACLs that break a rule are
+/// left out and reported, and the others stay in force.
+pub fn rights(resource: &BrokerUser, metadata: &Metadata) -> Result<(User, Result<(), Progress>), Progress> {
+    let (mut user, mut broken, name) = (resource.rights(), Vec::new(), username(resource));
+    if let Some(namespace) = tenant(resource) {
+        user.tenant = Some(namespace.to_owned());
+        user.certificate_id = user.certificate.then(|| uid(resource).to_owned());
+        for (index, acl) in std::mem::take(&mut user.acls).into_iter().enumerate() {
+            match metadata.rule_against(namespace, &acl) {
+                Some(rule) => broken.push(format!("spec.acls[{index}]: {rule}")),
+                None => user.acls.push(acl),
+            }
+        }
+    }
+    let is_unchanged = |live: &Arc<User>| {
+        (&live.tenant, &live.service_account) == (&user.tenant, &user.service_account)
+            && live.acls.len() >= user.acls.len()
+    };
+    if !metadata.users.get(&name).is_some_and(is_unchanged) {
+        let refused = |refusal: Refusal| Progress::stalled(format!("{:?}", refusal.reason), refusal);
+        metadata.check_user(&name, &user).map_err(refused)?;
+    }
+    broken.truncate(LISTED);
+    let confinement = if broken.is_empty() { Ok(()) } else { Err(Progress::stalled("AclRefused", broken.join("; "))) };
+    Ok((user, confinement))
 }
 
 /// The quotas to put in force, and whether the spec's are valid. A new user with invalid ones gets none, and so is
-/// not declared.
-pub fn quotas(resource: &BrokerUser, live: Option<&User>) -> (Option<Quotas>, Result<(), Progress>) {
-    match resource.quotas() {
-        Ok(quotas) => (Some(quotas), Ok(())),
-        Err(invalid) => (live.map(|live| live.quotas), Err(Progress::stalled("Invalid", invalid))),
+/// not declared. A tenant's user gets at most its tenant's.
+pub fn quotas(
+    resource: &BrokerUser,
+    live: Option<&User>,
+    metadata: &Metadata,
+) -> (Option<Quotas>, Result<(), Progress>) {
+    let (mut quotas, mut validity) = match (resource.quotas(), live) {
+        (Ok(quotas), _) => (quotas, Ok(())),
+        (Err(invalid), Some(live)) => (live.quotas, Err(Progress::stalled("Invalid", invalid))),
+        (Err(invalid), None) => return (None, Err(Progress::stalled("Invalid", invalid))),
+    };
+    let most =
+        tenant(resource).and_then(|it| metadata.declared.tenants.get(it)).map(|it| it.quotas).unwrap_or_default();
+    for (field, own, most) in [("produce", &mut quotas.produce, most.produce), ("fetch", &mut quotas.fetch, most.fetch)]
+    {
+        if let Some(most) = most.filter(|most| own.is_none_or(|own| own > *most))
+            && own.replace(most).is_some()
+        {
+            let message =
+                format!("spec.quotas.{field} is above the tenant's quota, so it gets that: {}/s", spell_bytes(most));
+            validity = validity.and(Err(Progress::stalled("QuotaRefused", message)));
+        }
     }
+    (Some(quotas), validity)
 }
 
 /// None if the brokers know the user as it is. `keys` are those of its password, if its Secret could be written.
 pub fn declaration(
     resource: &BrokerUser,
     live: Option<&User>,
-    quotas: Quotas,
+    mut user: User,
     keys: Option<Password>,
     now: Timestamp,
 ) -> Option<Command> {
-    let mut user = User { quotas, ..resource.rights() };
     if resource.spec.authentication == UserAuthentication::Password {
         user.password = keys.or_else(|| live?.password.clone());
         user.former_password = live.and_then(|live| former_password(resource, live, user.password.as_ref()?, now));
     }
-    (live != Some(&user)).then(|| Command::DeclareUser { name: resource.name_any(), user })
+    (live != Some(&user)).then(|| Command::DeclareUser { name: username(resource), user: user.into() })
 }
 
 /// The password before `current`, while the overlap lasts. One challenge must serve both, so they need the same salt.
@@ -98,18 +160,24 @@ pub fn status_without_controller(user: &BrokerUser, cluster: &str) -> Option<Bro
 pub fn status(user: &BrokerUser, cluster: &str, outcome: &Result<(), Progress>) -> BrokerUserStatus {
     let ready = || Progress::ready("Serving", format!("the credentials are in Secret {}", secret_name(user)));
     let mut status = user.status_with(outcome.clone().err().unwrap_or_else(ready).conditions());
-    status.cluster = Some(cluster.to_owned());
+    // A namespace that was never admitted may yet name another cluster.
+    if outcome.as_ref().err().is_none_or(|refusal| refusal.words().0 != "NotATenant") {
+        (status.cluster, status.username) = (Some(cluster.to_owned()), Some(username(user)));
+    }
     status.secret = outcome.is_ok().then(|| secret_name(user)).or(status.secret);
     status
 }
 
 #[cfg(test)]
 mod tests {
+    use paceline_protocol::declared;
+    use paceline_protocol::delta::Change;
+    use paceline_protocol::tenants::Tenant;
     use paceline_protocol::users::ScramKeys;
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::fixtures::{at, metadata, object, progress};
+    use crate::fixtures::{add_topic, at, metadata, object, progress};
 
     fn user(spec: Value) -> BrokerUser {
         object("app", json!({"spec": spec}))
@@ -121,8 +189,9 @@ mod tests {
     }
 
     fn declared(spec: Value, live: &User, keys: Option<Password>) -> Option<User> {
-        match declaration(&user(spec), Some(live), live.quotas, keys, at(0))? {
-            Command::DeclareUser { user, .. } => Some(user),
+        let resource = user(spec);
+        match declaration(&resource, Some(live), User { quotas: live.quotas, ..resource.rights() }, keys, at(0))? {
+            Command::DeclareUser { user, .. } => Some(*user),
             other => panic!("{other:?}"),
         }
     }
@@ -164,10 +233,10 @@ mod tests {
         let live = User { quotas: Quotas { produce: Some(5), fetch: None }, ..User::default() };
         let invalid = user(json!({"quotas": {"produce": "fast"}}));
         assert!(
-            matches!(quotas(&invalid, Some(&live)), (Some(kept), Err(Progress::Stalled(..))) if kept == live.quotas)
+            matches!(quotas(&invalid, Some(&live), &metadata()), (Some(kept), Err(Progress::Stalled(..))) if kept == live.quotas)
         );
-        assert!(matches!(quotas(&invalid, None), (None, Err(_))));
-        assert_eq!(quotas(&user(json!({})), Some(&live)), (Some(Quotas::default()), Ok(())));
+        assert!(matches!(quotas(&invalid, None, &metadata()), (None, Err(_))));
+        assert_eq!(quotas(&user(json!({})), Some(&live), &metadata()), (Some(Quotas::default()), Ok(())));
     }
 
     #[test]
@@ -192,9 +261,74 @@ mod tests {
     fn user_is_removed_only_if_its_resource_is_gone_or_in_another_cluster() {
         let mut metadata = metadata();
         metadata.users.extend(["app", "former"].map(|name| (name.to_owned(), Arc::default())));
-        assert_eq!(undeclared(&metadata, &[user(json!({})).into()]), ["former"]);
-        assert!(has_left(None, "main") && has_left(Some(&user(json!({"cluster": "other"}))), "main"));
-        assert!(!has_left(Some(&user(json!({"cluster": "main"}))), "main"));
+        assert_eq!(
+            undeclared(&metadata, &[user(json!({})).into()], "logs"),
+            [(&"former".to_owned(), ("logs", "former"))]
+        );
+        assert!(has_left(None, "logs", "main") && has_left(Some(&user(json!({"cluster": "other"}))), "logs", "main"));
+        assert!(!has_left(Some(&user(json!({"cluster": "main"}))), "logs", "main"));
+    }
+
+    /// Namespace `logs` is a tenant, and topic `shared` has it among its readers.
+    fn with_tenant() -> Metadata {
+        let (mut metadata, quotas) = (metadata(), Quotas { produce: Some(1024), fetch: None });
+        let tenant = Tenant { prefixes: vec!["logs.".into()], max_partitions: None, quotas };
+        metadata.change(&Change::Declared(declared::Change::Tenant("logs".into(), Some(tenant))));
+        add_topic(&mut metadata, "private", &[0], Some("private"));
+        let id = add_topic(&mut metadata, "shared", &[0], Some("shared"));
+        let mut settings = metadata.topic(id).unwrap().settings.clone();
+        settings.owner.as_mut().unwrap().readers.insert("logs".into());
+        metadata.change(&Change::TopicSettings(id, settings));
+        metadata
+    }
+
+    #[test]
+    fn tenant_grants_only_what_it_owns_or_is_shared_and_keeps_the_rest_of_its_acls() {
+        for (resource, name, pattern, operation, rule) in [
+            ("Topic", "logs.", "Prefix", "All", ""),
+            ("Group", "logs.app", "Literal", "Read", ""),
+            ("Topic", "shared", "Literal", "Read", ""),
+            ("Topic", "shared", "Literal", "All", "Read and Describe only"),
+            ("Topic", "shared", "Prefix", "Read", "covers others"),
+            ("Topic", "private", "Literal", "Read", "among its readers"),
+            ("Topic", "__consumer_offsets", "Literal", "Describe", "among its readers"),
+            ("Topic", "logs", "Prefix", "Read", "covers others"),
+            ("Topic", "*", "Literal", "Describe", "covers others"),
+            ("Group", "shared", "Literal", "Read", "covers others"),
+            ("Cluster", "logs.", "Literal", "Describe", "on the cluster"),
+        ] {
+            let own = json!({"resource": "TransactionalId", "name": "logs.job", "operations": ["Write"]});
+            let acl = json!({"resource": resource, "name": name, "pattern": pattern, "operations": [operation]});
+            let resource = user(json!({"clusterNamespace": "streams", "acls": [own, acl]}));
+            let (user, outcome) = rights(&resource, &with_tenant()).unwrap();
+            let said = outcome.err().map(|refusal| refusal.words().1.to_owned()).unwrap_or_default();
+            assert!(said.contains(rule) && said.is_empty() == rule.is_empty(), "{name}: {said}");
+            assert_eq!(user.acls.len(), if rule.is_empty() { 2 } else { 1 });
+        }
+    }
+
+    #[test]
+    fn tenant_and_the_clusters_namespace_never_share_a_user_name() {
+        let (mut metadata, tenants) = (with_tenant(), user(json!({"clusterNamespace": "streams"})));
+        let mut owners: BrokerUser = object("logs.app", json!({"spec": {}}));
+        owners.metadata.namespace = Some("streams".into());
+        let reason = |user, metadata: &Metadata| rights(user, metadata).err().map(|it| it.words().0.to_owned());
+        assert_eq!((reason(&tenants, &metadata), reason(&owners, &metadata)), (None, Some("NameTaken".into())));
+        metadata.users.insert("logs.app".into(), Arc::default());
+        assert_eq!((reason(&tenants, &metadata), reason(&owners, &metadata)), (Some("NameTaken".into()), None));
+        assert_eq!(undeclared(&metadata, &[tenants.clone().into()], "streams")[0].1, ("streams", "logs.app"));
+        assert_eq!(reason(&tenants, &Metadata::default()), Some("NotATenant".into()));
+    }
+
+    #[test]
+    fn tenants_quota_is_the_default_and_the_most() {
+        let granted = |wish: Value| {
+            let (quotas, outcome) =
+                quotas(&user(json!({"clusterNamespace": "streams", "quotas": wish})), None, &with_tenant());
+            (quotas.unwrap().produce, outcome.is_ok())
+        };
+        let wishes = [json!({}), json!({"produce": 10}), json!({"produce": "1Mi"})];
+        assert_eq!(wishes.map(granted), [(Some(1024), true), (Some(10), true), (Some(1024), false)]);
     }
 
     #[test]

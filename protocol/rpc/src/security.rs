@@ -125,6 +125,14 @@ impl Credentials {
         Ok(Arc::new(roots))
     }
 
+    /// What certifies a server outside the cluster: `authorities`, or without any the public ones.
+    pub fn outside_roots(&self) -> Result<Vec<CertificateDer<'static>>, SecurityError> {
+        if self.authorities.is_empty() {
+            return Ok(webpki_root_certs::TLS_SERVER_ROOT_CERTS.to_vec());
+        }
+        certificates("ca.crt", &self.authorities)
+    }
+
     /// For a server, which with `mutual` admits only clients that the authorities certify.
     pub fn server_config(&self, mutual: bool) -> Result<ServerConfig, SecurityError> {
         let provider = provider();

@@ -4,6 +4,7 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use paceline_protocol::users::CERTIFICATE_ID_PREFIX;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
@@ -35,12 +36,14 @@ impl Peer {
 }
 
 impl Stream {
-    /// The common name in the subject of the peer's certificate, which the handshake has verified.
-    pub fn common_name(&self) -> Option<String> {
+    /// The common name in the peer's certificate, which the handshake has verified, and the ID that it was issued for.
+    pub fn certified_user(&self) -> Option<(String, Option<String>)> {
         let Stream::Tls(tls) = self else { return None };
         let (_, parsed) = x509_parser::parse_x509_certificate(tls.get_ref().1.peer_certificates()?.first()?).ok()?;
         let name = parsed.subject().iter_common_name().next()?;
-        name.as_str().ok().map(str::to_owned)
+        let mut units = parsed.subject().iter_organizational_unit();
+        let id = units.find_map(|unit| unit.as_str().ok()?.strip_prefix(CERTIFICATE_ID_PREFIX));
+        Some((name.as_str().ok()?.to_owned(), id.map(str::to_owned)))
     }
 
     pub(crate) fn peer(&self) -> Peer {

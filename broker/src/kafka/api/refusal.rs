@@ -15,7 +15,9 @@ pub fn explain(refusal: Refusal) -> (ErrorCode, Option<Str>) {
         Reason::InvalidAssignment => ErrorCode::INVALID_REPLICA_ASSIGNMENT,
         Reason::InvalidConfig => ErrorCode::INVALID_CONFIG,
         Reason::InvalidRequest => ErrorCode::INVALID_REQUEST,
-        Reason::Policy => ErrorCode::POLICY_VIOLATION,
+        Reason::Policy | Reason::NotATenant | Reason::OutsidePrefixes | Reason::NameTaken => {
+            ErrorCode::POLICY_VIOLATION
+        }
         Reason::ElectionNotNeeded => ErrorCode::ELECTION_NOT_NEEDED,
         Reason::PreferredLeaderUnavailable => ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE,
         Reason::NoEligibleLeader => ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE,

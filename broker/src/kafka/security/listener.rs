@@ -16,6 +16,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::login::Login;
 use super::{PendingLogins, Principal};
+use super::{sasl, token};
 
 /// From the connection to the end of its login.
 const ADMISSION_TIMEOUT: Duration = Duration::from_secs(10);
@@ -28,9 +29,10 @@ enum Authentication {
     /// SCRAM, or PLAIN.
     Plain,
     Certificate,
+    OAuth,
 }
 
-/// A listener as the command line gives it: `NAME=PORT[,tls=DIR][,auth=scram|plain|certificate][,client-ca=FILE]`.
+/// A listener as the command line gives it: `NAME=PORT[,tls=DIR][,auth=scram|plain|certificate|oauth][,client-ca=FILE]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ListenerSpec {
     pub name: String,
@@ -70,8 +72,9 @@ impl FromStr for ListenerSpec {
                 ("auth", "scram") => spec.authentication = Authentication::Scram,
                 ("auth", "plain") => spec.authentication = Authentication::Plain,
                 ("auth", "certificate") => spec.authentication = Authentication::Certificate,
+                ("auth", "oauth") => spec.authentication = Authentication::OAuth,
                 (key, value) => {
-                    let known = "tls=DIR, auth=scram, auth=plain, auth=certificate and client-ca=FILE";
+                    let known = "tls=DIR, auth=scram, auth=plain, auth=certificate, auth=oauth and client-ca=FILE";
                     return Err(format!("unknown option {key}={value}; there are {known}"));
                 }
             }
@@ -132,10 +135,16 @@ impl Listener {
                 Authentication::None => None,
                 Authentication::Certificate => {
                     let nameless = || io::Error::other("the client's certificate has no common name");
-                    Some(Principal::by_certificate(stream.common_name().ok_or_else(nameless)?))
+                    let (name, id) = stream.certified_user().ok_or_else(nameless)?;
+                    Some(Principal::by_certificate(name, id))
                 }
-                Authentication::Scram | Authentication::Plain => {
-                    let login = Login::new(&mut stream, self.authentication == Authentication::Plain);
+                Authentication::Scram | Authentication::Plain | Authentication::OAuth => {
+                    let mut offered = match self.authentication {
+                        Authentication::OAuth => vec![token::MECHANISM],
+                        _ => sasl::MECHANISMS.to_vec(),
+                    };
+                    offered.retain(|name| *name != "PLAIN" || self.authentication == Authentication::Plain);
+                    let login = Login::new(&mut stream, self.name.clone(), offered);
                     Some(login.run(&metadata, &api_versions).await?)
                 }
             };

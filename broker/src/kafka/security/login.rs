@@ -1,9 +1,9 @@
 //! The SASL conversation that opens a connection. It reads no byte past its end, and so leaves the stream at the
-//! client's first ordinary request.
+//! client's first ordinary request. A client with a token logs in again before that expires (KIP-368).
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use paceline_protocol::metadata::Metadata;
@@ -16,8 +16,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
-use super::Principal;
-use super::sasl::{Exchange, Failure, MECHANISMS, Step};
+use super::sasl::{Exchange, Step};
+use super::{Principal, token};
 
 /// All that a client may send before it has logged in.
 const MAX_BYTES: usize = 16 << 10;
@@ -27,13 +27,14 @@ const FAILURE_DELAY: Duration = Duration::from_millis(100);
 
 pub(super) struct Login<'a> {
     stream: &'a mut Stream,
-    allow_plain: bool,
+    listener: Arc<str>,
+    offered: Vec<&'static str>,
     bytes_left: usize,
 }
 
 impl<'a> Login<'a> {
-    pub fn new(stream: &'a mut Stream, allow_plain: bool) -> Self {
-        Self { stream, allow_plain, bytes_left: MAX_BYTES }
+    pub fn new(stream: &'a mut Stream, listener: Arc<str>, offered: Vec<&'static str>) -> Self {
+        Self { stream, listener, offered, bytes_left: MAX_BYTES }
     }
 
     pub async fn run(
@@ -49,16 +50,22 @@ impl<'a> Login<'a> {
                 let request: SaslAuthenticateRequest = expect(header, &token)?;
                 token = request.auth_bytes;
             }
-            let step;
-            (exchange, step) = take_step(exchange, token, metadata()).await?;
             let mut response = SaslAuthenticateResponse::default();
+            let step = if let Some(mut own) = exchange.take() {
+                let (metadata, is_slow) = (metadata(), matches!(own, Exchange::Plain));
+                let take = move || (own.step(&token, &metadata), own);
+                let (step, own) = if is_slow { compute(take).await? } else { take() };
+                exchange = Some(own);
+                step.map_err(|failure| failure.to_string())
+            } else {
+                check_token(token, self.listener.clone(), metadata()).await.map(|verified| {
+                    response.session_lifetime_ms = verified.valid_for.as_millis() as i64;
+                    Step::Done(String::new(), Principal::by_token(verified))
+                })
+            };
             match &step {
                 Ok(Step::Challenge(reply) | Step::Done(reply, _)) => response.auth_bytes = reply.clone().into(),
-                Err(failure) => {
-                    tokio::time::sleep(FAILURE_DELAY).await;
-                    response.error_code = ErrorCode::SASL_AUTHENTICATION_FAILED;
-                    response.error_message = Some(format!("Authentication failed: {failure}").into());
-                }
+                Err(failure) => response = refuse(failure).await,
             }
             match header {
                 Some(header) => self.respond(header.correlation_id, header.api_version, &response).await?,
@@ -74,11 +81,12 @@ impl<'a> Login<'a> {
         }
     }
 
-    /// Also says whether tokens come wrapped in SaslAuthenticate. After a handshake of version 0 they come bare.
+    /// OAUTHBEARER has one step, and so no exchange. Also says whether tokens come wrapped in SaslAuthenticate. After a
+    /// handshake of version 0 they come bare.
     async fn agree_on_mechanism(
         &mut self,
         versions: &impl Fn(i16, &ApiVersionsRequest) -> ApiVersionsResponse,
-    ) -> io::Result<(Exchange, bool)> {
+    ) -> io::Result<(Option<Exchange>, bool)> {
         for _ in 0..=MAX_API_VERSIONS_REQUESTS {
             let mut body = self.read().await?;
             let header = RequestHeader::decode(&mut body).map_err(io::Error::other)?;
@@ -94,14 +102,13 @@ impl<'a> Login<'a> {
                 continue;
             }
             let request: SaslHandshakeRequest = expect(&header, &body)?;
-            let offered = MECHANISMS.into_iter().filter(|&name| self.allow_plain || name != "PLAIN");
-            let mechanisms: Vec<_> = offered.map(Str::from_static).collect();
-            let exchange = Exchange::new(&request.mechanism).filter(|_| mechanisms.contains(&request.mechanism));
-            let error_code = if exchange.is_some() { ErrorCode::NONE } else { ErrorCode::UNSUPPORTED_SASL_MECHANISM };
+            let mechanisms = Vec::from_iter(self.offered.iter().copied().map(Str::from_static));
+            let is_offered = mechanisms.contains(&request.mechanism);
+            let error_code = if is_offered { ErrorCode::NONE } else { ErrorCode::UNSUPPORTED_SASL_MECHANISM };
             let response = SaslHandshakeResponse { error_code, mechanisms };
             self.respond(header.correlation_id, header.api_version, &response).await?;
-            let exchange = exchange.ok_or_else(|| io::Error::other("the client's SASL mechanism is not offered"))?;
-            return Ok((exchange, header.api_version > 0));
+            let agreed = is_offered.then(|| (Exchange::new(&request.mechanism), header.api_version > 0));
+            return agreed.ok_or_else(|| io::Error::other("the client's SASL mechanism is not offered"));
         }
         Err(io::Error::other("the client keeps asking for ApiVersions and does not log in"))
     }
@@ -127,24 +134,46 @@ impl<'a> Login<'a> {
     }
 }
 
-/// Checking a PLAIN password takes milliseconds of hashing, which a crowd of clients must not take from the network
-/// threads.
-async fn take_step(
-    mut exchange: Exchange,
-    token: Bytes,
-    metadata: Arc<Metadata>,
-) -> io::Result<(Exchange, Result<Step, Failure>)> {
-    static HASHING: Semaphore = Semaphore::const_new(1);
-    let is_slow = matches!(exchange, Exchange::Plain);
-    let take = move || {
-        let step = exchange.step(&token, &metadata);
-        (exchange, step)
-    };
-    if !is_slow {
-        return Ok(take());
+/// Checking a PLAIN password or a signature takes up to milliseconds, which a crowd of clients must not take from the
+/// network threads.
+async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
+    static TURNS: Semaphore = Semaphore::const_new(1);
+    let turn = TURNS.acquire().await.map_err(io::Error::other)?;
+    Ok(spawn_blocking(move || (work(), turn).0).await?)
+}
+
+async fn check_token(message: Bytes, listener: Arc<str>, metadata: Arc<Metadata>) -> Result<token::Verified, String> {
+    if message.len() > MAX_BYTES {
+        return Err(format!("the SASL message is longer than {MAX_BYTES} bytes"));
     }
-    let turn = HASHING.acquire().await.map_err(io::Error::other)?;
-    Ok(spawn_blocking(move || (take(), turn).0).await?)
+    let verified = compute(move || token::log_in(&message, &listener, &metadata, SystemTime::now())).await;
+    verified.map_err(|error| error.to_string())?.map_err(|failure| failure.to_string())
+}
+
+async fn refuse(failure: &str) -> SaslAuthenticateResponse {
+    tokio::time::sleep(FAILURE_DELAY).await;
+    let error_message = Some(format!("Authentication failed: {failure}").into());
+    SaslAuthenticateResponse { error_code: ErrorCode::SASL_AUTHENTICATION_FAILED, error_message, ..Default::default() }
+}
+
+/// Extends the session of `principal` by a new token of its own. Any other token ends it.
+pub async fn log_in_again(
+    principal: &Principal,
+    message: Bytes,
+    listener: Arc<str>,
+    metadata: Arc<Metadata>,
+) -> SaslAuthenticateResponse {
+    let failure = match check_token(message, listener, metadata).await {
+        Ok(verified) if principal.subject() == Some(&verified.subject) => {
+            principal.expire_in(verified.valid_for);
+            let session_lifetime_ms = verified.valid_for.as_millis() as i64;
+            return SaslAuthenticateResponse { session_lifetime_ms, ..Default::default() };
+        }
+        Ok(_) => "a connection cannot change its user".to_owned(),
+        Err(failure) => failure,
+    };
+    principal.expire_in(Duration::ZERO);
+    refuse(&failure).await
 }
 
 fn expect<R: paceline_wire::Request>(header: &RequestHeader, body: &Bytes) -> io::Result<R> {

@@ -9,12 +9,17 @@ mod guard;
 mod listener;
 mod login;
 mod pending_logins;
+mod principal;
 mod quota;
 mod rights;
 mod sasl;
+mod token;
 
 pub use guard::{Guarded, Screened};
 pub use listener::{Listener, ListenerSpec};
+pub use login::log_in_again;
 pub use pending_logins::PendingLogins;
+pub use principal::Principal;
 pub use quota::Meters;
-pub use rights::{Principal, Rights, permitted};
+pub use rights::{Rights, permitted};
+pub use token::MECHANISM as TOKEN_MECHANISM;

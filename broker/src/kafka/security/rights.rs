@@ -1,59 +1,16 @@
-//! An authenticated client, and its rights at one moment.
+//! An authenticated client's rights at one moment.
 
-use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 
-use bytes::Bytes;
 use paceline_protocol::TopicId;
 use paceline_protocol::dynamic::Asker;
 use paceline_protocol::metadata::Metadata;
-use paceline_protocol::users::{CLUSTER_RESOURCE, Credential, Mechanism, Operation, ResourceType, User};
-use paceline_wire::ErrorCode;
+use paceline_protocol::users::{CLUSTER_RESOURCE, Operation, ResourceType, User};
+use paceline_wire::{ErrorCode, Str};
 
 use crate::replicas::view::LocalTopic;
 
 const MAX_LOGGED_CHARACTERS: usize = 256;
-
-/// Who a connection has proved to be.
-#[derive(Clone)]
-pub struct Principal {
-    pub name: Arc<str>,
-    /// The mechanism and the stored key of the password that it used. None for a certificate.
-    password: Option<(Mechanism, Bytes)>,
-}
-
-impl Principal {
-    pub(super) fn by_password(name: &str, mechanism: Mechanism, credential: &Credential) -> Self {
-        Self { name: name.into(), password: Some((mechanism, credential.keys.stored.clone())) }
-    }
-
-    pub(super) fn by_certificate(name: String) -> Self {
-        Self { name: name.into(), password: None }
-    }
-
-    /// How ACLs that clients have created name it.
-    pub fn asker(&self, address: IpAddr) -> Asker {
-        Asker::new(&self.name, self.password.is_none(), address)
-    }
-
-    /// A certificate without ACLs has no rights, which the client can tell from a fault of the network.
-    pub fn rights(&self, asker: &Arc<Asker>, metadata: Arc<Metadata>) -> Rights {
-        let source = match metadata.users.get(&*self.name) {
-            _ if self.is_revoked(&metadata) => Source::Declared(Arc::default()),
-            Some(user) if self.password.is_some() || user.certificate => Source::Declared(user.clone()),
-            Some(_) => Source::Declared(Arc::default()),
-            None => Source::Created(asker.clone()),
-        };
-        Rights { source, metadata, denied: OnceLock::new() }
-    }
-
-    /// Whether its password is no longer valid. The connection then closes, so that the client logs in again.
-    pub fn is_revoked(&self, metadata: &Metadata) -> bool {
-        self.password.as_ref().is_some_and(|(mechanism, used)| {
-            metadata.accepted_credentials(&self.name, *mechanism).all(|now| now.keys.stored != used)
-        })
-    }
-}
 
 /// `topic`, if the client may do this to it. One that it may not use is refused whether or not it exists. `asked` is
 /// the name in the request, which is empty where that goes by ID.
@@ -84,12 +41,30 @@ pub struct Rights {
 
 /// A declared user has exactly the rights that its `BrokerUser` gives. Others have what clients have given them.
 #[derive(Clone)]
-enum Source {
+pub(super) enum Source {
     Declared(Arc<User>),
     Created(Arc<Asker>),
 }
 
 impl Rights {
+    pub(super) fn new(source: Source, metadata: Arc<Metadata>) -> Self {
+        Self { source, metadata, denied: OnceLock::new() }
+    }
+
+    /// The rule of its tenant that stands in the way of this right, whatever the user's ACLs say.
+    pub fn tenant_rule(&self, operation: Operation, resource: ResourceType, name: &str) -> Option<Str> {
+        let Source::Declared(user) = &self.source else { return None };
+        let namespace = user.tenant.as_deref().filter(|it| !self.metadata.tenant_may(it, operation, resource, name))?;
+        Some(match resource {
+            ResourceType::Cluster => Str::from_static("a tenant has no rights on the cluster"),
+            _ => self.metadata.declared.tenants.get(namespace)?.prefix_rule(namespace).into(),
+        })
+    }
+
+    pub fn topic_rule(&self, operation: Operation, name: &str) -> Option<Str> {
+        self.tenant_rule(operation, ResourceType::Topic, name)
+    }
+
     /// The first right that a check found lacking.
     pub fn first_denial(&self) -> Option<&(Operation, ResourceType, String)> {
         self.denied.get()
@@ -110,7 +85,10 @@ impl Rights {
 
     fn may(&self, operation: Operation, resource: ResourceType, name: &str) -> bool {
         match &self.source {
-            Source::Declared(user) => user.may(operation, resource, name),
+            Source::Declared(user) => {
+                user.may(operation, resource, name)
+                    && user.tenant.as_ref().is_none_or(|it| self.metadata.tenant_may(it, operation, resource, name))
+            }
             Source::Created(asker) => self.metadata.dynamic.acls.may(asker, operation, resource, name),
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use kube::core::ObjectMeta;
 use paceline_protocol::config::{Level, validate};
-use paceline_resources::{ConfigValues, Topic, TopicSpec};
+use paceline_resources::latest::{ConfigValues, Topic, TopicSpec};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -91,14 +91,12 @@ pub fn topic(document: &mut Document) -> Result<Option<Topic>> {
     validate(Level::Topic, &config).map_err(|error| in_config(&error))?.iter().for_each(|text| warn(in_config(text)));
 
     let name = resource_name(&own_name);
-    let spec = TopicSpec {
-        topic_name: (topic_name != name).then_some(topic_name),
-        partitions: spec.partitions,
-        replication_factor: spec.replicas,
-        config: ConfigValues::from(&config),
-        ..TopicSpec::default()
-    };
-    let mut topic = Topic::new(&name, spec);
+    let mut declared = TopicSpec::default();
+    declared.topic_name = (topic_name != name).then_some(topic_name);
+    declared.partitions = spec.partitions;
+    declared.replication_factor = spec.replicas;
+    declared.config = ConfigValues::from(&config);
+    let mut topic = Topic::new(&name, declared);
     topic.metadata.namespace = metadata.namespace;
     topic.metadata.labels = without_bookkeeping(metadata.labels);
     topic.metadata.annotations = without_bookkeeping(metadata.annotations);

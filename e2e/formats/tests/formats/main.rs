@@ -3,6 +3,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod declared;
 mod files;
 #[allow(dead_code)]
 #[path = "../../../../broker/src/replication/frames.rs"]

@@ -161,7 +161,16 @@ fn access_samples(samples: &mut Samples) {
     samples.variants("AccessEdit", edits);
     samples.variants("ConfigTarget", [ConfigTarget::Group("readers".into())]);
     samples.variants("Outcome", [admin::Outcome::DeletedAcls(vec![(acl, Ok(()))])]);
-    samples.variants("Reason", [Reason::UnknownCredential, Reason::Unsupported]);
+    samples.variants(
+        "Reason",
+        [
+            Reason::UnknownCredential,
+            Reason::Unsupported,
+            Reason::NotATenant,
+            Reason::OutsidePrefixes,
+            Reason::NameTaken,
+        ],
+    );
     samples.variants("Mechanism", Mechanism::ALL);
     samples.variants("QuotaKey", QuotaKey::ALL);
     samples.variants("EntityName", [EntityName::Default, EntityName::Named("ann".into())]);
@@ -213,7 +222,10 @@ fn consumer_group_samples(samples: &mut Samples) {
 fn operations_samples(samples: &mut Samples) {
     let (broker, claims) = (BrokerId(1), vec!["uid".to_owned()]);
     samples.variants("Command", [Command::DiscardVolumes { broker, claims: claims.clone(), validate_only: true }]);
-    samples.variants("Dimension", [Dimension::User, Dimension::Client, Dimension::Listener, Dimension::Topic]);
+    samples.variants(
+        "Dimension",
+        [Dimension::User, Dimension::Client, Dimension::Listener, Dimension::Tenant, Dimension::Topic],
+    );
     let queries = [
         Query::Traffic { by: Dimension::Client, millis: 2000 },
         Query::Records { partition: PARTITION, from: Offset(2) },
@@ -282,6 +294,7 @@ pub fn samples() -> Samples {
     consumer_group_samples(&mut samples);
     operations_samples(&mut samples);
     quorum_samples(&mut samples);
+    crate::declared::add(&mut samples);
     samples.variants("Query", queries());
     samples.variants("Reply", replies());
     samples.variants("Start", [Start::Unwritten, Start::Unknown, Start::Anywhere, START]);

@@ -32,6 +32,9 @@ pub enum Port {
     Control,
     Replication,
     Metrics,
+    /// OAUTHBEARER without TLS.
+    Token,
+    SecureToken,
 }
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
@@ -112,11 +115,14 @@ impl Secured {
                 "broker --id={index} --volume=volume-{index} --bind=127.0.0.1 --advertise=localhost \
                  --peer-host=127.0.0.1 --credentials=broker --listener=open={} --listener=scram={},auth=scram \
                  --listener=secure={},tls=server,auth=plain --listener=mutual={},tls=server,auth=certificate \
+                 --listener=token={},auth=oauth --listener=apps={},tls=server,auth=oauth \
                  --control-port={} --replication-port={} --metrics-port={} {}",
                 port(Port::Open),
                 port(Port::Scram),
                 port(Port::Secure),
                 port(Port::Certificate),
+                port(Port::Token),
+                port(Port::SecureToken),
                 port(Port::Control),
                 port(Port::Replication),
                 port(Port::Metrics),
@@ -173,14 +179,18 @@ impl Secured {
     }
 
     pub fn command(&self, command: admin::Command) {
+        self.try_command(command).unwrap();
+    }
+
+    pub fn try_command(&self, command: admin::Command) -> admin::Answer {
         self.runtime.block_on(async {
             let client = AdminClient::connect(&self.endpoint(self.brokers, Port::Control)).await.unwrap();
-            client.command(command).await.unwrap();
-        });
+            client.command(command).await
+        })
     }
 
     pub fn declare(&self, name: &str, user: User) {
-        self.command(admin::Command::DeclareUser { name: name.into(), user });
+        self.command(admin::Command::DeclareUser { name: name.into(), user: user.into() });
     }
 
     /// kcat on one of broker 0's listeners, trusting the `ca.crt` in `trust`.

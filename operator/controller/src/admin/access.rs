@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use paceline_protocol::admin::{AccessEdit, Answer, Outcome, Reason, Refusal};
+use paceline_protocol::declared;
 use paceline_protocol::dynamic::{AclBinding, AclFilter, Change, EntityName, QuotaEntity, QuotaKey};
+use paceline_protocol::tokens::Issuer;
 use paceline_protocol::users::{Credential, Mechanism, User};
 
 use crate::Controller;
@@ -20,7 +22,8 @@ const MAX_QUOTA_ENTITIES: usize = 10_000;
 
 impl Controller {
     /// It takes the place of what clients have set for that name, which would otherwise return when the user is removed.
-    pub(super) fn declare_user(&mut self, name: &str, user: User) {
+    pub(super) fn declare_user(&mut self, name: &str, user: User) -> Result<(), Refusal> {
+        self.draft.check_user(name, &user)?;
         self.draft.put_user(name, Some(user));
         let acls = self.draft.dynamic.acls.clone();
         for binding in [format!("User:{name}"), format!("User:CN={name}")].iter().flat_map(|named| acls.of(named)) {
@@ -28,6 +31,13 @@ impl Controller {
         }
         if self.draft.dynamic.credentials.contains_key(name) {
             self.draft.change_dynamic(Change::Credentials(name.to_owned(), BTreeMap::new()));
+        }
+        Ok(())
+    }
+
+    pub(super) fn set_issuers(&mut self, issuers: BTreeMap<String, Issuer>) {
+        if *self.draft.declared.issuers != issuers {
+            self.draft.change_declared(declared::Change::Issuers(issuers));
         }
     }
 

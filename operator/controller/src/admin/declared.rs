@@ -13,12 +13,27 @@ use crate::Controller;
 impl Controller {
     /// Takes effect whole, or leaves the live topic as it was.
     pub(super) fn declare_topic(&mut self, declaration: TopicDeclaration) -> Answer {
-        let TopicDeclaration { resource, name, partitions, replication_factor: factor, config, deletion_policy } =
-            declaration;
+        let TopicDeclaration {
+            resource,
+            name,
+            partitions,
+            replication_factor: factor,
+            config,
+            deletion_policy,
+            readers,
+        } = declaration;
+        if let Some(namespace) = resource.tenant() {
+            self.draft.declared.tenants.check_topic(namespace, &name)?;
+        }
         check_name(&name)?;
         let mut warnings = check_topic(&config)?;
-        let owner =
-            Owner { resource, deletion_policy, keys: config.keys().cloned().collect(), replication_factor: factor };
+        let owner = Owner {
+            resource,
+            deletion_policy,
+            keys: config.keys().cloned().collect(),
+            replication_factor: factor,
+            readers,
+        };
         let Some(topic) = self.draft.topic_named(&name).cloned() else {
             check_min_isr(&config, usize::try_from(factor.unwrap_or(self.default_replication_factor())).unwrap_or(0))?;
             let topic = NewTopic {
@@ -59,7 +74,7 @@ impl Controller {
         merged.extend(config);
         self.check_room_for(&name, &merged)?;
         let layout = Layout::Planned { partitions: count - old, replication_factor };
-        let added = if count > old { self.lay_out(layout, &merged)? } else { Vec::new() };
+        let added = if count > old { self.lay_out(&name, layout, &merged)? } else { Vec::new() };
         self.update_settings(topic.id, TopicSettings { config: merged, owner: Some(owner) });
         if !added.is_empty() {
             self.append_partitions(topic.id, old, added);

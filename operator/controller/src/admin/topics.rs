@@ -104,7 +104,7 @@ impl Controller {
             Layout::Explicit(&topic.assignments)
         };
         self.check_room_for(&topic.name, &topic.config)?;
-        let partitions = self.lay_out(layout, &topic.config)?;
+        let partitions = self.lay_out(&topic.name, layout, &topic.config)?;
         let id = if validate_only { TopicId::default() } else { TopicId(self.draw_id()) };
         let outcome = Outcome::Created {
             id,
@@ -148,7 +148,7 @@ impl Controller {
                 return Err(Reason::InvalidAssignment.because(message));
             }
         };
-        let partitions = self.lay_out(layout, &config)?;
+        let partitions = self.lay_out(name, layout, &config)?;
         if validate_only {
             self.placer = None;
         } else {
@@ -189,7 +189,12 @@ impl Controller {
     }
 
     /// Places new partitions. If they are not then added, the placer must be dropped.
-    pub(super) fn lay_out(&mut self, layout: Layout<'_>, config: &Configs) -> Result<Vec<Partition>, Refusal> {
+    pub(super) fn lay_out(
+        &mut self,
+        topic: &str,
+        layout: Layout<'_>,
+        config: &Configs,
+    ) -> Result<Vec<Partition>, Refusal> {
         let count = match layout {
             Layout::Planned { partitions, .. } => partitions,
             Layout::Explicit(assignments) => assignments.len(),
@@ -200,6 +205,7 @@ impl Controller {
         } else if self.draft.partition_count().saturating_add(count) > limit {
             return Err(Reason::Policy.because(format!("{count} more partitions would pass max.partitions, {limit}")));
         }
+        self.draft.check_tenant_partitions(topic, count)?;
         let placed = match layout {
             Layout::Planned { replication_factor, .. } => {
                 self.placer().place(count, replication_factor).map_err(|error| {

@@ -30,7 +30,7 @@ pub enum Content {
 
 pub fn role(role: Role) -> Subject {
     let name = role.certificate_name().to_owned();
-    Subject { common_name: name.clone(), hosts: [name].into() }
+    Subject { common_name: name.clone(), hosts: [name].into(), unit: None }
 }
 
 /// The Secrets to keep, by name. `nodes` are all that Kubernetes has.
@@ -45,6 +45,7 @@ pub fn secrets(
     let mut wanted = vec![(objects::members_secret(&name), Content::Member(role(Role::Broker)))];
     if cluster.spec.listeners.iter().any(|listener| listener.tls) {
         let subject = Subject {
+            unit: None,
             common_name: format!("{name} brokers"),
             hosts: listener_hosts(snapshot, cluster, pods, nodes, domain),
         };

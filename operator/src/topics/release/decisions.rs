@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use kube::api::ObjectMeta;
 use paceline_protocol::metadata::{self, Metadata, Owner};
-use paceline_resources::{DeletionPolicy, Topic};
+use paceline_resources::latest::{DeletionPolicy, Topic};
 
 /// Deleting a whole folder of resources may take the Topic a moment before its cluster.
 const GRACE: Duration = Duration::from_secs(2);

@@ -2,7 +2,6 @@
 
 mod decisions;
 
-use std::collections::HashSet;
 use std::time::Instant;
 
 use k8s_openapi::api::core::v1::Namespace;
@@ -19,15 +18,19 @@ use crate::reconciler::Pass;
 
 async fn decide(context: &Context, owner: &Owner) -> Result<Outcome, ApiError> {
     let client = || context.operator.client.clone();
+    let namespace = owner.resource.tenant().unwrap_or(&context.namespace);
+    if !context.caches().watches.have_listed(namespace) {
+        return Ok(Outcome::Undecided);
+    }
     let Some((at, deleted)) = context.caches().topics.seen_deleted(&owner.resource.uid) else {
         let live =
-            call(Api::<Parsed<Topic>>::namespaced(client(), &context.namespace).get_opt(&owner.resource.name)).await?;
+            call(Api::<Parsed<Topic>>::namespaced(client(), namespace).get_opt(owner.resource.local_name())).await?;
         return Ok(decisions::not_seen_deleted(owner, live.as_ref().map(uid)));
     };
     if let Some(outcome) = decisions::seen_deleted(&deleted, at, context.known_since, Instant::now()) {
         return Ok(outcome);
     }
-    let namespace = call(Api::<Namespace>::all(client()).get_metadata_opt(&context.namespace)).await?;
+    let namespace = call(Api::<Namespace>::all(client()).get_metadata_opt(namespace)).await?;
     let definition = call(Api::<CustomResourceDefinition>::all(client()).get_metadata_opt(Topic::crd_name())).await?;
     let cluster =
         call(Api::<BrokerCluster>::namespaced(client(), &context.namespace).get_metadata_opt(&context.name)).await?;
@@ -40,7 +43,7 @@ async fn decide(context: &Context, owner: &Owner) -> Result<Outcome, ApiError> {
 }
 
 pub(super) async fn release_orphans(context: &Context, cluster: &BrokerCluster, metadata: &Metadata) -> Pass {
-    let known: HashSet<_> = context.caches().topics.existing(&context.namespace).into_values().collect();
+    let known = context.caches().topics.uids();
     let mut pass = Pass::Settled;
     context.retained.lock().retain(|name, _| decisions::is_undeclared(metadata, &known, name));
     for (topic, owner) in decisions::orphans(metadata, &known) {
@@ -63,7 +66,12 @@ pub(super) async fn release_orphans(context: &Context, cluster: &BrokerCluster, 
             }
             Err(error) => {
                 tracing::warn!("cannot tell yet why the Topic of {} is gone: {error}", topic.name);
-                return Pass::Failed;
+                // A tenant's namespace that has become forbidden holds up no other.
+                if !error.is_lasting() {
+                    return Pass::Failed;
+                }
+                pass = Pass::Failed;
+                continue;
             }
         };
         match context.command(Command::ReleaseTopic { resource: owner.resource.clone(), delete }).await {

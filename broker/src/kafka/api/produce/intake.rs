@@ -77,8 +77,12 @@ impl Intake {
         let may_transact = transaction.is_none_or(|(rights, id)| rights.transaction(Operation::Write, id));
         for (topic_position, data) in topic_data.into_iter().enumerate() {
             let topic = view.topic(version >= FIRST_VERSION_WITH_IDS, data.topic_id, &data.name);
+            let known = topic.ok();
             let topic = permitted(rights.as_ref(), Operation::Write, topic, &data.name);
             let topic = if may_transact { topic } else { Err(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED) };
+            let rule = rights.as_ref().filter(|_| topic.err() == Some(ErrorCode::TOPIC_AUTHORIZATION_FAILED));
+            let rule =
+                rule.and_then(|it| it.topic_rule(Operation::Write, known.map_or(&data.name, |topic| &topic.name)));
             let mut partition_responses = Vec::with_capacity(data.partition_data.len());
             for (partition_position, data) in data.partition_data.into_iter().enumerate() {
                 let mut response =
@@ -113,6 +117,9 @@ impl Intake {
                         });
                     }
                     Err(failure) => super::pending::fail(&mut response, failure),
+                }
+                if rule.is_some() {
+                    response.error_message.clone_from(&rule);
                 }
                 partition_responses.push(response);
             }

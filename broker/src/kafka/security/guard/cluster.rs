@@ -26,8 +26,23 @@ fn config_denied(resource_type: i8) -> ErrorCode {
     }
 }
 
-fn not_altered(resource_type: i8, resource_name: Str) -> AlterConfigsResourceResponse {
-    with!(AlterConfigsResourceResponse { error_code: config_denied(resource_type), resource_type, resource_name })
+fn config_rule(rights: &Rights, operation: Operation, resource_type: i8, name: &str) -> Option<Str> {
+    let resource = match resource_type {
+        TOPIC_CONFIGS => ResourceType::Topic,
+        GROUP_CONFIGS => ResourceType::Group,
+        _ => ResourceType::Cluster,
+    };
+    rights.tenant_rule(operation, resource, name)
+}
+
+fn not_altered(rights: &Rights, resource_type: i8, resource_name: Str) -> AlterConfigsResourceResponse {
+    let error_message = config_rule(rights, AlterConfigs, resource_type, &resource_name);
+    with!(AlterConfigsResourceResponse {
+        error_code: config_denied(resource_type),
+        error_message,
+        resource_type,
+        resource_name
+    })
 }
 
 guards! {
@@ -55,7 +70,9 @@ guards! {
             may_configure(rights, DescribeConfigs, one.resource_type, &one.resource_name)
         };
         let denied = strip(&mut request.resources, allowed, |DescribeConfigsResource { resource_type, resource_name, .. }| {
-            with!(DescribeConfigsResult { error_code: config_denied(resource_type), resource_type, resource_name })
+            let error_code = config_denied(resource_type);
+            let error_message = config_rule(rights, DescribeConfigs, resource_type, &resource_name);
+            with!(DescribeConfigsResult { error_code, error_message, resource_type, resource_name })
         });
         amend(|response: &mut DescribeConfigsResponse| response.results.extend(denied))
     };
@@ -63,7 +80,8 @@ guards! {
     AlterConfigsRequest => |request, rights, _| {
         let allowed =
             |one: &AlterConfigsResource| may_configure(rights, AlterConfigs, one.resource_type, &one.resource_name);
-        let denied = strip(&mut request.resources, allowed, |one| not_altered(one.resource_type, one.resource_name));
+        let denied =
+            strip(&mut request.resources, allowed, |one| not_altered(rights, one.resource_type, one.resource_name));
         amend(|response: &mut AlterConfigsResponse| response.responses.extend(denied))
     };
 
@@ -71,7 +89,8 @@ guards! {
         let allowed = |one: &IncrementalAlterConfigsResource| {
             may_configure(rights, AlterConfigs, one.resource_type, &one.resource_name)
         };
-        let denied = strip(&mut request.resources, allowed, |one| not_altered(one.resource_type, one.resource_name));
+        let denied =
+            strip(&mut request.resources, allowed, |one| not_altered(rights, one.resource_type, one.resource_name));
         amend(|response: &mut IncrementalAlterConfigsResponse| response.responses.extend(denied))
     };
 

@@ -99,7 +99,8 @@ guards! {
 
     CreateTopicsRequest => |request, rights, _| {
         let denied = strip(&mut request.topics, |topic| may_create(rights, &topic.name), |topic| {
-            with!(CreatableTopicResult { name: topic.name, error_code: TOPIC_DENIED })
+            let error_message = rights.topic_rule(Create, &topic.name);
+            with!(CreatableTopicResult { name: topic.name, error_code: TOPIC_DENIED, error_message })
         });
         let rights = rights.clone();
         amend(move |response: &mut CreateTopicsResponse| {
@@ -118,17 +119,21 @@ guards! {
             _ => by_id(rights.topic_id(Delete, topic.topic_id)),
         };
         let mut denied = strip(&mut request.topics, |topic| verdict(topic).is_ok(), |topic| {
-            with!(DeletableTopicResult { error_code: verdict(&topic), topic_id: topic.topic_id, name: topic.name })
+            let error_code = verdict(&topic);
+            let error_message = topic.name.as_ref().and_then(|name| rights.topic_rule(Delete, name));
+            with!(DeletableTopicResult { error_code, error_message, topic_id: topic.topic_id, name: topic.name })
         });
         denied.extend(strip(&mut request.topic_names, |name| rights.topic(Delete, name), |name| {
-            with!(DeletableTopicResult { name: Some(name), error_code: TOPIC_DENIED })
+            let error_message = rights.topic_rule(Delete, &name);
+            with!(DeletableTopicResult { name: Some(name), error_code: TOPIC_DENIED, error_message })
         }));
         amend(|response: &mut DeleteTopicsResponse| response.responses.extend(denied))
     };
 
     CreatePartitionsRequest => |request, rights, _| {
         let denied = strip(&mut request.topics, |topic| rights.topic(Alter, &topic.name), |topic| {
-            with!(CreatePartitionsTopicResult { name: topic.name, error_code: TOPIC_DENIED })
+            let error_message = rights.topic_rule(Alter, &topic.name);
+            with!(CreatePartitionsTopicResult { name: topic.name, error_code: TOPIC_DENIED, error_message })
         });
         amend(|response: &mut CreatePartitionsResponse| response.results.extend(denied))
     };

@@ -49,6 +49,7 @@ fn commands() -> Vec<Command> {
             replication_factor,
             config: config("retention.ms"),
             deletion_policy: DeletionPolicy::Delete,
+            readers: Default::default(),
         }),
         Command::ReleaseTopic { resource: resource(), delete: true },
         Command::DeclareReassignment(ReassignmentDeclaration {
@@ -62,7 +63,7 @@ fn commands() -> Vec<Command> {
         Command::BeginStop(planned_stop()),
         Command::EndStop(BrokerId(2)),
         Command::WaiveBroker(BrokerId(1)),
-        Command::DeclareUser { name: "app".into(), user: user() },
+        Command::DeclareUser { name: "app".into(), user: user().into() },
         Command::RemoveUser("app".into()),
     ]
 }

@@ -58,6 +58,10 @@ pub fn user() -> User {
         password: Some(Password { salt: "salt".into(), iterations: 4096, sha256: keys(1), sha512: keys(3) }),
         former_password: None,
         certificate: true,
+        certificate_id: None,
+        service_account: None,
+        oauth: false,
+        tenant: None,
         acls: vec![Acl {
             resource: ResourceType::Topic,
             name: "team-".into(),
@@ -127,8 +131,13 @@ fn partition() -> Partition {
 
 fn settings() -> TopicSettings {
     let keys = ["retention.ms".to_owned()].into();
-    let owner =
-        Owner { resource: resource(), deletion_policy: DeletionPolicy::Delete, keys, replication_factor: Some(2) };
+    let owner = Owner {
+        resource: resource(),
+        deletion_policy: DeletionPolicy::Delete,
+        keys,
+        replication_factor: Some(2),
+        readers: Default::default(),
+    };
     TopicSettings { config: config("retention.ms"), owner: Some(owner) }
 }
 

@@ -40,6 +40,7 @@ pub fn report() -> Report {
         roll: Some(RollReport { phase: RollPhase::CatchingUp, ..Default::default() }),
         store_is_behind: false,
         has_standby: false,
+        tenants: Vec::new(),
     }
 }
 

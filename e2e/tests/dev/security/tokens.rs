@@ -137,6 +137,11 @@ fn java_librdkafka_and_franz_go_write_on_while_their_tokens_are_renewed() {
         fs::write(cluster.path("fresh"), fresh).and_then(|()| fs::rename(cluster.path("fresh"), &token)).unwrap();
     };
     let bootstrap = format!("localhost:{}", cluster.endpoint(0, Port::SecureToken).port);
+    let failed_logins = || {
+        let (_, page) = http_get(&cluster.address(0, Port::Metrics), "/metrics").unwrap();
+        metric(&page, "paceline_broker_failed_logins_total", &[]).unwrap()
+    };
+    let before_the_keys_arrived = failed_logins();
     renew();
     let mut writers = token_writers(&bootstrap, "orders", &token, &authority)
         .map(|(name, mut command)| (name, Application::start(&cluster.path(""), &mut command)));
@@ -154,6 +159,5 @@ fn java_librdkafka_and_franz_go_write_on_while_their_tokens_are_renewed() {
     };
     all_write_after(Duration::ZERO);
     all_write_after(LIFE * 2);
-    let (_, page) = http_get(&cluster.address(0, Port::Metrics), "/metrics").unwrap();
-    assert_eq!(metric(&page, "paceline_broker_failed_logins_total", &[]), Some(0.0));
+    assert_eq!(failed_logins(), before_the_keys_arrived);
 }

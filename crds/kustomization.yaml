@@ -5,3 +5,4 @@ resources:
   - topics.yaml
   - reassignments.yaml
   - brokerusers.yaml
+  - mirrors.yaml

@@ -52,10 +52,10 @@ rules:
     resources: [pods]
     verbs: [get]
   - apiGroups: [paceline.dev]
-    resources: [brokerclusters, topics, reassignments, brokerusers]
+    resources: [brokerclusters, topics, reassignments, brokerusers, mirrors]
     verbs: [get, list, watch]
   - apiGroups: [paceline.dev]
-    resources: [brokerclusters/status, topics/status, reassignments/status, brokerusers/status]
+    resources: [brokerclusters/status, topics/status, reassignments/status, brokerusers/status, mirrors/status]
     verbs: [patch]
   - apiGroups: [apps]
     resources: [statefulsets]
@@ -114,7 +114,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [paceline.dev]
-    resources: [brokerclusters, brokerclusters/scale, topics, reassignments, brokerusers]
+    resources: [brokerclusters, brokerclusters/scale, topics, reassignments, brokerusers, mirrors]
     verbs: ["create","update","patch","delete","deletecollection"]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -128,7 +128,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [paceline.dev]
-    resources: [brokerclusters, brokerclusters/scale, topics, reassignments, brokerusers]
+    resources: [brokerclusters, brokerclusters/scale, topics, reassignments, brokerusers, mirrors]
     verbs: ["get","list","watch"]
 ---
 apiVersion: policy/v1

@@ -21,6 +21,7 @@ use crate::coordinators::{self, ProducerIds};
 use crate::kafka::api::Services;
 use crate::maintenance::{self, Maintenance};
 use crate::metrics::Metrics;
+use crate::mirror::{self, Mirrors};
 use crate::platform::net::Socket;
 use crate::platform::{Platform, Pool};
 use crate::queries::Answerer;
@@ -110,6 +111,15 @@ impl Broker {
             replication: replication.clone(),
             shutdown: Shutdown::default(),
         });
+        let mirrors = Arc::new(Mirrors {
+            platform: platform.clone(),
+            cache: cache.clone(),
+            controller: controller.clone(),
+            peers: peers.clone(),
+            groups: groups.clone(),
+            metrics: metrics.clone(),
+            statuses: Default::default(),
+        });
         Broker {
             maintenance: Arc::new(Maintenance {
                 platform: platform.clone(),
@@ -134,6 +144,7 @@ impl Broker {
                 transactions: transactions.clone(),
                 traffic: metrics.traffic.clone(),
                 control: control.clone(),
+                mirrors,
             }),
             services: Arc::new(Services {
                 platform,
@@ -195,6 +206,7 @@ impl Broker {
         platform.spawn(Pool::Network, async move { groups.run().await });
         platform.spawn(Pool::Network, transactions::run(transactions.clone()));
         platform.spawn(Pool::Network, maintenance::run(self.maintenance.clone()));
+        platform.spawn(Pool::Network, mirror::run(self.answerer.mirrors.clone()));
         platform.spawn(Pool::Network, async move { partitions.ticker.run().await });
         platform.spawn(Pool::Network, async move { producer_ids.keep_supplied(&controller).await });
     }

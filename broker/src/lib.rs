@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `process` | The real platform: threads, ports, TLS, signals and the metrics page |
 //! | `broker`, `queries` | Puts the parts together, and routes other processes' questions to them |
-//! | `kafka`, `control` | Serves clients; follows the controller, from recovery to a clean stop |
+//! | `kafka`, `control`, `mirror` | Serves clients; follows the controller, from recovery to a clean stop; copies from other clusters |
 //! | `replication`, `coordinators`, `maintenance` | Links to other brokers; groups and transactions; background work |
 //! | `replicas` | Volumes, the partitions on them, and the metadata that assigns those |
 //! | `rpc`, `metrics` | Calls to the controller and to peers; counters |
@@ -22,6 +22,7 @@ mod coordinators;
 mod kafka;
 mod maintenance;
 mod metrics;
+mod mirror;
 mod platform;
 mod process;
 mod queries;

@@ -27,6 +27,7 @@ pub struct Metrics {
     pub throttled_sent_bytes: AtomicU64,
     pub throttled_received_bytes: AtomicU64,
     pub produced_bytes: AtomicU64,
+    pub mirrored_bytes: AtomicU64,
     pub truncations: AtomicU64,
     pub request_memory: OnceLock<MemoryPool>,
     pub traffic: Arc<Traffic>,
@@ -76,6 +77,7 @@ impl Metrics {
             ("paceline_broker_denied_requests", "Requests for which a right was lacking.", &self.denied_requests),
             ("paceline_broker_produced_bytes", "Batches that clients have written.", &self.produced_bytes),
             ("paceline_broker_fetched_bytes", "Batches that clients have read.", &self.fetched_bytes),
+            ("paceline_broker_mirrored_bytes", "Batches fetched from the sources of mirrors.", &self.mirrored_bytes),
             ("paceline_broker_truncations", "Logs cut back to match a leader's.", &self.truncations),
         ] {
             page.counter(name, help, &[], counter.load(Relaxed));

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// From the lowest. A module may import only from those before it.
-const LAYERS: [&str; 13] = [
+const LAYERS: [&str; 14] = [
     "platform",
     "traffic",
     "metrics",
@@ -13,6 +13,7 @@ const LAYERS: [&str; 13] = [
     "maintenance",
     "coordinators",
     "replication",
+    "mirror",
     "control",
     "kafka",
     "queries",

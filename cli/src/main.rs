@@ -17,8 +17,8 @@ use anyhow::{Result, ensure};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
-    apply, convert, delete, dump_log, elect, export, groups, map, reassignments, replace, reset_offsets, status, tail,
-    tenants, top, topics, transactions, verify, waive,
+    apply, convert, delete, dump_log, elect, export, groups, map, mirrors, reassignments, replace, reset_offsets,
+    status, tail, tenants, top, topics, transactions, verify, waive,
 };
 use crate::target::Place;
 
@@ -62,6 +62,9 @@ enum Command {
     /// Show each tenant's partitions, size and traffic, against its limits
     #[command(alias = "tenant")]
     Tenants(tenants::Args),
+    /// Show how far the copies from other clusters are
+    #[command(alias = "mirror")]
+    Mirrors(mirrors::Args),
     /// Show a topic's records
     Tail(tail::Args),
     /// Move a consumer group to other offsets
@@ -108,6 +111,7 @@ impl Command {
             | Command::Groups(groups::Args { place, .. })
             | Command::Transactions(transactions::Args { place, .. })
             | Command::Top(top::Args { place, .. })
+            | Command::Mirrors(mirrors::Args { place, .. })
             | Command::Tenants(tenants::Args { place, .. })
             | Command::Tail(tail::Args { place, .. })
             | Command::ResetOffsets(reset_offsets::Args { place, .. })
@@ -161,6 +165,7 @@ fn run(Cli { mut command, logging, place }: Cli) -> Result<ExitCode> {
         Command::Groups(args) => block_on(groups::run(args)),
         Command::Transactions(args) => block_on(transactions::run(args)),
         Command::Top(args) => block_on(top::run(args)),
+        Command::Mirrors(args) => block_on(mirrors::run(args)),
         Command::Tenants(args) => block_on(tenants::run(args)),
         Command::Tail(args) => block_on(tail::run(args)),
         Command::ResetOffsets(args) => block_on(reset_offsets::run(args)),

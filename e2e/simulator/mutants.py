@@ -28,6 +28,7 @@ CRATES = [
     "broker/coordinator",
     "broker/lifecycle",
     "broker/log",
+    "broker/mirror",
     "broker/records",
     "broker/replica",
     "broker/wire",
@@ -35,7 +36,7 @@ CRATES = [
     "operator/controller",
     "e2e/simulator",
 ]
-TESTED = [f"paceline-{name}" for name in ("coordinator", "lifecycle", "log", "replica", "controller", "planner")]
+TESTED = [f"paceline-{name}" for name in ("coordinator", "lifecycle", "log", "mirror", "replica", "controller", "planner")]
 BUSY_DEPENDENCIES = ["arc-swap", "bytes", "crc-fast", "fastrand", "parking_lot", "rmp", "tokio", "zstd-sys"]
 PROFILE = """
 [profile.dev]

@@ -70,11 +70,17 @@ pub struct Kafka {
 
 impl Kafka {
     pub fn start(settings: &[(&str, &str)]) -> Self {
+        Self::with_listeners("", settings)
+    }
+
+    /// `listeners` is added to its own, and so begins with a comma.
+    pub fn with_listeners(listeners: &str, settings: &[(&str, &str)]) -> Self {
         let (ports, root) = (Ports::reserve(), tempfile::tempdir().unwrap());
         let (clients, controller) = (ports.first, ports.first + 1);
         let mut properties = format!(
             "process.roles=broker,controller\nnode.id=0\nbroker.rack=a\nlog.dirs={}/data\n\
-             listeners=PLAINTEXT://127.0.0.1:{clients},CONTROLLER://127.0.0.1:{controller}\n\
+             listeners=PLAINTEXT://127.0.0.1:{clients},CONTROLLER://127.0.0.1:{controller}{listeners}\n\
+             listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,OUTSIDE:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL\n\
              controller.listener.names=CONTROLLER\ncontroller.quorum.voters=0@127.0.0.1:{controller}\n\
              offsets.topic.replication.factor=1\ntransaction.state.log.replication.factor=1\n\
              transaction.state.log.min.isr=1\nsuper.users=User:ANONYMOUS\n\

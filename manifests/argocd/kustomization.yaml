@@ -8,5 +8,6 @@ configMapGenerator:
     files:
       - resource.customizations.health.paceline.dev_BrokerCluster=health.lua
       - resource.customizations.health.paceline.dev_Topic=health.lua
+      - resource.customizations.health.paceline.dev_Mirror=health.lua
       - resource.customizations.health.paceline.dev_Reassignment=health.lua
       - resource.customizations.health.paceline.dev_BrokerUser=health.lua

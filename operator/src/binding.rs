@@ -1,11 +1,11 @@
-//! Which cluster a `Topic`, `Reassignment` or `BrokerUser` belongs to.
+//! Which cluster a `Topic`, `Reassignment`, `Mirror` or `BrokerUser` belongs to.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use kube::ResourceExt;
 use kube::core::object::HasStatus;
-use paceline_resources::latest::{BrokerUser, Condition, Reassignment, Topic, TopicStatus};
+use paceline_resources::latest::{BrokerUser, Condition, Mirror, Reassignment, Topic, TopicStatus};
 use serde::Serialize;
 use serde_json::json;
 
@@ -46,7 +46,7 @@ macro_rules! bound {
     )*};
 }
 
-bound!(Topic: cluster_namespace, Reassignment, BrokerUser: cluster_namespace);
+bound!(Topic: cluster_namespace, Reassignment, Mirror, BrokerUser: cluster_namespace);
 
 /// A cluster that is missing may yet be applied, so that is no reason to stall.
 fn bind(resource: &impl Bound, names: &[String]) -> Result<String, Progress> {
@@ -132,11 +132,13 @@ pub async fn report_unbound(operator: &Operator) {
         .on(caches.clusters.changes())
         .on(caches.topics.changes())
         .on(caches.reassignments.changes())
+        .on(caches.mirrors.changes())
         .on(caches.users.changes());
     loop {
         let mut pass = report_unreadable(operator, &caches.clusters).await;
         pass = pass.max(report(operator, &caches.topics, unbound_topic).await);
         pass = pass.max(report(operator, &caches.reassignments, unbound).await);
+        pass = pass.max(report(operator, &caches.mirrors, unbound).await);
         pass = pass.max(report(operator, &caches.users, unbound).await);
         triggers.next(pass, Duration::from_secs(1)).await;
     }

@@ -25,6 +25,7 @@ use crate::context::{Context, Operator};
 use crate::issuers::IssuerReconciler;
 use crate::kubernetes::{Progress, Secrets, uid};
 use crate::lease::Election;
+use crate::mirrors::MirrorReconciler;
 use crate::operator::REPEAT_WARNINGS_AFTER;
 use crate::reassignments::ReassignmentReconciler;
 use crate::store::KubernetesStore;
@@ -241,6 +242,7 @@ impl Candidate {
         tasks.spawn(reconciler::run(TopicReconciler::default(), context.clone()).in_current_span());
         tasks.spawn(reconciler::run(ReassignmentReconciler::default(), context.clone()).in_current_span());
         tasks.spawn(reconciler::run(UserReconciler::new(&context), context.clone()).in_current_span());
+        tasks.spawn(reconciler::run(MirrorReconciler::new(&context), context.clone()).in_current_span());
         tasks.spawn(reconciler::run(IssuerReconciler::new(&context), context.clone()).in_current_span());
         let crashed = |error| Progress::working("Restarting", format!("the controller failed: {error}"));
         let ended = async {

@@ -20,6 +20,7 @@ mod kubernetes;
 mod leader;
 mod lease;
 mod metrics;
+mod mirrors;
 mod objects;
 mod operator;
 mod reassignments;

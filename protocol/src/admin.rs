@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::dynamic::{AclBinding, AclFilter, QuotaEntity, QuotaKey};
 use crate::encoding::{Format, since};
 use crate::metadata::{Brokers, Configs, DeletionPolicy, Metadata, PlannedStop, Policy, Resource};
+use crate::mirror::{Edit, Mirror};
 use crate::reassignment::ReassignmentDeclaration;
 use crate::tenants::Tenant;
 use crate::tokens::Issuer;
@@ -105,6 +106,11 @@ pub enum Command {
     SetTenants(#[serde(serialize_with = "since::<2, _, _>")] BTreeMap<String, Tenant>),
     /// Replaces the issuers, by listener.
     SetIssuers(#[serde(serialize_with = "since::<2, _, _>")] BTreeMap<String, Issuer>),
+    DeclareMirror(#[serde(serialize_with = "since::<2, _, _>")] String, Box<Mirror>),
+    /// Copying stops. Its topics are neither promoted nor deleted.
+    RemoveMirror(#[serde(serialize_with = "since::<2, _, _>")] String),
+    /// Answered with [`Outcome::Each`].
+    EditMirror(#[serde(serialize_with = "since::<2, _, _>")] String, Vec<Edit>),
 }
 
 impl Command {
@@ -122,6 +128,7 @@ impl Command {
                 | Self::MovePartitions { .. }
                 | Self::MoveToVolumes { .. }
                 | Self::AlterAccess(_)
+                | Self::EditMirror(..)
         )
     }
 
@@ -134,6 +141,9 @@ impl Command {
                 | Self::AlterConfig { target: ConfigTarget::Group(_), .. }
                 | Self::SetTenants(_)
                 | Self::SetIssuers(_)
+                | Self::DeclareMirror(..)
+                | Self::RemoveMirror(_)
+                | Self::EditMirror(..)
         ) || matches!(self, Self::DeclareUser { user, .. } if user.service_account.is_some() || user.oauth);
         if is_new && metadata.format() < Format::SECOND {
             return Err(Reason::Unsupported.because(Format::SECOND.requirement()));
@@ -240,6 +250,7 @@ pub enum Outcome {
     Partitions(Vec<(PartitionId, Result<(), Refusal>)>),
     UncleanPreview(Vec<UncleanPreview>),
     DeletedAcls(#[serde(serialize_with = "since::<2, _, _>")] Vec<(AclBinding, Result<(), Refusal>)>),
+    Each(#[serde(serialize_with = "since::<2, _, _>")] Vec<Result<(), Refusal>>),
 }
 
 /// Why a command was not carried out.

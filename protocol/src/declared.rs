@@ -5,8 +5,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::mirror::{Checkpoint, Mirror};
 use crate::tenants::{Tenant, Tenants};
 use crate::tokens::Issuer;
+use crate::{PartitionId, TopicId};
+
+type Checkpoints = BTreeMap<i32, Vec<Checkpoint>>;
 
 /// A clone shares everything.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -15,6 +19,10 @@ pub struct Declared {
     pub tenants: Arc<Tenants>,
     /// By the name of the listener that accepts their tokens.
     pub issuers: Arc<BTreeMap<String, Issuer>>,
+    /// By resource name.
+    pub mirrors: BTreeMap<String, Arc<Mirror>>,
+    /// Of the topics that follow a source, by partition.
+    pub(crate) checkpoints: Arc<BTreeMap<TopicId, Arc<Checkpoints>>>,
 }
 
 /// One part of a decision. None removes the entry.
@@ -22,6 +30,9 @@ pub struct Declared {
 pub enum Change {
     Tenant(String, Option<Tenant>),
     Issuers(BTreeMap<String, Issuer>),
+    Mirror(String, Option<Arc<Mirror>>),
+    Checkpoints(PartitionId, Vec<Checkpoint>),
+    ForgetCheckpoints(TopicId),
 }
 
 impl Declared {
@@ -33,6 +44,13 @@ impl Declared {
         match change {
             Change::Tenant(namespace, tenant) => Arc::make_mut(&mut self.tenants).put(namespace, tenant.clone()),
             Change::Issuers(issuers) => self.issuers = Arc::new(issuers.clone()),
+            Change::Mirror(name, Some(mirror)) => drop(self.mirrors.insert(name.clone(), mirror.clone())),
+            Change::Mirror(name, None) => drop(self.mirrors.remove(name)),
+            Change::Checkpoints(id, checkpoints) => {
+                let topic = Arc::make_mut(&mut self.checkpoints).entry(id.topic).or_default();
+                Arc::make_mut(topic).insert(id.index, checkpoints.clone());
+            }
+            Change::ForgetCheckpoints(topic) => drop(Arc::make_mut(&mut self.checkpoints).remove(topic)),
         }
     }
 }

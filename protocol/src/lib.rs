@@ -13,6 +13,7 @@ pub mod epochs;
 pub mod ids;
 pub mod invariant;
 pub mod metadata;
+pub mod mirror;
 pub mod query;
 pub mod quorum;
 pub mod reassignment;

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use crate::declared::Declared;
 use crate::dynamic::Dynamic;
 use crate::epochs::EpochOffset;
+use crate::mirror::Link;
 use crate::quorum::Quorum;
 use crate::reassignment::Reassignment;
 use crate::users::User;
@@ -270,6 +271,8 @@ pub struct TopicSettings {
     pub config: Configs,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<Owner>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mirror: Option<Arc<Link>>,
 }
 
 /// One partition's replicas and their roles.

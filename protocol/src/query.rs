@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::mirror::{self, CopiedOffset, MirrorStatus};
 use crate::quorum::VoterStatus;
 use crate::traffic::{Dimension, Usage};
 use crate::transactions::{
@@ -64,6 +65,14 @@ pub enum Query {
     ResetOffsets { group: String, offsets: Vec<(PartitionId, Offset)> },
     /// From a standby: whether it is needed, and could take over.
     Voter,
+    /// To the mirror coordinator.
+    Mirrors,
+    /// The partitions of these topics that it leads.
+    MirrorPositions(Vec<TopicId>),
+    /// To these groups' coordinator: take over their offsets from a source. Answered with `Committed`.
+    CopyOffsets(Vec<(String, Vec<CopiedOffset>)>),
+    /// As `Keys`, from the source of a mirrored partition.
+    SourceKeys { partition: PartitionId, from: Offset, to: Offset },
 }
 
 /// The reply to the [`Query`] of the same name.
@@ -97,6 +106,8 @@ pub enum Reply {
     Committed,
     Voter(VoterStatus),
     Failed(String),
+    Mirrors(Vec<MirrorStatus>),
+    MirrorPositions(Vec<mirror::Position>),
 }
 
 /// One replica's position.

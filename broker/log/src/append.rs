@@ -192,6 +192,13 @@ impl Log {
         })
     }
 
+    /// As [`Log::append`], for a leader that copies from another cluster. Its followers get the same gaps whenever they
+    /// copy them, so those do not count as a purge.
+    pub fn append_copied(&mut self, buffer: &[u8], epoch: LeaderEpoch) -> Result<()> {
+        let purged = self.purged;
+        self.append(buffer, epoch).map(|()| self.purged = purged)
+    }
+
     /// The entries that start a new segment. The rule looks at one batch at a time, so that replicas roll at the
     /// same offsets however their appends were grouped.
     fn rolls(&self, entries: &[Entry], now_ms: i64) -> Vec<usize> {

@@ -57,6 +57,7 @@ pub use fetch::Fetched;
 pub use files::Files;
 pub use inspect::{Dumped, dump};
 pub use job::{Done, Job, Lookup};
+pub use listing::listed;
 pub use log::{Log, LogConfig};
 pub use producers::ActiveProducer;
 pub use read::Slice;

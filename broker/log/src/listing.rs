@@ -62,7 +62,8 @@ fn read(segments: &[Segment], from: Offset, to: &mut Offset) -> Result<Vec<(Head
     failure.map_or(Ok(batches), Err)
 }
 
-fn listed(record: &Record<'_>) -> ListedRecord {
+/// A record as a [`KeyListing`] shows it.
+pub fn listed(record: &Record<'_>) -> ListedRecord {
     // Compaction keeps every record that has no key, so each counts as a key of its own.
     let mut name = Context::new(&SHA256);
     name.update(&[u8::from(record.key.is_some())]);

@@ -115,6 +115,11 @@ impl Log {
         self.segments.iter().map(|segment| segment.summary.bytes).sum()
     }
 
+    /// When this replica last appended, by its wall clock.
+    pub fn last_write_ms(&self) -> Option<i64> {
+        self.segments.iter().rfind(|segment| segment.summary.bytes > 0).map(|segment| segment.summary.last_write_ms)
+    }
+
     /// The last one set. After a restart, the last one checkpointed.
     pub fn high_watermark(&self) -> Offset {
         self.high_watermark

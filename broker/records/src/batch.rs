@@ -3,10 +3,11 @@
 use std::borrow::Cow;
 use std::io::Read;
 
+use paceline_protocol::LeaderEpoch;
 use paceline_protocol::encoding::checksum;
 
 use crate::header::CHECKED_FROM;
-use crate::{BatchError, Codec, HEADER_BYTES, Header, MAX_DECOMPRESSED_BYTES, Record};
+use crate::{BatchError, Codec, HEADER_BYTES, Header, MAX_DECOMPRESSED_BYTES, PREFIX_BYTES, Record};
 
 const WINDOW_BYTES: usize = 32 << 10;
 const CUT_SHORT: BatchError = BatchError::Invalid("its last record is cut short");
@@ -38,6 +39,17 @@ impl<'a> Batch<'a> {
     pub fn verify(&self) -> Result<(), BatchError> {
         let covered = self.bytes.get(CHECKED_FROM..).ok_or(BatchError::Truncated)?;
         if checksum(covered) == self.header.checksum { Ok(()) } else { Err(BatchError::Checksum) }
+    }
+
+    /// Appends it to `out` with its header's offset, and with this leader epoch and producer ID. Verify it first.
+    pub fn copy_to(&self, out: &mut Vec<u8>, leader_epoch: LeaderEpoch, producer_id: i64) {
+        let (at, mut header) = (out.len(), Header { leader_epoch, producer_id, ..self.header });
+        out.extend_from_slice(self.bytes);
+        if producer_id == self.header.producer_id {
+            out[at..at + PREFIX_BYTES].copy_from_slice(&header.prefix());
+        } else {
+            header.seal(&mut out[at..]);
+        }
     }
 
     fn body(&self) -> &'a [u8] {

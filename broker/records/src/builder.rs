@@ -40,6 +40,13 @@ impl Builder {
         Builder { header, buffer: vec![0; HEADER_BYTES] }
     }
 
+    /// A batch that holds this many offsets, and no records.
+    pub fn spanning(offsets: i32) -> Self {
+        let mut builder = Self::new();
+        builder.header.last_offset_delta = offsets.max(1) - 1;
+        builder
+    }
+
     /// Starts a batch that takes the place of `original` and holds some of its records: see [`Builder::keep`].
     /// It spans the same offsets and sequences, and has only the delete horizon that is given.
     pub fn replacing(original: &Header, delete_horizon: Option<i64>) -> Self {

@@ -61,11 +61,18 @@ pub struct Settings {
     pub max_stall: Duration,
     /// `flush.messages=1`: only synced records count.
     pub sync_before_ack: bool,
+    /// The log is or was copied from another cluster, and so may have gaps above the high watermark.
+    pub copies_gaps: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Settings { max_lag: Duration::from_secs(30), max_stall: Duration::from_secs(3), sync_before_ack: false }
+        Settings {
+            max_lag: Duration::from_secs(30),
+            max_stall: Duration::from_secs(3),
+            sync_before_ack: false,
+            copies_gaps: false,
+        }
     }
 }
 

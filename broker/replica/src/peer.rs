@@ -18,6 +18,9 @@ pub(crate) struct Peer {
     /// The epoch that metadata gives its broker, if the replica may join the ISR at all.
     pub available_at: Option<BrokerEpoch>,
     pub throttled: bool,
+    /// It holds all that is committed of a mirrored log. Only what is committed is ever purged, so any gap that it
+    /// lacks has come from the source, and is the same on every replica.
+    pub misses_no_purge: bool,
     pub stream: Option<Stream>,
     /// Its latest acknowledgement on the latest stream.
     pub ack: Option<Ack>,
@@ -71,6 +74,7 @@ impl Peer {
             broker,
             available_at: None,
             throttled: false,
+            misses_no_purge: false,
             stream: None,
             ack: None,
             caught_up_at: in_isr.then_some(context.now),

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use paceline_coordinator::Machine;
 use paceline_coordinator::groups::{Committed, Groups as Coordinator, Identity, Reply, Ticket};
 use paceline_protocol::metadata::{GROUPS_TOPIC, Metadata, Partition};
+use paceline_protocol::mirror::CopiedOffset;
 use paceline_protocol::query;
 use paceline_protocol::transactions::{Scope, TransactionMarker};
 use paceline_protocol::{LeaderEpoch, Offset, PartitionId};
@@ -150,6 +151,22 @@ impl Groups {
             Err(ErrorCode::UNKNOWN_MEMBER_ID) => query::Reply::Failed("the group has members".into()),
             Err(error) => query::Reply::Failed(error.to_string()),
         }
+    }
+
+    /// The answer to [`query::Query::CopyOffsets`].
+    pub async fn copy(&self, groups: Vec<(String, Vec<CopiedOffset>)>, metadata: &Metadata) -> query::Reply {
+        let copies = groups.into_iter().map(|(group, offsets)| async move {
+            let offsets = offsets.into_iter().filter_map(|CopiedOffset { partition: id, offset, metadata: note }| {
+                let topic = metadata.topic(id.topic).filter(|topic| topic.link().is_some())?;
+                let committed = Committed { offset: offset.0, leader_epoch: -1, topic_id: id.topic, metadata: note };
+                Some(((topic.name.to_string(), id.index), committed))
+            });
+            let offsets = offsets.collect();
+            let copied = self.request(&group, |it| it.handle_copy(&group, offsets, coordinators::now())).await;
+            copied.map_err(|error| format!("group {group:?}: {error}"))
+        });
+        let failure = futures::future::join_all(Vec::from_iter(copies)).await.into_iter().find_map(Result::err);
+        failure.map_or(query::Reply::Committed, query::Reply::Failed)
     }
 
     /// The answer to [`query::Query::Groups`].

@@ -18,6 +18,9 @@ const SHORTEST_BACKOFF: Duration = Duration::from_millis(10);
 /// Longer than a repair waits for one piece, or between two attempts.
 const PURGES_HELD_FOR: Duration = Duration::from_secs(30);
 
+/// The source's cleaner may come to a tombstone or a marker much later than this one.
+const MIRRORED_PURGE_DELAY: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
 pub struct Cleaner;
 
 impl Periodic for Cleaner {
@@ -73,7 +76,10 @@ fn config(topic: &TopicConfig, max_keys: usize) -> CompactionConfig {
 async fn compact(context: &VolumeContext, partition: &Arc<Partition>, max_keys: usize) -> Result<bool, Interrupted> {
     let (config, is_unsettled) = {
         let mut state = partition.lock()?;
-        let config = config(&state.config, max_keys);
+        let mut config = config(&state.config, max_keys);
+        if state.following().is_some() {
+            config.delete_retention_ms = config.delete_retention_ms.saturating_add(millis(MIRRORED_PURGE_DELAY));
+        }
         // Only closed segments are compacted, and an idle log would never close its last.
         let roll_ms = config.max_lag_ms.min(millis(state.config.segment_age));
         state.log.roll_if_older(clock::wall_ms(), roll_ms)?;

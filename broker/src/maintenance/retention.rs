@@ -27,9 +27,8 @@ impl Periodic for Expiry {
                 let retention = Retention { ms: config.retention.map(millis), bytes: config.retention_bytes };
                 state.log.expire_producers(now_ms, producer_ms);
                 let _busy = context.disk.volume.busy();
-                let expired = state
-                    .log
-                    .expire(if config.cleanup_policy.delete { retention } else { Retention::default() }, now_ms);
+                let applies = config.cleanup_policy.delete && state.following().is_none_or(|it| it.retention.expires);
+                let expired = state.log.expire(if applies { retention } else { Retention::default() }, now_ms);
                 if state.log.start() != start {
                     state.log_changed();
                 }

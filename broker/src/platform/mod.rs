@@ -16,6 +16,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use paceline_protocol::config::BrokerConfig;
 use paceline_protocol::metadata::Endpoint;
+use paceline_protocol::mirror::Tls;
 use paceline_protocol::query::{Query, Reply};
 use paceline_storage::Storage;
 
@@ -30,6 +31,9 @@ pub trait Platform: Send + Sync {
 
     /// Opens a connection to another broker's replication port.
     fn connect(&self, endpoint: Endpoint) -> BoxFuture<'static, io::Result<net::Socket>>;
+
+    /// Opens a connection to a broker of a mirror's source.
+    fn connect_source(&self, endpoint: Endpoint, tls: Option<Tls>) -> BoxFuture<'static, io::Result<net::Socket>>;
 
     /// Puts a question to another broker's control port.
     fn ask(&self, endpoint: Endpoint, query: Query) -> BoxFuture<'static, Reply>;

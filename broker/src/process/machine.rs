@@ -10,8 +10,9 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use paceline_protocol::config::BrokerConfig;
 use paceline_protocol::metadata::Endpoint;
+use paceline_protocol::mirror::Tls;
 use paceline_protocol::query::{Query, Reply};
-use paceline_rpc::{Queries, QueryRuntime, Security};
+use paceline_rpc::{Credentials, Queries, QueryRuntime, Security, Stream};
 use paceline_storage::{Filesystem, Storage};
 use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Handle, Runtime};
@@ -98,6 +99,17 @@ impl Platform for Machine {
             let tcp = timeout(CONNECT_TIMEOUT, TcpStream::connect((&*endpoint.host, endpoint.port))).await??;
             tcp.set_nodelay(true)?;
             Ok(timeout(TLS_TIMEOUT, security.connect_replication(tcp)).await??.into())
+        })
+    }
+
+    fn connect_source(&self, endpoint: Endpoint, tls: Option<Tls>) -> BoxFuture<'static, io::Result<Socket>> {
+        Box::pin(async move {
+            let tcp = TcpStream::connect((&*endpoint.host, endpoint.port)).await?;
+            tcp.set_nodelay(true)?;
+            match tls {
+                Some(tls) => Ok(Credentials::from(tls).connect_outside(&endpoint.host, tcp).await?.into()),
+                None => Ok(Stream::Plain(tcp).into()),
+            }
         })
     }
 

@@ -12,6 +12,7 @@ use crate::control::Control;
 use crate::coordinators::groups::Groups;
 use crate::coordinators::transactions::{self, Transactions};
 use crate::maintenance;
+use crate::mirror::Mirrors;
 use crate::replicas::MetadataCache;
 use crate::replicas::view::View;
 use crate::traffic::Traffic;
@@ -22,6 +23,7 @@ pub struct Answerer {
     pub transactions: Arc<Transactions>,
     pub traffic: Arc<Traffic>,
     pub control: Arc<Control>,
+    pub mirrors: Arc<Mirrors>,
 }
 
 impl Answerer {
@@ -41,6 +43,9 @@ impl Answerer {
             }
             Query::Voter => {
                 self.control.voter_status().map_or_else(|| Reply::Failed("it is no voter yet".into()), Reply::Voter)
+            }
+            Query::Mirrors | Query::MirrorPositions(_) | Query::CopyOffsets(_) | Query::SourceKeys { .. } => {
+                self.mirrors.answer(query).await
             }
             Query::Groups => self.groups.statuses().await,
             Query::ResetOffsets { group, offsets } => {

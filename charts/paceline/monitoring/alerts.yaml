@@ -104,6 +104,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A transaction in {{ $labels.namespace }}/{{ $labels.broker_cluster }} has been open for over 20 minutes, and holds up consumers."
+      - alert: PacelineMirrorStalled
+        expr: max by (namespace, broker_cluster, mirror) (paceline_mirror_stalled) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Mirror {{ $labels.mirror }} of {{ $labels.namespace }}/{{ $labels.broker_cluster }} cannot copy some of its topics."
       - alert: PacelineRacksViolated
         expr: >-
           max by (namespace, broker_cluster) (paceline_cluster_partitions_in_state{state="racks_violated"}) > 0

@@ -117,10 +117,10 @@ securityContext:
 {{/* What the operator may do in each namespace where it runs clusters. */}}
 {{- define "paceline.rules" -}}
 - apiGroups: [paceline.dev]
-  resources: [brokerclusters, topics, reassignments, brokerusers]
+  resources: [brokerclusters, topics, reassignments, brokerusers, mirrors]
   verbs: [get, list, watch]
 - apiGroups: [paceline.dev]
-  resources: [brokerclusters/status, topics/status, reassignments/status, brokerusers/status]
+  resources: [brokerclusters/status, topics/status, reassignments/status, brokerusers/status, mirrors/status]
   verbs: [patch]
 - apiGroups: [apps]
   resources: [statefulsets]

@@ -12,7 +12,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
 rules:
   - apiGroups: [paceline.dev]
-    resources: [brokerclusters, brokerclusters/scale, topics, reassignments, brokerusers]
+    resources: [brokerclusters, brokerclusters/scale, topics, reassignments, brokerusers, mirrors]
     verbs: {{ toJson $verbs }}
 {{- end }}
 {{- end }}

@@ -19,6 +19,7 @@ const DELETED: &str = "its data goes with it";
 #[command(after_help = "\
 Deleting a Topic keeps its data, unless it was applied with deletionPolicy: Delete.
 Deleting a Reassignment puts its unfinished partitions back.
+Deleting a Mirror stops the copy, and neither promotes nor deletes its topics.
 
 Example:
   paceline delete -f orders.yaml --dev")]
@@ -74,6 +75,8 @@ async fn on_dev(cluster: &Cluster, metadata: &Metadata, manifest: &Manifest) -> 
         }
         Declaration::Reassignment(_) if !metadata.reassignments.contains_key(&manifest.name) => return Ok(None),
         Declaration::Reassignment(_) => (Command::ForgetReassignment(manifest.name.clone()), "deleted".into()),
+        Declaration::Mirror(..) if !metadata.declared.mirrors.contains_key(&manifest.name) => return Ok(None),
+        Declaration::Mirror(..) => (Command::RemoveMirror(manifest.name.clone()), "deleted".into()),
         Declaration::Other => return Ok(Some(Effect::skipped())),
     };
     cluster.command(command).await?;

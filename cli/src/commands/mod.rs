@@ -8,6 +8,7 @@ pub mod elect;
 pub mod export;
 pub mod groups;
 pub mod map;
+pub mod mirrors;
 mod position;
 pub mod reassignments;
 pub mod replace;

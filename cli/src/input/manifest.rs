@@ -6,10 +6,11 @@ use anyhow::{Result, ensure};
 use paceline_protocol::admin::TopicDeclaration;
 use paceline_protocol::config::{self, Level};
 use paceline_protocol::reassignment::ReassignmentDeclaration;
-use paceline_resources::latest::{API_VERSION, Reassignment, Topic, check_fields, schema};
+use paceline_resources::latest::{API_VERSION, Mirror, Reassignment, Topic, check_fields, schema};
 use serde_json::json;
 
 use super::loose::{conform, conform_config, conform_pod_template};
+use super::secrets::{self, SecretValues};
 use super::{Document, Source};
 use crate::terminal::warn;
 
@@ -24,6 +25,8 @@ pub struct Manifest {
 pub enum Declaration {
     Topic(TopicDeclaration),
     Reassignment(ReassignmentDeclaration),
+    /// With the values of its Secret, if that was among the documents.
+    Mirror(Box<Mirror>, Option<SecretValues>),
     /// A kind that has a meaning only on Kubernetes.
     Other,
 }
@@ -41,7 +44,7 @@ impl Manifest {
     /// Checks a document of one of our kinds.
     pub fn check(mut document: Document) -> Result<Self> {
         let Some(schema) = schema(document.kind()) else {
-            return Err(document.error("kind: must be Topic, Reassignment, BrokerCluster or BrokerUser"));
+            return Err(document.error("kind: must be Topic, Reassignment, Mirror, BrokerCluster or BrokerUser"));
         };
         if document.value.get("apiVersion").is_some_and(|version| version != API_VERSION) {
             return Err(document.error(format_args!("apiVersion: must be {API_VERSION}")));
@@ -54,6 +57,10 @@ impl Manifest {
         let declaration = match document.kind() {
             "Topic" => document.parse::<Topic>()?.declaration().map(Declaration::Topic),
             "Reassignment" => document.parse::<Reassignment>()?.declaration().map(Declaration::Reassignment),
+            "Mirror" => {
+                let mirror = document.parse::<Mirror>()?;
+                mirror.declaration().map(|_| Declaration::Mirror(Box::new(mirror), None))
+            }
             _ => Ok(Declaration::Other),
         };
         let declaration = declaration.map_err(|error| document.error(error))?;
@@ -98,7 +105,7 @@ impl Document {
 /// Every resource in `sources`, or the first fault in any. Reassignments come last, after the topics that they name.
 pub fn manifests(sources: &[Source]) -> Result<Vec<Manifest>> {
     let mut manifests = Vec::new();
-    let mut seen = BTreeMap::new();
+    let (mut seen, mut foreign) = (BTreeMap::new(), Vec::new());
     for source in sources {
         for document in source.documents()? {
             if document.kind() == "KafkaTopic"
@@ -107,7 +114,7 @@ pub fn manifests(sources: &[Source]) -> Result<Vec<Manifest>> {
                 return Err(document.error("kind: not a Paceline resource; `paceline convert -f FILE` makes it one"));
             }
             if document.is_foreign() {
-                warn(document.error("skipped, as it is not a Paceline resource"));
+                foreign.push(document);
                 continue;
             }
             let manifest = Manifest::check(document)?;
@@ -116,6 +123,20 @@ pub fn manifests(sources: &[Source]) -> Result<Vec<Manifest>> {
                 return Err(manifest.document.error(format_args!("metadata.name: already declared in {first}")));
             }
             manifests.push(manifest);
+        }
+    }
+    for document in foreign {
+        let name = document.value["metadata"]["name"].as_str().filter(|_| document.kind() == "Secret");
+        let mut is_used = false;
+        for manifest in manifests.iter_mut().filter(|_| name.is_some()) {
+            if let Declaration::Mirror(mirror, values) = &mut manifest.declaration
+                && mirror.spec.source.secret.as_deref() == name
+            {
+                (*values, is_used) = (Some(secrets::values(document.clone())?), true);
+            }
+        }
+        if !is_used {
+            warn(document.error("skipped, as it is not a Paceline resource"));
         }
     }
     let names: Vec<_> = sources.iter().map(|source| source.name.as_str()).collect();

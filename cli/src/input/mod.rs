@@ -2,6 +2,7 @@
 
 mod loose;
 mod manifest;
+mod secrets;
 mod yaml;
 
 use std::fmt;

@@ -1,5 +1,6 @@
 //! Just enough of a Kafka client to set a benchmark up.
 
+use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
@@ -9,8 +10,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use paceline_wire::{
-    CreatableTopic, CreatableTopicConfig, CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest,
-    MetadataRequestTopic, MetadataResponse, Request, decode_response, encode_request,
+    CreatableTopic, CreatableTopicConfig, CreateTopicsRequest, DeleteTopicsRequest, ListOffsetsPartition,
+    ListOffsetsRequest, ListOffsetsTopic, MetadataRequest, MetadataRequestTopic, MetadataResponse, Request,
+    decode_response, encode_request,
 };
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
@@ -52,7 +54,7 @@ pub fn patiently<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     }
 }
 
-/// A topic with three replicas.
+/// A topic, by default with three replicas.
 #[derive(Clone, Debug)]
 pub struct Topic {
     pub name: String,
@@ -80,33 +82,70 @@ impl Topic {
     }
 
     pub fn create(bootstrap: &str, name: &str, partitions: i32, config: &[(&str, &str)]) -> Result<Self> {
+        Self::create_with(bootstrap, name, (partitions, 3), config)
+    }
+
+    pub fn create_with(
+        bootstrap: &str,
+        name: &str,
+        (partitions, replicas): (i32, u8),
+        config: &[(&str, &str)],
+    ) -> Result<Self> {
         let entry =
             |&(name, value): &(&str, &str)| CreatableTopicConfig { name: name.into(), value: Some(value.into()) };
         let topic = CreatableTopic {
             name: name.into(),
             num_partitions: partitions,
-            replication_factor: 3,
+            replication_factor: replicas.into(),
             configs: config.iter().map(entry).collect(),
             ..Default::default()
         };
         for result in call(bootstrap, 4, &CreateTopicsRequest { topics: vec![topic], ..Default::default() })?.topics {
             ensure!(result.error_code.is_ok(), "creating {name}: {} {:?}", result.error_code, result.error_message);
         }
-        Self::find(bootstrap, name)
+        let topic = Self::find_with(bootstrap, name, replicas.into())?;
+        patiently(|| topic.records()).map(|_| topic)
     }
 
     /// Waits until every leader knows that all three replicas are in sync.
     pub fn find(bootstrap: &str, name: &str) -> Result<Self> {
+        Self::find_with(bootstrap, name, 3)
+    }
+
+    fn find_with(bootstrap: &str, name: &str, replicas: usize) -> Result<Self> {
         patiently(|| {
-            let leaders = leaders(bootstrap, name, 3)?;
+            let leaders = leaders(bootstrap, name, replicas)?;
             let mut distinct = leaders.clone();
             distinct.sort();
             distinct.dedup();
             for leader in distinct {
-                ensure!(self::leaders(&leader, name, 3)? == leaders, "the brokers disagree on the leaders of {name}");
+                ensure!(
+                    self::leaders(&leader, name, replicas)? == leaders,
+                    "the brokers disagree on the leaders of {name}"
+                );
             }
             Ok(Topic::led_by(name, leaders))
         })
+    }
+
+    /// The sum of its partitions' high watermarks.
+    pub fn records(&self) -> Result<i64> {
+        let mut total = 0;
+        for leader in BTreeSet::from_iter(&self.leaders) {
+            let led = (0..).zip(&self.leaders).filter(|(_, address)| *address == leader);
+            let partitions = led.map(|(partition_index, _)| ListOffsetsPartition {
+                partition_index,
+                timestamp: -1,
+                ..Default::default()
+            });
+            let topics = vec![ListOffsetsTopic { name: (&self.name).into(), partitions: partitions.collect() }];
+            let listed = call(leader, 5, &ListOffsetsRequest { replica_id: -1, topics, ..Default::default() })?;
+            for partition in listed.topics.iter().flat_map(|topic| &topic.partitions) {
+                ensure!(partition.error_code.is_ok(), "{}: {}", self.name, partition.error_code);
+                total += partition.offset;
+            }
+        }
+        Ok(total)
     }
 
     pub fn delete(self, bootstrap: &str) -> Result<()> {

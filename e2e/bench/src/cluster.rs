@@ -44,6 +44,12 @@ impl Cluster {
         format!("127.0.0.1:{}", PORT + broker)
     }
 
+    pub fn cli(&self, arguments: &[&str]) -> Result<()> {
+        let output = Command::new(binary()?).args(arguments).arg("--dev").arg(&self.dir).output()?;
+        ensure!(output.status.success(), "paceline {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+        Ok(())
+    }
+
     pub fn broker_dir(&self, broker: usize) -> PathBuf {
         self.dir.join(format!("broker-{broker}"))
     }

@@ -6,7 +6,9 @@ mod client;
 mod cluster;
 mod costs;
 mod footprint;
+mod kafka;
 mod load;
+mod mirror;
 mod neighbours;
 mod relay;
 mod scale;
@@ -50,6 +52,8 @@ enum Benchmark {
     },
     /// What encryption costs.
     Tls,
+    /// A mirror from Apache Kafka, against a consumer and MirrorMaker 2.
+    Mirror,
     #[command(hide = true)]
     ServeRelay,
 }
@@ -64,6 +68,7 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Costs => costs::run(&dir),
         Benchmark::Neighbours { rounds } => neighbours::run(&dir, rounds),
         Benchmark::Tls => tls::run(&dir),
+        Benchmark::Mirror => mirror::run(&dir),
         Benchmark::ServeRelay => relay::serve(&dir),
     }
 }

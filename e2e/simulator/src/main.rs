@@ -12,6 +12,7 @@ type Run = fn(u64, bool) -> Result<Tally, Failure>;
 /// The first is the default.
 const SIMULATIONS: &[(&str, Run)] = &[
     ("cluster", paceline_simulator::cluster::run),
+    ("mirror", paceline_simulator::cluster::run_mirror),
     ("storage", paceline_simulator::storage::run),
     ("transactions", paceline_simulator::transactions::run),
     ("groups", paceline_simulator::groups::run),

@@ -3,10 +3,15 @@
 
 use std::thread;
 
-use paceline_simulator::{Failure, Tally, cluster::run, groups, storage, transactions};
+use paceline_simulator::{
+    Failure, Tally,
+    cluster::{run, run_mirror},
+    groups, storage, transactions,
+};
 
 const SEEDS: u64 = 150;
 const TRANSACTION_SEEDS: u64 = 400;
+const MIRROR_SEEDS: u64 = 80;
 const GROUP_SEEDS: u64 = 200;
 const STORAGE_SEEDS: u64 = 120;
 
@@ -55,6 +60,16 @@ fn no_seed_breaks_a_promise() {
         assert!(count(name) >= least, "only {} {name}", count(name));
     }
     assert!(count("partitions checked to the end") > 3 * count("partitions excused"), "{total:?}");
+}
+
+#[test]
+fn no_seed_breaks_a_mirror() {
+    let total = run_all(run_mirror, MIRROR_SEEDS);
+    for name in
+        ["failovers at the source", "mirrors failed", "promotions by force", "promotions checked", "truncations"]
+    {
+        assert!(total.0.get(name).is_some_and(|&count| count >= MIRROR_SEEDS / 20), "too few {name}: {total:?}");
+    }
 }
 
 #[test]
@@ -116,6 +131,7 @@ fn a_seed_replays_exactly() {
     }
     assert_eq!(storage::run(0, false), storage::run(0, false));
     assert_eq!(transactions::run(0, false), transactions::run(0, false));
+    assert_eq!(run_mirror(0, false), run_mirror(0, false));
     assert_eq!(groups::run(0, false), groups::run(0, false));
     assert_ne!(run(0, false), run(1, false));
 }

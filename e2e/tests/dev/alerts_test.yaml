@@ -223,3 +223,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: logs, broker_cluster: main}
             exp_annotations: {summary: "A transaction in logs/main has been open for over 20 minutes, and holds up consumers."}
+  - interval: 1m
+    input_series:
+      - series: paceline_mirror_stalled{mirror="old",namespace="logs",broker_cluster="main"}
+        values: 0x9 1x20
+    alert_rule_test:
+      - {alertname: PacelineMirrorStalled, eval_time: 14m}
+      - alertname: PacelineMirrorStalled
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: logs, broker_cluster: main, mirror: old}
+            exp_annotations: {summary: "Mirror old of logs/main cannot copy some of its topics."}

@@ -26,6 +26,7 @@ mod files;
 mod groups;
 mod install;
 mod manual;
+mod mirror;
 mod monitoring;
 mod moves;
 mod networks;

@@ -1,7 +1,7 @@
 //! Authentication, rights, quotas and membership, on brokers that are started as the operator starts them.
 
 mod created;
-mod fixture;
+pub mod fixture;
 mod listeners;
 mod members;
 mod neighbours;

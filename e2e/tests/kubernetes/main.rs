@@ -16,6 +16,7 @@ mod control_plane;
 mod failing_pods;
 mod gitops;
 mod harness;
+mod mirrors;
 mod moves;
 mod nodes;
 mod outages;
@@ -93,6 +94,8 @@ const SCENARIOS: &[Scenario] = scenarios![
     Destructive spine::every_node_loses_power_in_turn,
     Anywhere security::outside_clients_use_tls_and_scram_within_their_rights,
     Anywhere security::rights_of_the_cli_are_those_of_its_user,
+    Destructive mirrors::kafka_is_copied_through_a_roll_and_promoted,
+    Anywhere mirrors::standby_logs_in_with_a_users_secret_and_takes_over_by_force,
     Destructive tenants::teams_declare_and_log_in_from_their_own_namespaces,
     Destructive gitops::kustomize_installs_the_dockerfiles_image_and_the_namespace_goes,
     Anywhere gitops::uninstall_keeps_topics_and_offsets,

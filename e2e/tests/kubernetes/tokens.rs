@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::harness::{Kube, PATIENCE, items, resource, text};
 
 /// This program's own address in the test cluster's network.
-const HUB: &str = "10.200.0.1";
+pub const HUB: &str = "10.200.0.1";
 
 /// Starts a pod with a container for each client. They are this machine's own programs, with its libraries.
 pub fn start_writers(team: &Kube, bootstrap: &str, topic: &str) {

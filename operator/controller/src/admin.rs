@@ -4,6 +4,7 @@ mod access;
 mod configs;
 mod declared;
 mod elect;
+mod mirrors;
 mod tenants;
 mod topics;
 
@@ -116,6 +117,9 @@ impl Controller {
             Command::RemoveUser(name) => self.draft.put_user(&name, None),
             Command::SetTenants(tenants) => self.set_tenants(tenants)?,
             Command::SetIssuers(issuers) => self.set_issuers(issuers),
+            Command::DeclareMirror(name, mirror) => self.declare_mirror(name, *mirror)?,
+            Command::RemoveMirror(name) => self.remove_mirror(name),
+            Command::EditMirror(name, edits) => outcome = self.edit_mirror(&name, edits)?,
         }
         Ok(Some(outcome))
     }

@@ -70,7 +70,7 @@ impl Controller {
         // A replica that is dropped may be added again, empty, and the leader must not remember its old position.
         let dropped = old.brokers().any(|broker| next.replica(broker).is_none());
         if elected.is_some() || next.leader != old.leader || dropped {
-            next.leader_epoch = old.leader_epoch.next();
+            next.leader_epoch = next.leader_epoch.max(old.leader_epoch.next());
         }
         if matches!(elected, Some(ElectionKind::Recovery | ElectionKind::Unclean)) {
             next.recovered_in = Some(next.leader_epoch);

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use paceline_controller::{CommitResult, ElectionKind, Event, Phase};
 use paceline_protocol::metadata::Metadata;
+use paceline_protocol::mirror::{self, MirrorStatus};
 use paceline_protocol::query::{GroupStatus, Query, Reply};
 use paceline_protocol::report::{BrokerPhase, PartitionCounts, Report, RollPhase, WaitKind};
 use paceline_protocol::{Offset, PartitionId};
@@ -95,6 +96,7 @@ impl Handle {
         write_brokers(page, &report);
         write_work(page, &report);
         write_tenants(page, &report);
+        write_mirrors(page, &self.mirrors().await);
 
         let replies = self.survey(Query::Groups).await.into_iter();
         let groups: Vec<_> =
@@ -173,6 +175,27 @@ fn write_brokers(page: &mut Page, report: &Report) {
     let damaged = report.health.problem(paceline_protocol::report::ProblemKind::Damaged);
     let help = "Partitions with a damaged replica that no peer has repaired yet.";
     page.gauge("paceline_cluster_damaged_partitions", help, &[], damaged.map_or(0, |problem| problem.partitions));
+}
+
+fn write_mirrors(page: &mut Page, mirrors: &[MirrorStatus]) {
+    use mirror::Phase::{Copying, Failed, Following, Promoted, Promoting};
+    for mirror in mirrors {
+        let (name, labels): (_, Labels) = (&mirror.name, &[("mirror", &mirror.name)]);
+        let is_stuck = mirror.topics.iter().any(|it| it.phase <= Copying && it.message.is_some());
+        let is_stalled = !mirror.is_ready() && (is_stuck || mirror.problem.is_some());
+        page.gauge("paceline_mirror_stalled", "1 while some topic cannot be copied.", labels, u8::from(is_stalled));
+        page.gauge("paceline_mirror_warnings", "Warnings in its status.", labels, mirror.warnings.len());
+        for phase in [Copying, Following, Promoting, Promoted, Failed] {
+            let count = mirror.topics.iter().filter(|topic| topic.phase == phase).count();
+            let labels: Labels = &[("mirror", name), ("phase", &format!("{phase:?}"))];
+            page.gauge("paceline_mirror_topics", "A mirror's topics in each phase.", labels, count);
+        }
+        for (topic, lag) in mirror.topics.iter().filter(|it| it.phase != Promoted).filter_map(|it| Some((it, it.lag?)))
+        {
+            let help = "How far the copy was last seen to be behind its source.";
+            page.gauge("paceline_mirror_lag_offsets", help, &[("mirror", name), ("topic", &topic.name)], lag);
+        }
+    }
 }
 
 fn write_tenants(page: &mut Page, report: &Report) {

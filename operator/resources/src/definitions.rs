@@ -3,7 +3,7 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::latest::{BrokerCluster, BrokerUser, Invalid, Reassignment, Topic};
+use crate::latest::{BrokerCluster, BrokerUser, Invalid, Mirror, Reassignment, Topic};
 
 /// Each rule is the path of a field (`[]` steps into a list), a CEL expression and a message.
 type Rules = &'static [(&'static str, &'static str, &'static str)];
@@ -17,6 +17,7 @@ pub fn definitions() -> Vec<Value> {
         define::<Topic>(crate::topic::TOPIC_RULES),
         define::<Reassignment>(crate::reassignment::REASSIGNMENT_RULES),
         define::<BrokerUser>(crate::user::USER_RULES),
+        define::<Mirror>(crate::mirror::MIRROR_RULES),
     ]
 }
 

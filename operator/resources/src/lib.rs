@@ -12,6 +12,7 @@ mod declarations;
 mod definitions;
 mod first_release;
 mod listener;
+mod mirror;
 pub mod names;
 mod reassignment;
 mod tenant;
@@ -27,6 +28,7 @@ pub use first_release::{
     Rollout, Storage, Topic, TopicSpec, UserAuthentication,
 };
 pub use listener::*;
+pub use mirror::*;
 pub use reassignment::*;
 pub use tenant::*;
 pub use topic::*;

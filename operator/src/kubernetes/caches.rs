@@ -10,7 +10,7 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::core::PartialObjectMeta;
 use kube::runtime::watcher;
 use kube::{Api, Client};
-use paceline_resources::latest::{BrokerCluster, BrokerUser, Reassignment, Topic};
+use paceline_resources::latest::{BrokerCluster, BrokerUser, Mirror, Reassignment, Topic};
 use paceline_resources::names::CLUSTER_LABEL;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -93,6 +93,8 @@ pub struct Caches {
     pub topics: Arc<Cache<Topic>>,
     pub reassignments: Arc<Cache<Reassignment>>,
     pub users: Arc<Cache<BrokerUser>>,
+    /// An operator may be upgraded before its CRDs are, so nothing else waits for this watch.
+    pub mirrors: Arc<Cache<Mirror>>,
     pub stateful_sets: Arc<Cache<StatefulSet>>,
     pub pods: Arc<Cache<Pod>>,
     pub services: Arc<Cache<Service>>,
@@ -121,7 +123,10 @@ impl Caches {
         let secrets = all.clone().fields(&format!("type!={},type!=helm.sh/release.v1", super::STATE_SECRET_TYPE));
         let api = Api::all(client.clone());
         let nodes = Source { api, namespace: None, config: all.clone(), slim: slim_node, remember_deletions: false };
+        let mirrors = builder.scoped(scope, &all, false);
+        builder.watches = Arc::default();
         let caches = Self {
+            mirrors,
             clusters: builder.scoped(scope, &all, false),
             topics: builder.scoped(wide, &all, true),
             reassignments: builder.scoped(scope, &all, false),

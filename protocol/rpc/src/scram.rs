@@ -46,6 +46,20 @@ pub fn verify(mechanism: Mechanism, keys: &ScramKeys, transcript: &[u8], proof: 
     proven.then(|| sign(mechanism, &keys.server, transcript))
 }
 
+/// A client's proof of `transcript`, and the signature that the server must answer with.
+pub fn prove(
+    mechanism: Mechanism,
+    password: &[u8],
+    (salt, iterations): (&[u8], u32),
+    transcript: &[u8],
+) -> (Vec<u8>, Bytes) {
+    let salted = salted(mechanism, password, salt, iterations);
+    let (keys, client_key) = (keys(mechanism, &salted), sign(mechanism, &salted, b"Client Key"));
+    let signature = sign(mechanism, &keys.stored, transcript);
+    let proof = client_key.iter().zip(&signature).map(|(key, signature)| key ^ signature).collect();
+    (proof, sign(mechanism, &keys.server, transcript))
+}
+
 fn salted(mechanism: Mechanism, password: &[u8], salt: &[u8], iterations: u32) -> Vec<u8> {
     let derivation = match mechanism {
         Mechanism::Sha256 => pbkdf2::PBKDF2_HMAC_SHA256,

@@ -70,6 +70,12 @@ impl From<rustls::Error> for SecurityError {
     }
 }
 
+impl From<paceline_protocol::mirror::Tls> for Credentials {
+    fn from(tls: paceline_protocol::mirror::Tls) -> Self {
+        Self { authorities: tls.authorities, certificate: tls.certificate, key: tls.key.0 }
+    }
+}
+
 impl Credentials {
     /// Reads a mounted Secret. `ca.crt` may be missing where no peer is checked.
     pub fn read(folder: &Path) -> Result<Self, SecurityError> {
@@ -131,6 +137,26 @@ impl Credentials {
             return Ok(webpki_root_certs::TLS_SERVER_ROOT_CERTS.to_vec());
         }
         certificates("ca.crt", &self.authorities)
+    }
+
+    /// For a client of another cluster, which shows the certificate if there is one.
+    pub fn outside_connector(&self) -> Result<TlsConnector, SecurityError> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(self.outside_roots()?);
+        let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        let builder = builder.with_root_certificates(roots);
+        if self.certificate.is_empty() && self.key.is_empty() {
+            return Ok(Arc::new(builder.with_no_client_auth()).into());
+        }
+        let (chain, key) = self.chain_and_key()?;
+        Ok(Arc::new(builder.with_client_auth_cert(chain, key)?).into())
+    }
+
+    /// Starts TLS with `host`, which is outside the cluster.
+    pub async fn connect_outside(&self, host: &str, tcp: TcpStream) -> io::Result<Stream> {
+        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+        let tls = self.outside_connector().map_err(io::Error::other)?.connect(name, tcp).await?;
+        Ok(Stream::Tls(Box::new(tls.into())))
     }
 
     /// For a server, which with `mutual` admits only clients that the authorities certify.

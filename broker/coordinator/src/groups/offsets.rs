@@ -10,6 +10,9 @@ use super::group::{Group, State};
 use super::{Groups, Identity, Outbox, records};
 use crate::{Now, Producer, TopicPartition, Write, millis};
 
+/// The leader epoch of an offset that a mirror has copied. The source's epochs mean nothing here, so clients get -1.
+const COPIED: i32 = -2;
+
 /// What a consumer commits for one partition.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Committed {
@@ -63,6 +66,30 @@ impl Groups {
         }
         self.outbox.writes.extend((!records.is_empty()).then_some(Write { transaction, records }));
         Ok(())
+    }
+
+    /// Takes over offsets that a group has committed at the source of a mirror. A group that runs here is left alone,
+    /// and what it has once committed here is never lowered.
+    pub fn handle_copy(
+        &mut self,
+        id: &str,
+        mut offsets: BTreeMap<TopicPartition, Committed>,
+        now: Now,
+    ) -> Result<(), ErrorCode> {
+        offsets.values_mut().for_each(|committed| committed.leader_epoch = COPIED);
+        if let Some(group) = self.groups.get(id) {
+            if !group.is_empty() || !group.pending.is_empty() {
+                return Ok(());
+            }
+            let renewed_by = now.unix_ms.saturating_sub(millis(self.config.offsets_retention) / 2);
+            offsets.retain(|partition, copied| match group.offsets.get(partition) {
+                Some(own) if own.committed.leader_epoch != COPIED => copied.offset > own.committed.offset,
+                Some(earlier) => earlier.committed != *copied || earlier.unix_ms < renewed_by,
+                None => true,
+            });
+        }
+        let nobody = Identity { member_id: "", instance_id: None, generation: -1 };
+        if offsets.is_empty() { Ok(()) } else { self.handle_commit(id, nobody, None, offsets, now) }
     }
 
     pub(super) fn put_offset(

@@ -74,6 +74,8 @@ impl Leader {
                 let broker = metadata.brokers.get(&replica.broker).filter(|_| metadata.is_available(replica));
                 peer.available_at = broker.map(|broker| broker.epoch);
                 peer.throttled = assignment.throttled.contains(&replica.broker);
+                let is_complete = partition.isr.contains(&replica.broker) || partition.elr.contains(&replica.broker);
+                peer.misses_no_purge = assignment.settings.copies_gaps && is_complete;
             }
         }
     }

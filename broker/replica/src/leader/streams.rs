@@ -57,7 +57,10 @@ impl Leader {
             StreamState::Ending(response) => *response,
             StreamState::Ended => return None,
             StreamState::Sending(cursor) if cursor.next < context.start => restart(context),
-            StreamState::Sending(cursor) if peer.may_have_missed_a_purge(context, stream.broker_epoch, cursor.next) => {
+            StreamState::Sending(cursor)
+                if !(peer.misses_no_purge && cursor.next >= high_watermark)
+                    && peer.may_have_missed_a_purge(context, stream.broker_epoch, cursor.next) =>
+            {
                 // It could not copy past the damage, and may hold the only sound copy of those batches.
                 Some(restart(context)).filter(|_| !context.is_damaged)?
             }

@@ -114,6 +114,7 @@ impl Applier {
     ) -> Arc<LocalTopic> {
         let same_config = known.filter(|known| !reconfigured && known.topic.settings.config == topic.settings.config);
         let config = same_config.map_or_else(|| self.resolve_config(metadata, topic), |known| known.config.clone());
+        let everything = everything || known.is_some_and(|known| known.topic.settings.mirror != topic.settings.mirror);
         let mut indexes = Vec::new();
         let partitions = topic.indexed().map(|(id, placed)| {
             let replica = placed.replica(self.control.cache.me)?;
@@ -153,6 +154,7 @@ impl Applier {
                 max_lag: view.config.replica_lag_time_max,
                 max_stall: view.config.session_timeout,
                 sync_before_ack: topic.config.syncs_every_write(),
+                copies_gaps: topic.topic.settings.mirror.is_some(),
             },
             throttled: limits.outbound.iter().map(|(follower, ..)| *follower).collect(),
         };

@@ -46,7 +46,7 @@ async fn delete(view: &View, topic: &str, asked: &DeleteRecordsPartition) -> Res
         return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
     }
     let partition = topic.replica(asked.partition_index, view.me)?;
-    if !topic.config.cleanup_policy.delete {
+    if !topic.config.cleanup_policy.delete || topic.topic.link().is_some() {
         return Err(ErrorCode::POLICY_VIOLATION);
     }
     let mut start = None;

@@ -127,6 +127,13 @@ fn epoch_end(partition: &Arc<Partition>, asked: &OffsetForLeaderPartition) -> Re
     state.check_epoch(asked.current_leader_epoch)?;
     state.check_leader()?;
     let epoch = LeaderEpoch(asked.leader_epoch);
+    // A consumer may bring an epoch of the source's. Until the promotion there was only the source's one history.
+    let promoted_in = state.mirror.as_ref().map(|mirror| mirror.link.promotion.map(|promotion| promotion.epoch));
+    if let Some(promoted_in) = promoted_in.filter(|it| epoch.0 >= 0 && it.is_none_or(|promoted_in| epoch < promoted_in))
+    {
+        let end = promoted_in.map(|it| state.log.epochs().end_of(LeaderEpoch(it.0 - 1), state.log.end()).offset.0);
+        return Ok(EpochEndOffset { leader_epoch: epoch.0, end_offset: end.unwrap_or(i64::MAX), ..Default::default() });
+    }
     if epoch.0 < 0 || Some(epoch) > state.replica.leader_epoch() {
         return Ok(EpochEndOffset::default());
     }

@@ -218,7 +218,7 @@ fn render<'a>(
             OffsetFetchResponsePartitions {
                 partition_index,
                 committed_offset: committed.map_or(-1, |committed| committed.offset),
-                committed_leader_epoch: committed.map_or(-1, |committed| committed.leader_epoch),
+                committed_leader_epoch: committed.map_or(-1, |committed| committed.leader_epoch.max(-1)),
                 metadata: Some(committed.map(|committed| Str::from(&committed.metadata)).unwrap_or_default()),
                 error_code: code(found),
             }

@@ -60,6 +60,12 @@ impl State {
     fn stage(&mut self, write: &mut Write, admission: Admission) -> Result<Appended, Failure> {
         let header = write.header;
         let (epoch, await_commit) = match admission {
+            Admission::Append { .. } if self.following().is_some() => {
+                self.log.note_refused(&header);
+                // Every client retries this error, so a producer that is moved early waits and loses nothing.
+                let message = "the topic is mirrored, and takes writes once it is promoted";
+                return Err(Failure::new(ErrorCode::NOT_ENOUGH_REPLICAS, message));
+            }
             Admission::Append { epoch, await_commit } => (epoch, await_commit),
             Admission::NotEnoughReplicas => {
                 self.log.note_refused(&header);

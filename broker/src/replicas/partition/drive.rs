@@ -65,6 +65,7 @@ impl Locked<'_> {
             assignment.partition.recovered_in.is_some() || assignment.metadata.has_deleted(&self.partition.topic);
         self.log.configure(log_config(config));
         let _ = self.feed(&[], |replica, context, effects| replica.handle_metadata(context, assignment, effects));
+        self.assign_link(assignment.metadata);
         let State { links, replica, watchers, .. } = &mut *self.state;
         links.assign(replica, replica.leader_epoch() != epoch, limits, join);
         watchers.wake_all();

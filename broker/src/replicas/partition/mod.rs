@@ -6,6 +6,7 @@
 mod append;
 mod drive;
 pub mod links;
+mod mirror;
 mod syncs;
 mod ticker;
 mod transactions;
@@ -31,6 +32,7 @@ use crate::replicas::disks::Disk;
 use crate::rpc::ControllerLink;
 pub use append::{Appended, Failure, Write};
 use links::Links;
+use mirror::Mirrored;
 pub use ticker::Ticker;
 pub use transactions::Marked;
 use watchers::Watchers;
@@ -71,6 +73,7 @@ pub struct State {
     saved_start: Offset,
     /// See [`Log::awaits_earlier_batch`].
     may_lack_history: bool,
+    pub(crate) mirror: Option<Box<Mirrored>>,
     /// None until the first transaction.
     fence: Option<Box<Fence>>,
     watchers: Watchers,
@@ -121,6 +124,7 @@ impl Partition {
             links: Links::default(),
             copied_bytes: 0,
             no_purge_until: Moment(0),
+            mirror: None,
             fence: None,
             watchers: Watchers::default(),
             ticking: false,

@@ -59,7 +59,8 @@ impl State {
     /// The open transactions, each with the time since it was first among them.
     pub fn survey_transactions(&mut self) -> Vec<(OpenTransaction, Duration)> {
         let open: Vec<_> = self.log.producers_in_transactions().filter_map(|id| self.producer_log(id)).collect();
-        if open.is_empty() && self.fence.is_none() {
+        // Those of a mirrored log are ended by the source.
+        if self.following().is_some() || (open.is_empty() && self.fence.is_none()) {
             return Vec::new();
         }
         self.fence().survey(open.into_iter(), clock::now())
@@ -80,7 +81,7 @@ impl Locked<'_> {
     ) -> Result<Marked, ErrorCode> {
         self.check_leader().and(self.check_epoch(epoch.0))?;
         let log = self.producer_log(marker.producer_id);
-        if !self.fence().admits_marker(marker, scope, log) {
+        if self.following().is_some() || !self.fence().admits_marker(marker, scope, log) {
             return Ok(Marked::Redundant);
         }
         let control = Marker { commit: marker.commit, coordinator_epoch: marker.coordinator_epoch.0 };

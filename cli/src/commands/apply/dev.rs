@@ -1,17 +1,19 @@
 //! Declarations to a `dev` cluster, where the CLI does what the operator would.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use futures::{StreamExt, TryStreamExt, stream};
 use paceline_protocol::admin::{Command, Outcome, TopicDeclaration};
 use paceline_protocol::metadata::Metadata;
 use paceline_protocol::reassignment::ReassignmentDeclaration;
 use paceline_protocol::report::{Phase, Verdict};
+use paceline_resources::latest::Mirror;
 use paceline_resources::spell_bytes;
 
 use super::{AT_ONCE, Args, Effect, Results};
-use crate::commands::reassignments;
+use crate::commands::{mirrors, reassignments};
 use crate::input::{Declaration, Manifest};
 use crate::target::{Cluster, is_unavailable, within};
 use crate::terminal::{count, progress_bar};
@@ -49,6 +51,9 @@ pub async fn apply(cluster: &Cluster, manifests: &[Manifest], args: &Args, resul
         let effect = match &manifest.declaration {
             Declaration::Topic(_) => continue,
             Declaration::Reassignment(declaration) => reassign(cluster, declaration, &before).await,
+            Declaration::Mirror(resource, secret) => {
+                mirror(cluster, &manifest.name, resource, secret.as_ref(), &before).await
+            }
             Declaration::Other => Ok(Effect::skipped()),
         };
         applied.extend(results.add(manifest, effect).then_some(manifest));
@@ -97,6 +102,26 @@ async fn reassign(cluster: &Cluster, declaration: &ReassignmentDeclaration, befo
     Ok(Effect { warnings: report.warnings, ..Effect::with(result, message) })
 }
 
+async fn mirror(
+    cluster: &Cluster,
+    name: &str,
+    resource: &Mirror,
+    secret: Option<&BTreeMap<String, String>>,
+    before: &Metadata,
+) -> Result<Effect> {
+    let mut declaration = resource.declaration()?;
+    if let (Some(wanted), None) = (&resource.spec.source.secret, secret) {
+        bail!("spec.source.secret: `dev` keeps no Secrets, so give the Secret {wanted} with -f too");
+    }
+    resource.add_credentials(&mut declaration.source, secret.unwrap_or(&BTreeMap::new()))?;
+    cluster.command(Command::DeclareMirror(name.to_owned(), Box::new(declaration))).await?;
+    Ok(Effect::from(match before.declared.mirrors.get(name) {
+        None => "created",
+        old if old == cluster.metadata().await?.declared.mirrors.get(name) => "unchanged",
+        Some(_) => "configured",
+    }))
+}
+
 async fn wait(cluster: &Cluster, manifests: &[&Manifest], results: &mut Results) -> Result<()> {
     let mut report = cluster.report().await?;
     for manifest in manifests {
@@ -123,6 +148,10 @@ async fn wait(cluster: &Cluster, manifests: &[&Manifest], results: &mut Results)
                     Phase::Completed => Ok(Effect::with("ready", format!("Completed, {moved}"))),
                     phase => Ok(Effect::with("ready", phase.to_string())),
                 }
+            }),
+            Declaration::Mirror(..) => mirrors::follow(cluster, &manifest.name).await.and_then(|ended| {
+                ended.obstacle().map_or(Ok(()), |cause| Err(anyhow!(cause)))?;
+                Ok(Effect { message: Some(format!("{:?}", ended.phase())), warnings: ended.warnings, result: "ready" })
             }),
             Declaration::Other => continue,
         };

@@ -8,7 +8,7 @@ use kube::api::{Api, DynamicObject, Patch, PatchParams};
 use serde_json::{Value, json};
 
 use super::{AT_ONCE, Args, Effect, Results};
-use crate::input::Manifest;
+use crate::input::{Declaration, Manifest};
 use crate::target::{Kubernetes, within};
 use crate::terminal::{progress_bar, warn};
 
@@ -22,6 +22,9 @@ pub async fn apply(kubernetes: &Kubernetes, manifests: &[Manifest], args: &Args,
     let targets =
         manifests.iter().map(|manifest| Ok((manifest, kubernetes.api_for(manifest)?, body(kubernetes, manifest)?)));
     let targets = targets.collect::<Result<Vec<_>>>()?;
+    for manifest in manifests.iter().filter(|it| matches!(it.declaration, Declaration::Mirror(_, Some(_)))) {
+        warn(manifest.document.error("its Secret is skipped; apply that with kubectl"));
+    }
     let requests = targets.iter().map(async |(manifest, api, body)| {
         let effect = async {
             let old = kubernetes.request(api.get_opt(&manifest.name)).await?;

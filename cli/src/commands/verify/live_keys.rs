@@ -68,10 +68,16 @@ impl<F: AsyncFn(BrokerId, Offset, Offset) -> anyhow::Result<KeyListing>> LiveKey
         if logs.len() < 2 || logs.iter().all(|(_, log)| log.compacted_to <= log.log_start) {
             return BTreeMap::new();
         }
+        let older = Vec::from_iter(logs.iter().filter(|(_, log)| !log.lists_keys).map(|(broker, _)| *broker));
+        Self::compare_all(list, &Vec::from_iter(logs.iter().map(|(broker, _)| *broker)), &older).await
+    }
+
+    /// Those in `older` cannot list their keys.
+    pub async fn compare_all(list: F, all: &[BrokerId], older: &[BrokerId]) -> BTreeMap<BrokerId, Fault> {
         let (brokers, faults) = (Vec::new(), BTreeMap::new());
         let mut this = Self { list, brokers, start: Offset(0), furthest: Position::default(), faults };
-        for &(broker, log) in logs {
-            if !log.lists_keys {
+        for &broker in all {
+            if older.contains(&broker) {
                 this.skip(broker, "the broker or the controller runs an older release");
             } else if this.ask(broker, Offset(0), Offset(0)).await.is_some() {
                 this.brokers.push(broker);

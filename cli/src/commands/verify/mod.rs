@@ -2,6 +2,7 @@
 
 mod compare;
 mod live_keys;
+mod source;
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -36,6 +37,9 @@ Examples:
 pub struct Args {
     /// Only this topic
     topic: Option<String>,
+    /// Compare mirrored topics with their source instead, which the brokers read again for this
+    #[arg(long)]
+    source: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -73,6 +77,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let cluster = args.place.connect().await?;
     let metadata = cluster.metadata().await?;
     let topics = topics_named(&metadata, args.topic.as_slice())?;
+    if args.source {
+        return finish(args.output, &source::compare(&cluster, &metadata, &topics).await?);
+    }
     let only = args.topic.as_ref().and(topics.first()).map(|topic| topic.id);
     let before = cluster.replicas(&metadata, only).await;
 
@@ -96,7 +103,11 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             list.push(Finding { topic: topic.to_string(), partition: id.index, broker, offset, problem });
         }
     }
-    args.output.show(&summary, render)?;
+    finish(args.output, &summary)
+}
+
+fn finish(output: Output, summary: &Summary) -> Result<ExitCode> {
+    output.show(summary, render)?;
     Ok(match (summary.faults.is_empty(), summary.unchecked.is_empty()) {
         (false, _) => ExitCode::FAILURE,
         (true, false) => ExitCode::from(CANNOT_TELL),

@@ -9,6 +9,7 @@ mod files;
 #[path = "../../../../broker/src/replication/frames.rs"]
 mod frames;
 mod messages;
+mod mirror;
 mod release_0_1_0;
 mod samples;
 mod unreleased;

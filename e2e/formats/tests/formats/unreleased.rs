@@ -295,6 +295,7 @@ pub fn samples() -> Samples {
     operations_samples(&mut samples);
     quorum_samples(&mut samples);
     crate::declared::add(&mut samples);
+    crate::mirror::add(&mut samples);
     samples.variants("Query", queries());
     samples.variants("Reply", replies());
     samples.variants("Start", [Start::Unwritten, Start::Unknown, Start::Anywhere, START]);

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 use std::fmt::Arguments;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -17,6 +18,7 @@ use crate::cluster::faults::Repair;
 use crate::cluster::logs::Records;
 use crate::cluster::network::Packet;
 use crate::cluster::scenario::Scenario;
+use crate::cluster::source::{SharedSource, Source};
 
 /// A machine on the network.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,6 +63,7 @@ pub enum Event {
     /// The part of Kubernetes: the Lease, and pods that start again.
     Supervise,
     Write,
+    Mirror,
     Cancel,
     Fault,
     /// A fault aimed at a partition that is in the middle of a change.
@@ -85,6 +88,7 @@ pub struct Env {
     /// For the checkers, which take them after each step.
     pub notes: Vec<Note>,
     pub records: Records,
+    pub source: SharedSource,
     pub executor: Executor,
     pub tally: Tally,
     started: Instant,
@@ -94,9 +98,9 @@ pub struct Env {
 }
 
 impl Env {
-    pub fn new(seed: u64, tracing: bool) -> Self {
+    pub fn new(seed: u64, tracing: bool, has_mirror: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let scenario = Scenario::draw(&mut rng);
+        let scenario = Scenario::draw(&mut rng, has_mirror);
         let (slow_until, notes, records, executor, tally, queue) = Default::default();
         let started = Instant::now();
         Env {
@@ -107,6 +111,7 @@ impl Env {
             slow_until,
             notes,
             records,
+            source: Arc::new(Source::new(Rng::with_seed(!seed)).into()),
             executor,
             tally,
             started,

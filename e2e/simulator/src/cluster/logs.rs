@@ -20,6 +20,8 @@ pub enum Kind {
     Transactional,
     Commit,
     Abort,
+    /// An offset of a mirrored log that a batch covers, and has no record for.
+    Gap,
 }
 
 /// A record, as it is in a batch.
@@ -31,6 +33,8 @@ pub struct Content {
     pub key: u64,
     pub value: Option<u64>,
 }
+
+pub const GAP: Content = Content { origin: Origin(-1, -1, -1), kind: Kind::Gap, key: 0, value: None };
 
 /// One leader's one append at one offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -148,6 +152,8 @@ pub fn contents(batch: &Batch<'_>) -> Result<Vec<(Offset, Content)>, BatchError>
 /// All sound records from `from` on, each with the leader epoch of its batch.
 pub fn read(log: &mut paceline_log::Log, mut from: Offset) -> Result<Vec<(Offset, LeaderEpoch, Content)>, ReadError> {
     let (first, mut found) = (from, Vec::new());
+    let is_mirrored =
+        log.path().file_name().is_some_and(|name| name.to_string_lossy().starts_with(super::source::PREFIX));
     loop {
         if let Some(damage) = log.damage().iter().find(|damage| (damage.from..damage.to).contains(&from)) {
             from = damage.to;
@@ -156,7 +162,9 @@ pub fn read(log: &mut paceline_log::Log, mut from: Offset) -> Result<Vec<(Offset
         let Some(slice) = log.read(from, log.end(), 1 << 20).and_then(|lookup| log.resolve(lookup))? else { break };
         for batch in batches(&slice.to_bytes()?) {
             let batch = batch?;
-            let wanted = contents(&batch)?.into_iter().filter(|(offset, _)| *offset >= first);
+            let span = (batch.header.base_offset.0..batch.header.next_offset().0).filter(|_| is_mirrored);
+            let all = BTreeMap::from_iter(span.map(|offset| (Offset(offset), GAP)).chain(contents(&batch)?));
+            let wanted = all.into_iter().filter(|(offset, _)| *offset >= first);
             found.extend(wanted.map(|(offset, content)| (offset, batch.header.leader_epoch, content)));
         }
         from = slice.next_offset;

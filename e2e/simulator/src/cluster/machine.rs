@@ -152,6 +152,7 @@ impl Machine {
             volumes: self.volumes.clone(),
             rng: Mutex::new(env.rng.fork()),
             process: env.unique(),
+            source: env.source.clone(),
             slow_syncs: env.scenario.delays / 2,
         };
         let broker = Broker::new(settings, Arc::new(platform));

@@ -14,12 +14,14 @@ mod faults;
 mod logging;
 mod logs;
 mod machine;
+mod mirroring;
 mod network;
 mod observer;
 mod operator;
 mod platform;
 mod scenario;
 mod socket;
+mod source;
 mod store;
 mod volumes;
 mod workload;
@@ -37,13 +39,23 @@ use crate::{Failure, Tally};
 
 /// Runs one seed. With `trace`, it prints each fault, decision and change to a log, and what the brokers log.
 pub fn run(seed: u64, trace: bool) -> Result<Tally, Failure> {
-    let failure = |at, checker, message| Failure { simulation: "cluster", seed, at, checker, message };
+    simulate(seed, trace, false)
+}
+
+/// As [`run`], for a cluster that copies its topics from another, and at last promotes them.
+pub fn run_mirror(seed: u64, trace: bool) -> Result<Tally, Failure> {
+    simulate(seed, trace, true)
+}
+
+fn simulate(seed: u64, trace: bool, has_mirror: bool) -> Result<Tally, Failure> {
+    let simulation = if has_mirror { "mirror" } else { "cluster" };
+    let failure = |at, checker, message| Failure { simulation, seed, at, checker, message };
     let runtime = Builder::new_current_thread().enable_time().start_paused(true).build();
     let runtime = runtime.map_err(|error| failure(Moment(0), "runtime", error.to_string()))?;
     let (_context, log) = (runtime.enter(), Arc::new(BrokerLog::new(trace)));
     let _logging = tracing::subscriber::set_default(log.clone());
     paceline_broker::SPARES.share_among(1);
-    let mut world = World::new(seed, trace);
+    let mut world = World::new(seed, trace, has_mirror);
     match catch_unwind(AssertUnwindSafe(|| runtime.block_on(tokio::task::unconstrained(world.run())))) {
         Ok(Ok(())) => {
             let mut tally = log.take_tally();

@@ -67,6 +67,7 @@ fn copy(
         let after = log.readable(offset + -1).map(|record| record.id);
         let record = env.records.at((partition, offset, epoch), content, after);
         env.records.copies[record.id].written_on |= 1 << broker;
+        let content = if content == logs::GAP { record.content } else { content };
         env.notes.push(Note::Written { broker, partition, offset, record, after, content });
         log.records[offset.0 as usize] = Some(record);
     }

@@ -12,6 +12,7 @@ use futures::future::{BoxFuture, poll_fn};
 use paceline_broker::{Broker, Platform, Pool};
 use paceline_protocol::config::BrokerConfig;
 use paceline_protocol::metadata::{Addresses, Endpoint};
+use paceline_protocol::mirror::Tls;
 use paceline_protocol::query::{Query, Reply};
 use paceline_rpc::BrokerSession;
 use paceline_storage::Storage;
@@ -23,6 +24,7 @@ use super::env::Node;
 use super::executor::Spawner;
 use super::network::{Body, Port};
 use super::socket::{Sent, Socket};
+use super::source::{self, SharedSource};
 use super::volumes::Volumes;
 
 const LISTENER: &str = "plain";
@@ -35,6 +37,7 @@ pub struct Simulated {
     pub spawner: Spawner,
     pub sent: Sent,
     pub volumes: Arc<Volumes>,
+    pub source: SharedSource,
     pub rng: Mutex<Rng>,
     /// It goes into the high bits of what is drawn, so that later processes have higher incarnations.
     pub process: u64,
@@ -73,6 +76,17 @@ impl Platform for Simulated {
             timeout(CONNECT_TIMEOUT, socket.receive()).await?.ok_or(io::ErrorKind::ConnectionRefused)?;
             Ok(paceline_broker::Socket::over(socket))
         })
+    }
+
+    fn connect_source(
+        &self,
+        endpoint: Endpoint,
+        _: Option<Tls>,
+    ) -> BoxFuture<'static, io::Result<paceline_broker::Socket>> {
+        let (near, far) = tokio::io::duplex(1 << 20);
+        let server = source::serve(self.source.clone(), endpoint.port.into(), self.rng.lock().fork(), far);
+        self.spawner.spawn(Node::Clients, Box::pin(async move { server.await.unwrap_or_default() }));
+        Box::pin(async move { Ok(paceline_broker::Socket::over(near)) })
     }
 
     fn ask(&self, endpoint: Endpoint, query: Query) -> BoxFuture<'static, Reply> {

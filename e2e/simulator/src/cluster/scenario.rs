@@ -31,6 +31,7 @@ pub struct Scenario {
     pub open_files: usize,
     /// Besides plain writers, there are producers with IDs, transactions and groups.
     pub has_producers: bool,
+    pub has_mirror: bool,
     pub session_timeout: Duration,
     pub max_lag: Duration,
     /// The most that a leader sends at a time.
@@ -54,7 +55,7 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    pub fn draw(rng: &mut Rng) -> Self {
+    pub fn draw(rng: &mut Rng, has_mirror: bool) -> Self {
         let mode = match rng.u32(..10) {
             0 => Mode::Routine,
             1 | 2 => Mode::StoreLoss,
@@ -78,7 +79,8 @@ impl Scenario {
             racks: pick(rng, &[1, 2, 3, 3]),
             volumes: pick(rng, &[1, 1, 2]),
             open_files: pick(rng, &[8, 1024, 1024]),
-            has_producers: rng.u32(..5) < 2,
+            has_producers: rng.u32(..5) < 2 && !has_mirror,
+            has_mirror,
             fetch_bytes: pick(rng, &[200, 1 << 20]),
             session_timeout: Duration::from_millis(pick(rng, &[1000, 1000, 1500, 3000])),
             max_lag: Duration::from_millis(pick(rng, &[1000, 2000, 5000, 30_000])),
@@ -101,7 +103,10 @@ impl Scenario {
             ("broker.session.timeout.ms".into(), self.session_timeout.as_millis().to_string()),
             ("replica.lag.time.max.ms".into(), self.max_lag.as_millis().to_string()),
             ("replica.fetch.max.bytes".into(), self.fetch_bytes.to_string()),
-            ("log.cleaner.backoff.ms".into(), if self.has_producers { "500" } else { "15000" }.into()),
+            (
+                "log.cleaner.backoff.ms".into(),
+                if self.has_producers || self.has_mirror { "500" } else { "15000" }.into(),
+            ),
             ("log.cleaner.dedupe.buffer.size".into(), "1024".into()),
             ("log.retention.check.interval.ms".into(), "3000".into()),
             ("offsets.topic.num.partitions".into(), "1".into()),

@@ -10,12 +10,14 @@ use paceline_controller::Candidate;
 use paceline_planner::Pod;
 use paceline_protocol::Moment;
 use paceline_protocol::metadata::Policy;
+use paceline_protocol::mirror::Mirror;
 use tokio::time::sleep;
 
 use crate::cluster::checkers::{Checkers, Note, Violation, progress};
 use crate::cluster::clients::Clients;
 use crate::cluster::env::{Env, Event, Node, broker_id};
 use crate::cluster::machine::Machine;
+use crate::cluster::mirroring;
 use crate::cluster::network::{self, Cuts, Packet};
 use crate::cluster::operator::{Operator, Workload};
 use crate::cluster::scenario::Mode;
@@ -40,6 +42,7 @@ pub struct World {
     pub clients: Clients,
     pub checkers: Checkers,
     pub policy: Policy,
+    pub mirror: Mirror,
     /// The pod template that is wanted.
     pub revision: u32,
     pub next_aimed_fault: Moment,
@@ -51,8 +54,8 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(seed: u64, trace: bool) -> Self {
-        let mut env = Env::new(seed, trace);
+    pub fn new(seed: u64, trace: bool, has_mirror: bool) -> Self {
+        let mut env = Env::new(seed, trace, has_mirror);
         env.trace(format_args!("{:?}", env.scenario));
         let machines = (0..env.scenario.brokers).map(|index| Machine::new(&mut env, index)).collect();
         let sockets = Sockets::default();
@@ -68,6 +71,7 @@ impl World {
             cuts: Cuts::default(),
             checkers: Checkers::default(),
             policy: Policy::default(),
+            mirror: mirroring::declaration(),
             revision: 0,
             next_aimed_fault: Moment(0),
             calm_from: Some(Moment(0)),
@@ -79,14 +83,21 @@ impl World {
 
     pub async fn run(&mut self) -> Result<(), Violation> {
         self.run_until(progress::is_settled).await?;
-        self.create_topics();
+        let has_mirror = self.env.scenario.has_mirror;
+        if !has_mirror {
+            self.create_topics();
+        }
         self.run_for(Duration::from_millis(200)).await?;
 
         let is_outage = self.env.scenario.mode == Mode::Outage;
         if is_outage {
             self.run_until(progress::is_ready_for_outage).await?;
-            self.store.down = true;
         }
+        if has_mirror {
+            self.env.after(0, Event::Mirror);
+            self.run_for(Duration::from_millis(1500)).await?;
+        }
+        self.store.down |= is_outage;
         (self.env.has_faults, self.calm_from) = (true, None);
         self.start_clients();
         self.env.after(0, Event::Write);
@@ -98,6 +109,11 @@ impl World {
             self.store.down = true;
             self.run_until(progress::is_available).await?;
             self.store.down = false;
+        }
+        if has_mirror {
+            self.run_until(Self::promote_all).await?;
+            self.run_until(progress::is_settled).await?;
+            self.clients.read_copied_offsets();
         }
         self.run_until(progress::is_settled).await?;
         let before = progress::committed(self);
@@ -183,6 +199,10 @@ impl World {
         }
     }
 
+    pub fn fail_if(&mut self, checker: &'static str, verdict: Result<(), String>) {
+        self.verdict = self.verdict.clone().and(verdict.map_err(|message| (checker, message)));
+    }
+
     fn step(&mut self, event: Event) {
         match event {
             Event::Packet(packet) => self.deliver(*packet),
@@ -210,6 +230,7 @@ impl World {
                 self.delete_discarded_claims();
             }
             Event::Write => self.write(),
+            Event::Mirror => self.tick_mirror(),
             Event::Cancel => self.cancel_moves(),
             Event::Fault => self.next_fault(),
             Event::AimedFault(partition) => self.aim_fault(partition),

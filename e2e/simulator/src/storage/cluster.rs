@@ -13,8 +13,12 @@ use paceline_replica::{Assignment, Origin, Response, Settings, ToFollower, ToLea
 use super::host::{Machine, Process, id};
 use super::{BROKERS, Env, Result, require};
 
-const SETTINGS: Settings =
-    Settings { max_lag: Duration::from_millis(400), max_stall: Duration::from_millis(150), sync_before_ack: false };
+const SETTINGS: Settings = Settings {
+    max_lag: Duration::from_millis(400),
+    max_stall: Duration::from_millis(150),
+    sync_before_ack: false,
+    copies_gaps: false,
+};
 
 /// Between a follower and its leader.
 #[derive(Default)]

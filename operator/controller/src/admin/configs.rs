@@ -9,6 +9,7 @@ use paceline_protocol::metadata::{Configs, Policy, Topic, TopicSettings};
 use paceline_protocol::{TopicId, dynamic};
 
 use super::access::check_count;
+use super::mirrors::{followed_config, follows_source};
 use super::topics::contradicts;
 use crate::partition::{Roles, min_isr};
 use crate::{Cause, Controller};
@@ -52,17 +53,21 @@ impl Controller {
                 let config = edit(Level::Topic, old, edits, replace)?;
                 self.check_client_change(old, &config)?;
                 self.check_room_for(name, &config)?;
-                let mut changed = old.keys().chain(config.keys()).filter(|key| old.get(*key) != config.get(*key));
+                let changed = old.keys().chain(config.keys()).filter(|key| old.get(*key) != config.get(*key));
                 if let Some(owner) = &topic.settings.owner
-                    && changed.any(|key| !is_throttle(key) || owner.keys.contains(key))
+                    && changed.clone().any(|key| !is_throttle(key) || owner.keys.contains(key))
                 {
                     return Err(contradicts(topic, owner));
+                }
+                let followed = followed_config(topic);
+                if let Some(key) = changed.clone().find(|key| followed.contains_key(*key)) {
+                    return Err(follows_source(topic, &format!("has the source's {key}")));
                 }
                 if topic.is_internal() && config.get("cleanup.policy") != old.get("cleanup.policy") {
                     return Err(Reason::Policy.because(format!("{name} must stay compacted, or it would lose state")));
                 }
                 if !validate_only {
-                    self.update_settings(topic.id, TopicSettings { config, owner: topic.settings.owner.clone() });
+                    self.update_settings(topic.id, TopicSettings { config, ..topic.settings.clone() });
                 }
             }
             ConfigTarget::Broker(id) => {

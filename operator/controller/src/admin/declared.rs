@@ -7,6 +7,7 @@ use paceline_protocol::admin::{Answer, NewTopic, Outcome, Reason, Refusal, Topic
 use paceline_protocol::metadata::{Configs, Owner, Resource, Topic, TopicSettings};
 
 use super::configs::{check_topic, is_throttle};
+use super::mirrors::followed_config;
 use super::topics::{Layout, check_name, replication_factor};
 use crate::Controller;
 
@@ -67,15 +68,17 @@ impl Controller {
         // Resetting a key that the resource never named, such as the retention, could delete an adopted topic's data.
         let mut merged = topic.settings.config.clone();
         merged.retain(|key, _| before.is_none_or(|before| !before.keys.contains(key)));
-        let kept = Vec::from_iter(merged.keys().filter(|key| !config.contains_key(*key) && !is_throttle(key)).cloned());
+        let followed = followed_config(&topic);
+        let is_kept = |key: &&String| !config.contains_key(*key) && !is_throttle(key) && !followed.contains_key(*key);
+        let kept = Vec::from_iter(merged.keys().filter(is_kept).cloned());
         if !kept.is_empty() {
             warnings.push(format!("the topic keeps config that this resource does not declare: {}", kept.join(", ")));
         }
-        merged.extend(config);
+        merged.extend(followed.into_iter().chain(config));
         self.check_room_for(&name, &merged)?;
         let layout = Layout::Planned { partitions: count - old, replication_factor };
         let added = if count > old { self.lay_out(&name, layout, &merged)? } else { Vec::new() };
-        self.update_settings(topic.id, TopicSettings { config: merged, owner: Some(owner) });
+        self.update_settings(topic.id, TopicSettings { config: merged, owner: Some(owner), ..topic.settings.clone() });
         if !added.is_empty() {
             self.append_partitions(topic.id, old, added);
         }

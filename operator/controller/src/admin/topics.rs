@@ -9,6 +9,7 @@ use paceline_protocol::metadata::{
 use paceline_protocol::{PartitionId, TopicId, topic_name};
 
 use super::configs::check_topic;
+use super::mirrors::follows_source;
 use crate::partition::{Roles, min_isr};
 use crate::words::named;
 use crate::{Controller, Event};
@@ -114,7 +115,7 @@ impl Controller {
         if validate_only {
             self.placer = None;
         } else {
-            let settings = TopicSettings { config: topic.config, owner };
+            let settings = TopicSettings { config: topic.config, owner, mirror: None };
             self.draft.create_topic(Topic { id, name: topic.name.as_str().into(), settings, partitions });
             self.note(Event::TopicCreated(topic.name.into()));
             self.timers.leaders.by(self.now);
@@ -131,6 +132,9 @@ impl Controller {
     ) -> Result<(), Refusal> {
         let topic = self.topic_named(name)?;
         check_changeable(topic)?;
+        if topic.link().is_some() {
+            return Err(follows_source(topic, "has the source's partitions"));
+        }
         let (id, config, old) = (topic.id, topic.settings.config.clone(), topic.partitions.len());
         let replication_factor = replication_factor(topic);
         let Some(partitions) = usize::try_from(count).ok().filter(|count| *count > old).map(|count| count - old) else {
@@ -176,9 +180,10 @@ impl Controller {
     }
 
     pub(super) fn delete_topic(&mut self, id: TopicId) {
-        if let Some(name) = self.draft.topic(id).map(|topic| topic.name.clone()) {
+        if let Some(topic) = self.draft.topic(id).cloned() {
+            self.unlink(&topic);
             self.draft.delete_topic(id);
-            self.note(Event::TopicDeleted(name));
+            self.note(Event::TopicDeleted(topic.name.clone()));
             self.reconsider();
         }
     }

@@ -122,6 +122,10 @@ impl Reader<'_> {
                 found.data.preferred_read_replica = nearer.0;
                 return Ok(Ok(()));
             }
+            // A consumer that is moved early waits for the records, and does not reset its offset.
+            if wanted.offset > state.log.end() && state.following().is_some() {
+                return Err(ErrorCode::OFFSET_NOT_AVAILABLE);
+            }
             let upto = if limit > 0 || first { readable } else { wanted.offset };
             (readable, state.log.fetch(wanted.offset, upto, limit, read_committed))
         };

@@ -138,7 +138,7 @@ fn settings() -> TopicSettings {
         replication_factor: Some(2),
         readers: Default::default(),
     };
-    TopicSettings { config: config("retention.ms"), owner: Some(owner) }
+    TopicSettings { config: config("retention.ms"), owner: Some(owner), mirror: None }
 }
 
 fn topic(id: u128, name: &str) -> Arc<Topic> {

@@ -10,6 +10,9 @@ pub fn check(scene: Scene<'_>, note: &Note) -> Result<(), String> {
             let Some(history) = scene.history.committed(partition) else { return Ok(()) };
             for offset in (history.end().0..position.high_watermark.0).map(Offset) {
                 let record = scene.machines[broker].log(partition).and_then(|log| log.get(offset));
+                if record.is_none() && history.mirrored {
+                    continue;
+                }
                 let copies = record.map(|record| scene.env.records.copies[record.id]).unwrap_or_default();
                 let (copies, kind) =
                     if history.synced { (copies.synced_on, "synced") } else { (copies.written_on, "written") };

@@ -7,13 +7,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use paceline_protocol::metadata::Metadata;
-use paceline_protocol::{Offset, PartitionId};
+use paceline_protocol::{LeaderEpoch, Offset, PartitionId};
 
 use super::Note;
 use crate::cluster::env::{Env, index_of};
-use crate::cluster::logs::{Kind, Log, Record};
+use crate::cluster::logs::{GAP, Kind, Log, Record};
 use crate::cluster::machine::Machine;
+use crate::cluster::mirroring::is_mirrored;
 use crate::cluster::workload::{allows_unclean_elections, is_compacted, syncs_every_write};
+
+/// Stands for the offsets that the source of a mirror no longer had.
+const BETWEEN_BATCHES: Record = Record { id: usize::MAX, epoch: LeaderEpoch(-1), follows: None, content: GAP };
 
 #[derive(Default)]
 pub struct History {
@@ -35,6 +39,7 @@ pub struct Committed {
     open: BTreeMap<i64, Vec<usize>>,
     pub synced: bool,
     pub compacted: bool,
+    pub mirrored: bool,
     excused: bool,
 }
 
@@ -42,7 +47,7 @@ impl Committed {
     fn push(&mut self, record: Record) {
         let (producer, kind) = (record.content.origin.0, record.content.kind);
         match kind {
-            Kind::Plain => {}
+            Kind::Plain | Kind::Gap => {}
             Kind::Transactional => self.open.entry(producer).or_default().push(self.records.len()),
             Kind::Commit | Kind::Abort => {
                 let ended = self.open.remove(&producer).into_iter().flatten();
@@ -70,7 +75,8 @@ impl Committed {
     /// Each record names the one before it, so the last stands for all.
     pub fn is_held_by(&self, log: Option<&Log>) -> bool {
         let Some(last) = self.records.last() else { return true };
-        let has_last = |log: &Log| log.get(self.end() + -1).is_none_or(|record| record.id == last.id);
+        let has_last =
+            |log: &Log| log.get(self.end() + -1).is_none_or(|record| record.id == last.id) || *last == BETWEEN_BATCHES;
         log.is_some_and(|log| log.saved_start >= self.end() || (log.end() >= self.end() && has_last(log)))
     }
 }
@@ -99,7 +105,9 @@ impl History {
                     self.partitions.get_mut(partition).filter(|history| history.end() < position.high_watermark);
                 if let Some((history, log)) = history.zip(machines[*broker].log(*partition)) {
                     env.trace(format_args!("broker {broker} {partition}: commits below {}", position.high_watermark));
-                    let new = (history.end().0..position.high_watermark.0).map_while(|offset| log.get(Offset(offset)));
+                    let gap = history.mirrored.then_some(BETWEEN_BATCHES);
+                    let new = (history.end().0..position.high_watermark.0)
+                        .map_while(|offset| log.get(Offset(offset)).or(gap));
                     new.for_each(|record| history.push(record));
                     // A deposed leader may commit on the word of replicas that have been destroyed since.
                     self.excuse_if_destroyed(machines, env, *partition);
@@ -129,6 +137,7 @@ impl History {
                 self.partitions.entry(id).or_insert_with(|| Committed {
                     synced,
                     compacted,
+                    mirrored: is_mirrored(topic),
                     excused,
                     ..Committed::default()
                 });
@@ -142,7 +151,8 @@ impl History {
         };
         let Some(last) = history.records.last().filter(|_| !history.excused) else { return };
         let replicas = || partition.brokers().map(index_of);
-        if replicas().any(|broker| env.records.copies[last.id].destroyed_on & (1 << broker) != 0)
+        if replicas()
+            .any(|broker| env.records.copies.get(last.id).is_none_or(|copies| copies.destroyed_on & (1 << broker) != 0))
             && !replicas().any(|broker| history.is_held_by(machines[broker].log(id)))
         {
             env.trace(format_args!("{id} is excused: every copy of record {} is gone", last.id));

@@ -38,7 +38,9 @@ pub fn finish(history: &History, machines: &[Machine], env: &mut Env) -> Result<
         machine.enter(env);
         process.broker.inspect_replicas(|state, _, _| {
             let (broker, id) = (machine.index, state.log.id());
-            let Some(history) = history.committed(id).filter(|history| history.compacted) else { return };
+            let Some(history) = history.committed(id).filter(|history| history.compacted && !history.mirrored) else {
+                return;
+            };
             let mut expected = Live::new();
             history.shown().for_each(|(offset, record)| apply(&mut expected, offset, record.content));
             env.count("compacted replicas compared");

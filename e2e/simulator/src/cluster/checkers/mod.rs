@@ -11,6 +11,7 @@ mod isolation;
 mod keys;
 mod leaders;
 mod matching;
+pub mod mirror;
 mod offsets;
 mod once;
 pub mod progress;
@@ -148,6 +149,13 @@ pub enum Note {
         asked_at: Moment,
         offset: i32,
     },
+    /// What the group of a mirror's source has here.
+    CopiedOffset {
+        topic: Str,
+        index: i32,
+        offset: i64,
+        leader_epoch: i32,
+    },
     /// A process has ended with no volume broken. It had synced its logs this far, and had saved this metadata.
     Crashed {
         broker: usize,
@@ -189,6 +197,7 @@ pub struct Checkers {
     handoffs: handoffs::Handoffs,
     routine: routine::Routine,
     once: once::Once,
+    mirror: mirror::Mirror,
     groups: groups::Groups,
     transactions: transactions::Transactions,
 }
@@ -237,6 +246,7 @@ impl Checkers {
             self.once.check(scene, &note).map_err(from("once"))?;
             isolation::check(scene, &note).map_err(from("isolation"))?;
             self.groups.check(scene, &note).map_err(from("groups"))?;
+            self.mirror.check(scene, &note).map_err(from("mirror"))?;
             self.transactions.record(&note);
             count(env, &note);
         }
@@ -248,6 +258,7 @@ impl Checkers {
     pub fn finish(&mut self, machines: &[Machine], env: &mut Env) -> Result<(), Violation> {
         self.history.count(env);
         self.transactions.finish(&self.history, env).map_err(from("transactions"))?;
+        self.mirror.finish(&self.history, env).map_err(from("mirror"))?;
         keys::finish(&self.history, machines, env).map_err(from("keys"))?;
         let scene = Scene { history: &self.history, machines, env };
         matching::finish(scene).map_err(from("matching"))?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use paceline_protocol::PartitionId;
+use paceline_protocol::mirror::COPIED_PRODUCER_IDS;
 
 use super::{Note, Scene};
 use crate::cluster::logs::Origin;
@@ -23,7 +24,7 @@ impl Once {
                 let from = self.checked.insert(partition, history.records.len()).unwrap_or(0);
                 let origins = history.records[from..].iter().map(|record| record.content.origin);
                 for origin @ Origin(producer, epoch, sequence) in
-                    origins.filter(|origin| origin.0 >= 0 && origin.2 >= 0)
+                    origins.filter(|origin| (0..COPIED_PRODUCER_IDS).contains(&origin.0) && origin.2 >= 0)
                 {
                     let expected = self.next.insert((partition, producer), (epoch, sequence + 1));
                     if expected.filter(|(known, _)| *known >= epoch).unwrap_or((epoch, 0)) != (epoch, sequence) {

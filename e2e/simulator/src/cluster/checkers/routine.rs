@@ -51,7 +51,9 @@ impl Routine {
                 };
                 fenced.find(alive).map_or(Ok(()), |(id, _)| Err(format!("healthy broker {id} is fenced")))
             }
-            Note::TooFewReplicas(partition) if calm => Err(format!("{partition} refuses a write for lack of replicas")),
+            Note::TooFewReplicas(partition) if calm && !scene.env.scenario.has_mirror => {
+                Err(format!("{partition} refuses a write for lack of replicas"))
+            }
             Note::Accepted { partition, offset, origin } if calm => {
                 self.accepted.push((partition, offset, origin));
                 Ok(())

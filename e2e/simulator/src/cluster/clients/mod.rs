@@ -1,6 +1,7 @@
 //! Kafka clients. They speak the wire protocol to the brokers, and tell the checkers what they were promised.
 
 mod connection;
+mod copied_offsets;
 mod groups;
 mod idempotent;
 mod plain;
@@ -123,6 +124,10 @@ impl Clients {
 
     pub fn delete_records(&mut self, broker: usize, target: Target, below: Offset) {
         self.spawn(|client| plain::delete_records(client, broker, target, below));
+    }
+
+    pub fn read_copied_offsets(&mut self) {
+        self.spawn(copied_offsets::read);
     }
 
     pub fn finish(&self) {

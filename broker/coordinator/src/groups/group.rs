@@ -10,6 +10,7 @@ use paceline_wire::{ErrorCode, JoinGroupResponse, JoinGroupResponseMember, Str, 
 
 use super::consumer::ConsumerGroup;
 use super::footprint::ENTRY_BYTES;
+use super::members::Members;
 use super::offsets::StoredOffset;
 use super::{Outbox, Reply, Ticket};
 use crate::{Now, TopicPartition};
@@ -80,7 +81,7 @@ impl Member {
         self.expires = now.moment + self.session_timeout;
     }
 
-    fn deadline(&self) -> Option<Moment> {
+    pub fn deadline(&self) -> Option<Moment> {
         let waits = self.joining.is_some() || self.syncing.is_some();
         (!waits).then(|| self.sync_by.map_or(self.expires, |sync_by| sync_by.min(self.expires)))
     }
@@ -105,11 +106,13 @@ pub(super) struct Group {
     pub protocol_type: String,
     pub protocol: Option<String>,
     pub leader: String,
-    pub members: BTreeMap<String, Member>,
+    pub members: Members,
     /// The member ID of each static member, by instance ID.
     pub instances: BTreeMap<String, String>,
     /// Member IDs that were handed out but have not joined, and when they lapse.
     pub invited: BTreeMap<String, Moment>,
+    /// None of those lapses earlier.
+    pub first_lapse: Option<Moment>,
     pub offsets: BTreeMap<TopicPartition, StoredOffset>,
     /// Offsets in open transactions, by producer ID.
     pub pending: BTreeMap<i64, BTreeMap<TopicPartition, StoredOffset>>,
@@ -153,6 +156,8 @@ impl Group {
 
     pub fn expire_members(&mut self, outbox: &mut Outbox, now: Now) {
         self.invited.retain(|_, lapses| *lapses > now.moment);
+        self.first_lapse = self.invited.values().copied().min();
+        self.members.update_all(|_, _| {});
         self.remove_members(outbox, now, |member| member.deadline().is_some_and(|deadline| deadline <= now.moment));
     }
 
@@ -170,14 +175,14 @@ impl Group {
         if matches!(self.state, State::Joining { .. }) {
             return;
         }
-        for member in self.members.values_mut() {
+        self.members.update_all(|_, member| {
             member.sync_by = None;
             if let Some(ticket) = member.syncing.take() {
                 member.renew(now);
                 let response = SyncGroupResponse { error_code: ErrorCode::REBALANCE_IN_PROGRESS, ..Default::default() };
                 outbox.replies.push_back((ticket, Reply::Sync(response)));
             }
-        }
+        });
         let linger = (self.state == State::Empty).then_some(now.moment);
         self.state = State::Joining { linger, deadline: self.rebalance_deadline(now) };
     }
@@ -187,7 +192,7 @@ impl Group {
         let State::Joining { linger, deadline } = self.state else { return };
         if now.moment < deadline {
             let lingers = !self.members.is_empty() && linger.is_some_and(|until| now.moment < until);
-            if lingers || !self.invited.is_empty() || self.members.values().any(|member| member.joining.is_none()) {
+            if lingers || !self.invited.is_empty() || self.members.joining() < self.members.len() {
                 return;
             }
         }
@@ -209,20 +214,20 @@ impl Group {
         self.generation = self.generation.checked_add(1).unwrap_or(1);
         (self.state, self.protocol) = (State::Syncing, self.choose_protocol());
         let mut joined = Vec::new();
-        for (id, member) in &mut self.members {
+        self.members.update_all(|id, member| {
             if let Some(ticket) = member.joining.take() {
                 member.renew(now);
                 member.sync_by = Some(deadline);
                 joined.push((ticket, id.clone()));
             }
-        }
+        });
         outbox.replies.extend(joined.iter().map(|(ticket, id)| (*ticket, Reply::Join(self.join_response(id)))));
     }
 
     /// Each member votes for its favourite among the protocols that all support.
     pub fn choose_protocol(&self) -> Option<String> {
         let first = self.members.values().next()?.protocols.iter().map(|(name, _)| name);
-        let common: Vec<_> = first.filter(|name| self.members.values().all(|member| member.supports(name))).collect();
+        let common: Vec<_> = first.filter(|name| self.members.supporters(name) == self.members.len()).collect();
         let mut votes = vec![0; common.len()];
         for member in self.members.values() {
             if let Some(choice) = member.protocols.iter().find_map(|(name, _)| common.iter().position(|c| *c == name)) {
@@ -257,8 +262,7 @@ impl Group {
             State::Joining { linger, deadline } => [linger.filter(|until| *until > now), Some(deadline)],
             _ => [None, None],
         };
-        let members = self.members.values().filter_map(Member::deadline);
-        phase.into_iter().flatten().chain(members).chain(self.invited.values().copied()).min()
+        phase.into_iter().chain([self.members.earliest_deadline(), self.first_lapse]).flatten().min()
     }
 
     /// The topics that its members read, or `None` if that cannot be told.

@@ -1,6 +1,4 @@
 //! What must hold before a group's record is written, or its members are answered.
-//!
-//! Each check looks once at each member, as the step that it follows has done.
 
 use paceline_protocol::invariant;
 
@@ -17,15 +15,13 @@ impl Group {
             self.state,
             self.members.len()
         );
-        for (member_id, member) in &self.members {
-            invariant!(
-                (member.joining.is_none() || is_joining) && (member.syncing.is_none() || self.state == State::Syncing),
-                "a request waits only in the phase that answers it",
-                self.id,
-                self.state,
-                member_id
-            );
-        }
+        invariant!(
+            (self.members.joining() == 0 || is_joining)
+                && (self.members.syncing() == 0 || self.state == State::Syncing),
+            "a request waits only in the phase that answers it",
+            self.id,
+            self.state
+        );
         invariant!(
             self.state != State::Syncing || self.members.contains_key(&self.leader),
             "a new generation's leader is a member",

@@ -70,6 +70,7 @@ impl Groups {
 
         if is_new && member.instance_id.is_none() && client.version >= INVITES_FROM_VERSION {
             group.invited.insert(id.clone(), member.expires);
+            group.first_lapse = group.first_lapse.into_iter().chain([member.expires]).min();
             let error_code = ErrorCode::MEMBER_ID_REQUIRED;
             return Ok(Some(JoinGroupResponse { error_code, member_id: id.into(), ..Default::default() }));
         }
@@ -84,7 +85,7 @@ impl Groups {
                 group.store_member_id(&mut self.outbox, instance, &id);
             }
             group.begin_rebalance(&mut self.outbox, now);
-            group.members.entry(id).and_modify(|member| member.joining = Some(ticket));
+            group.members.get_mut(&id).into_iter().for_each(|mut member| member.joining = Some(ticket));
             if let (true, State::Joining { linger: Some(until), .. }) = (is_arrival, &mut group.state) {
                 *until = now.moment + self.config.group_initial_rebalance_delay;
             }
@@ -137,13 +138,15 @@ fn requested_member(
 impl Group {
     /// Whether `member` can be in the group beside all but the one whose place it takes.
     fn check_fit(&self, config: &BrokerConfig, kind: &str, place: &str, member: &Member) -> Result<(), ErrorCode> {
-        let others = || self.members.iter().filter(|(id, _)| *id != place).map(|(_, other)| other);
-        let shared = member.protocols.iter().any(|(name, _)| others().all(|other| other.supports(name)));
+        let replaced = self.members.get(place);
+        let lacking = |name: &str| self.members.len() - self.members.supporters(name);
+        let is_shared = |name: &str| lacking(name) == usize::from(replaced.is_some_and(|old| !old.supports(name)));
+        let shared = member.protocols.iter().any(|(name, _)| is_shared(name));
         if !self.members.is_empty() && (kind != self.protocol_type || !shared) {
             return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
         }
         let is_full = self.members.len() + self.invited.len() >= config.group_max_size;
-        let bytes = others().map(Member::bytes).sum::<usize>() + member.bytes();
+        let bytes = self.members.bytes() - replaced.map_or(0, Member::bytes) + member.bytes();
         if is_full && !self.members.contains_key(place) || bytes > MAX_GROUP_BYTES {
             return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);
         }

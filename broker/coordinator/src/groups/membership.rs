@@ -4,6 +4,7 @@ use bytes::Bytes;
 use paceline_wire::{ErrorCode, SyncGroupRequest, SyncGroupResponse};
 
 use super::group::{Group, MAX_GROUP_BYTES, Member, State};
+use super::members::MemberMut;
 use super::{Groups, Outbox, Reply, Ticket};
 use crate::Now;
 
@@ -95,7 +96,7 @@ impl Groups {
 
 impl Group {
     /// The member of this identity, whatever its generation.
-    pub(super) fn member(&mut self, identity: Identity<'_>) -> Result<&mut Member, ErrorCode> {
+    pub(super) fn member(&mut self, identity: Identity<'_>) -> Result<MemberMut<'_>, ErrorCode> {
         if let Some(instance) = identity.instance_id
             && self.instances.get(instance).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)? != identity.member_id
         {
@@ -104,7 +105,7 @@ impl Group {
         self.members.get_mut(identity.member_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
     }
 
-    pub(super) fn current_member(&mut self, identity: Identity<'_>) -> Result<&mut Member, ErrorCode> {
+    pub(super) fn current_member(&mut self, identity: Identity<'_>) -> Result<MemberMut<'_>, ErrorCode> {
         let is_current = identity.generation == self.generation;
         let member = self.member(identity)?;
         if is_current { Ok(member) } else { Err(ErrorCode::ILLEGAL_GENERATION) }
@@ -131,32 +132,38 @@ impl Group {
         if matches!(self.state, State::Joining { .. }) {
             return Err(ErrorCode::REBALANCE_IN_PROGRESS);
         }
-        let member = self.member(identity)?;
+        let mut member = self.member(identity)?;
         member.interrupt(outbox, ErrorCode::REBALANCE_IN_PROGRESS);
         (member.syncing, member.sync_by) = (Some(ticket), None);
+        drop(member);
 
         if self.state == State::Syncing && identity.member_id == self.leader {
-            self.members.values_mut().for_each(|member| member.assignment = Bytes::new());
+            self.members.update_all(|_, member| member.assignment = Bytes::new());
             for each in &request.assignments {
-                if let Some(member) = self.members.get_mut(each.member_id.as_str()) {
+                if let Some(mut member) = self.members.get_mut(each.member_id.as_str()) {
                     member.assignment = Bytes::copy_from_slice(&each.assignment);
                 }
             }
             self.state = State::Stable;
             self.store(outbox, now);
         }
-        if self.state == State::Stable {
-            for member in self.members.values_mut() {
-                let Some(ticket) = member.syncing.take() else { continue };
-                member.renew(now);
-                let response = SyncGroupResponse {
-                    protocol_type: Some((&self.protocol_type).into()),
-                    protocol_name: self.protocol.as_ref().map(Into::into),
-                    assignment: member.assignment.clone(),
-                    ..Default::default()
-                };
-                outbox.replies.push_back((ticket, Reply::Sync(response)));
+        let mut answer = |member: &mut Member| {
+            let Some(ticket) = member.syncing.take() else { return };
+            member.renew(now);
+            let response = SyncGroupResponse {
+                protocol_type: Some((&self.protocol_type).into()),
+                protocol_name: self.protocol.as_ref().map(Into::into),
+                assignment: member.assignment.clone(),
+                ..Default::default()
+            };
+            outbox.replies.push_back((ticket, Reply::Sync(response)));
+        };
+        match (self.state, self.members.syncing()) {
+            (State::Stable, 1) => {
+                self.members.get_mut(identity.member_id).into_iter().for_each(|mut it| answer(&mut it))
             }
+            (State::Stable, _) => self.members.update_all(|_, member| answer(member)),
+            _ => {}
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ mod footprint;
 mod group;
 mod invariants;
 mod join;
+mod members;
 mod membership;
 mod offsets;
 mod records;

@@ -226,7 +226,7 @@ impl Group {
             return consumer.check_commit(identity, partitions);
         }
         let is_syncing = self.state == State::Syncing;
-        let member = self.current_member(identity)?;
+        let mut member = self.current_member(identity)?;
         match (transactional, is_syncing) {
             (true, _) => {}
             (false, true) => return Err(ErrorCode::REBALANCE_IN_PROGRESS),

@@ -93,7 +93,7 @@ impl Group {
         self.protocol_type = value.protocol_type.to_string();
         self.protocol = value.protocol.map(|name| name.to_string());
         self.leader = value.leader.unwrap_or_default().to_string();
-        self.members.clear();
+        self.members = Default::default();
         self.instances.clear();
         for stored in value.members {
             let member = Member {
@@ -118,7 +118,7 @@ impl Groups {
         for id in self.groups.keys().cloned().collect::<Vec<_>>() {
             let Some((group, mut env)) = self.group(&id, now) else { continue };
             group.finish_loading(&mut env);
-            group.members.values_mut().for_each(|member| member.renew(now));
+            group.members.update_all(|_, member| member.renew(now));
             if group.state == State::Stable && group.leader.is_empty() {
                 group.begin_rebalance(env.outbox, now);
             }

@@ -30,7 +30,7 @@ impl Groups {
             let message = format!("the classic group {id:?} cannot take a member of the consumer protocol: {cause}");
             Refusal(ErrorCode::GROUP_ID_NOT_FOUND, Some(message))
         })?;
-        group.members.values_mut().for_each(|member| member.interrupt(env.outbox, ErrorCode::REBALANCE_IN_PROGRESS));
+        group.members.update_all(|_, member| member.interrupt(env.outbox, ErrorCode::REBALANCE_IN_PROGRESS));
         consumer.store_whole();
         if group.is_stored {
             consumer.unwritten.extend(records::group_tombstone(id).records);
@@ -50,7 +50,7 @@ impl Group {
         let (id, changed_unix_ms) = (self.id.clone(), env.now.unix_ms);
         let mut consumer = ConsumerGroup { id, epoch, assignment_epoch: epoch, changed_unix_ms, ..Default::default() };
         let mut members = Vec::new();
-        for (id, member) in &self.members {
+        for (id, member) in self.members.iter() {
             let assignment = match member.assignment.is_empty() {
                 true => FullAssignment::default(),
                 false => decode_consumer(&member.assignment).ok_or("an assignment is malformed")?,

@@ -68,6 +68,8 @@ pub async fn handle(call: Call, body: Bytes) -> Result<Reply, DecodeError> {
 async fn gather(call: &Call, request: &FetchRequest, session: &Session) -> Vec<Found> {
     let deadline =
         Instant::now() + LONGEST_WAIT.min(Duration::from_millis(request.max_wait_ms.max(0).unsigned_abs().into()));
+    // A consumer that waits for many bytes is woken by every write, so until there are enough they are only counted.
+    let (mut is_counting, mut is_due) = (request.min_bytes > 1, false);
     loop {
         let view = call.view();
         let rights = call.client.rights(&view.metadata);
@@ -83,6 +85,7 @@ async fn gather(call: &Call, request: &FetchRequest, session: &Session) -> Vec<F
             let room = if must_copy { room.min(max_copied) } else { room };
             let mut found = reader.read(wanted, room, bytes == 0).await;
             match found.slice.take() {
+                Some(slice) if is_counting => found.data.records = Records::Spliced(slice.length),
                 Some(slice) if must_copy || slice.length < COPY_BELOW_BYTES => match slice.to_bytes() {
                     Ok(records) => found.data.records = Records::Bytes(records),
                     Err(_) => found.data.error_code = ErrorCode::KAFKA_STORAGE_ERROR,
@@ -92,7 +95,7 @@ async fn gather(call: &Call, request: &FetchRequest, session: &Session) -> Vec<F
             }
             // A client that cannot get past an empty batch asks again at once, so that one does not end the wait.
             bytes += if found.has_records { found.data.records.len() } else { 0 };
-            if found.slice.is_some() {
+            if found.slice.is_some() || (is_counting && found.data.records.len() >= COPY_BELOW_BYTES) {
                 slices += 1
             } else {
                 copied += found.data.records.len()
@@ -103,7 +106,13 @@ async fn gather(call: &Call, request: &FetchRequest, session: &Session) -> Vec<F
         drop(reader);
         let enough = bytes >= usize::try_from(request.min_bytes).unwrap_or(0) || is_full(slices, copied);
         let urgent = all.is_empty() || all.iter().any(|found| found.is_urgent(bytes > 0));
-        if enough || urgent || timeout_at(deadline, any_change(&all)).await.is_err() {
+        let is_ready = enough || urgent || is_due;
+        if !is_ready {
+            is_due = timeout_at(deadline, any_change(&all)).await.is_err();
+        }
+        if is_counting && (is_ready || is_due) && all.iter().any(|found| !found.data.records.is_empty()) {
+            (is_counting, is_due) = (false, true);
+        } else if is_ready || is_due {
             call.services.metrics.fetched_bytes.fetch_add(bytes as u64, Relaxed);
             call.client.counters.fetched_bytes.fetch_add(bytes as u64, Relaxed);
             return all;

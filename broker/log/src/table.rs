@@ -19,6 +19,8 @@ const FORMAT: u16 = 1;
 const HEADER_BYTES: u64 = 10;
 const MAX_ENTRY_BYTES: usize = 44;
 
+const BLOCK: u32 = 256;
+
 fn file_header(format: u16) -> Vec<u8> {
     let covered = [&MAGIC[..], &format.to_be_bytes()].concat();
     [&covered[..], &checksum(&covered).to_be_bytes()].concat()
@@ -28,6 +30,9 @@ fn file_header(format: u16) -> Vec<u8> {
 struct Entries<const N: usize> {
     written: u32,
     pending: Vec<[i64; N]>,
+    /// Of the first blocks of [`BLOCK`] entries, as far as they have been read: the least of each word.
+    minima: Vec<[i64; N]>,
+    cuts: u64,
 }
 
 #[derive(Debug)]
@@ -40,7 +45,7 @@ impl<const N: usize> Table<N> {
     const ENTRY_BYTES: usize = N * 8 + 4;
 
     pub fn new(salt: u32, written: u32) -> Self {
-        Table { salt, entries: Mutex::new(Entries { written, pending: Vec::new() }) }
+        Table { salt, entries: Mutex::new(Entries { written, pending: Vec::new(), minima: Vec::new(), cuts: 0 }) }
     }
 
     fn position(number: u32) -> u64 {
@@ -61,6 +66,8 @@ impl<const N: usize> Table<N> {
         entries.written = entries.written.min(count);
         let pending = (count - entries.written) as usize;
         entries.pending.truncate(pending);
+        entries.minima.truncate((count / BLOCK) as usize);
+        entries.cuts += 1;
     }
 
     fn checksum(&self, number: u32, words: &[u8]) -> [u8; 4] {
@@ -155,6 +162,40 @@ impl<const N: usize> Reader<'_, N> {
         let (words, stored) = buffer.as_chunks::<8>();
         let sound = stored == self.table.checksum(number, words.as_flattened());
         Ok(sound.then(|| std::array::from_fn(|index| i64::from_be_bytes(words[index]))))
+    }
+
+    /// The first entry from `number` on, and below `count`, that is not in a whole block whose least words are `irrelevant`.
+    pub fn skip_blocks(
+        &mut self,
+        mut number: u32,
+        count: u32,
+        irrelevant: impl Fn([i64; N]) -> bool,
+    ) -> Result<Option<u32>> {
+        while number.is_multiple_of(BLOCK) && count.saturating_sub(number) >= BLOCK {
+            let (block, entries) = ((number / BLOCK) as usize, self.table.entries.lock());
+            if block < entries.minima.len() {
+                let known = &entries.minima[block..entries.minima.len().min((count / BLOCK) as usize)];
+                let skipped = known.iter().take_while(|least| irrelevant(**least)).count();
+                number += skipped as u32 * BLOCK;
+                if skipped < known.len() {
+                    break;
+                }
+                continue;
+            }
+            let (unread, cuts, mut least) = (entries.minima.len(), entries.cuts, [i64::MAX; N]);
+            drop(entries);
+            for number in unread as u32 * BLOCK..(unread as u32 + 1) * BLOCK {
+                let Some(words) = self.get(number)? else { return Ok(None) };
+                least = std::array::from_fn(|index| least[index].min(words[index]));
+            }
+            let mut entries = self.table.entries.lock();
+            if entries.cuts != cuts {
+                break;
+            } else if entries.minima.len() == unread {
+                entries.minima.push(least);
+            }
+        }
+        Ok(Some(number))
     }
 
     pub fn is_sound(&mut self, count: u32) -> Result<bool> {

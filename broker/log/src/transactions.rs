@@ -150,7 +150,17 @@ pub(crate) fn find_aborts(segments: &[Segment], from: Offset, upto: Offset) -> R
         let mut table = segment.aborts();
         let count = segment.summary.aborts;
         let first = table.count_while(count, |words| Abort::from_words(words).marker < from)?.ok_or_else(damaged)?;
-        for number in first..count {
+        // While one long transaction is open, no abort shows that the search may end, and few begin early enough.
+        let is_irrelevant = |least| {
+            let Abort { first, stable, .. } = Abort::from_words(least);
+            first >= upto && stable < upto
+        };
+        let mut number = first;
+        loop {
+            number = table.skip_blocks(number, count, is_irrelevant)?.ok_or_else(damaged)?;
+            if number >= count {
+                break;
+            }
             let abort = Abort::from_words(table.get(number)?.ok_or_else(damaged)?);
             if abort.first < upto {
                 found.push(abort);
@@ -158,6 +168,7 @@ pub(crate) fn find_aborts(segments: &[Segment], from: Offset, upto: Offset) -> R
             if abort.stable >= upto {
                 return Ok(found);
             }
+            number += 1;
         }
     }
     Ok(found)

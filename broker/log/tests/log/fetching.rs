@@ -65,3 +65,36 @@ fn abort_whose_marker_is_purged_hides_no_later_commit_even_from_a_fetch_under_wa
     assert_eq!(fixture.consume(), committed);
     assert_eq!(fixture.crash(|_| {}).consume(), committed);
 }
+
+#[test]
+fn aborts_are_found_across_a_long_transaction_also_after_a_truncation() {
+    let mut fixture = Fixture::new(1 << 20);
+    let mut sequences = [0; 3];
+    let mut write = |fixture: &mut Fixture, producer: usize| {
+        let builder = Builder::new().producer(producer as i64, 0, sequences[producer]).transactional();
+        fixture.write(record(builder, "key", Some("value")));
+        sequences[producer] += 1;
+    };
+    let aborts_at = |fixture: &mut Fixture, from: i64| {
+        let lookup = fixture.log.fetch(Offset(from), Offset(from + 1), 1, true).unwrap();
+        let aborted = fixture.log.resolve(lookup).unwrap().unwrap().aborted;
+        Vec::from_iter(aborted.iter().map(|abort| (abort.producer_id, abort.first_offset.0)))
+    };
+    write(&mut fixture, 0);
+    for _ in 0..1000 {
+        write(&mut fixture, 1);
+        fixture.write(marker(1, 0, false));
+    }
+    assert_eq!(aborts_at(&mut fixture, 1), [(1, 1)]);
+    // The long transaction's abort now lands in a block that has been summarized.
+    fixture.log.truncate(Offset(1201)).unwrap();
+    fixture.write(marker(0, 0, false));
+    for _ in 0..1000 {
+        write(&mut fixture, 2);
+        fixture.write(marker(2, 0, false));
+    }
+    for from in [1, 511, 513, 1199] {
+        assert_eq!(aborts_at(&mut fixture, from), [(1, from), (0, 0)]);
+    }
+    assert_eq!(aborts_at(&mut fixture, 1202), [(2, 1202)]);
+}

@@ -1,6 +1,7 @@
 //! What a log remembers of each idempotent producer, to answer retries and fence old epochs.
 
 use paceline_protocol::Offset;
+use paceline_protocol::mirror::COPIED_PRODUCER_IDS;
 use paceline_records::{Header, Marker};
 use serde::{Deserialize, Serialize};
 
@@ -254,6 +255,19 @@ impl Log {
     /// The IDs of the producers that have an open transaction, the oldest first.
     pub fn producers_in_transactions(&self) -> impl Iterator<Item = i64> {
         self.producers.transactions.open.iter().map(|open| open.producer_id)
+    }
+
+    /// Forgets a mirror's open transactions whose records have all been deleted. A leader that has copied the log since
+    /// knows nothing of them, and so would never end them.
+    pub fn forget_deleted_transactions(&mut self) {
+        let is_deleted = |id: i64| {
+            let last = self.producers.get(id).and_then(|producer| producer.batches[0]);
+            id >= COPIED_PRODUCER_IDS
+                && last.is_some_and(|Written(base, _, delta)| base + i64::from(delta) < self.start)
+        };
+        let deleted = Vec::from_iter(self.producers_in_transactions().filter(|id| is_deleted(*id)));
+        self.producers.transactions.open.retain(|open| !deleted.contains(&open.producer_id));
+        self.changes += deleted.len() as u64;
     }
 
     /// Forgets producers that have been silent for `expiration_ms` and have no open transaction.

@@ -170,7 +170,7 @@ impl Kube {
     pub fn url(&self, object: &str) -> String {
         let group = match object.split(['/', '?']).next().unwrap() {
             "nodes" | "namespaces" | "persistentvolumes" => return format!("/api/v1/{object}"),
-            "brokerclusters" | "topics" | "reassignments" | "brokerusers" => "apis/paceline.dev/v1alpha1",
+            "brokerclusters" | "topics" | "reassignments" | "brokerusers" | "mirrors" => "apis/paceline.dev/v1alpha1",
             "statefulsets" | "deployments" => "apis/apps/v1",
             "poddisruptionbudgets" => "apis/policy/v1",
             "networkpolicies" => "apis/networking.k8s.io/v1",

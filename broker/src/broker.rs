@@ -19,6 +19,7 @@ use crate::coordinators::groups::Groups;
 use crate::coordinators::transactions::{self, Transactions};
 use crate::coordinators::{self, ProducerIds};
 use crate::kafka::api::Services;
+use crate::kafka::failovers;
 use crate::maintenance::{self, Maintenance};
 use crate::metrics::Metrics;
 use crate::mirror::{self, Mirrors};
@@ -157,6 +158,7 @@ impl Broker {
                 transactions,
                 metrics,
                 out_of_touch: Arc::default(),
+                connections: Arc::default(),
                 fetch_sessions: Default::default(),
                 meters: Default::default(),
             }),
@@ -202,6 +204,8 @@ impl Broker {
         let Services { platform, controller, producer_ids, groups, transactions, out_of_touch, .. } = &*self.services;
         let (peers, groups, partitions) = (self.maintenance.peers.clone(), groups.clone(), self.partitions.clone());
         let (producer_ids, controller) = (producer_ids.clone(), controller.clone());
+        let Services { connections, cache, .. } = &*self.services;
+        platform.spawn(Pool::Network, failovers::watch(connections.clone(), cache.clone(), peers.clone()));
         platform.spawn(Pool::Network, control::watch_isolation(self.control.clone(), peers, out_of_touch.clone()));
         platform.spawn(Pool::Network, async move { groups.run().await });
         platform.spawn(Pool::Network, transactions::run(transactions.clone()));

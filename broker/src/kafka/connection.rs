@@ -6,6 +6,7 @@ use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,6 +17,7 @@ use paceline_wire::{ApiKey, DecodeError, RequestHeader, decode_counted};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::client::Client;
+use super::failovers::Entry;
 use super::queue::{InFlight, Queue, Work};
 use crate::kafka::api::produce::Intake;
 use crate::kafka::api::{self, Call, Services};
@@ -34,6 +36,9 @@ const LONGEST_TRANSFER: Duration = Duration::from_secs(30);
 
 /// While the broker takes writes, they wait for no more of a consumer's records than this.
 const PIECE_BESIDE_WRITES: usize = 128 << 10;
+
+/// Closing a socket with unread requests in it can destroy answers that are still on their way.
+const LINGER: Duration = Duration::from_millis(200);
 
 const SEND_STEP: Duration = Duration::from_millis(100);
 const SEND_WHILE_FULL: Duration = Duration::from_secs(2);
@@ -57,6 +62,8 @@ pub(super) enum Closed {
     Expired,
     #[error("this broker may be cut off from the cluster, so the client should ask another for metadata")]
     OutOfTouch,
+    #[error("another broker has fallen silent, so the client should ask for metadata")]
+    Failover,
     #[error("it was idle for connections.max.idle.ms")]
     Idle,
     #[error("it took more than {LONGEST_TRANSFER:?} to send a request or to read an answer")]
@@ -86,6 +93,10 @@ pub struct Connection {
     intake: Intake,
     queue: Queue,
     quota_charge: Option<QuotaCharge>,
+    /// None until it has written, read or asked for metadata.
+    entry: Option<Entry>,
+    /// Its task's.
+    waker: Waker,
     /// What the broker had appended when the last answer went out.
     appended_bytes: u64,
     opened_at: Instant,
@@ -107,6 +118,8 @@ impl Connection {
             intake: Intake::default(),
             queue: Queue::default(),
             quota_charge: None,
+            entry: None,
+            waker: Waker::noop().clone(),
             appended_bytes: 0,
             opened_at: Instant::now(),
             active_at: Instant::now(),
@@ -116,13 +129,19 @@ impl Connection {
 
     pub async fn run(mut self) {
         static LINES: LogLimit = LogLimit::new();
+        self.waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
         let Err(cause) = self.serve().await;
+        if matches!(cause, Closed::Failover) {
+            tokio::time::sleep(LINGER).await;
+        }
         let address = self.client.address;
         match &cause {
             Closed::Io(error) if error.kind() != io::ErrorKind::InvalidData => {
                 tracing::debug!(%address, %cause, "a connection ended");
             }
-            Closed::Idle | Closed::OutOfTouch => tracing::debug!(%address, %cause, "closing a connection"),
+            Closed::Idle | Closed::OutOfTouch | Closed::Failover => {
+                tracing::debug!(%address, %cause, "closing a connection")
+            }
             _ => {
                 if let Some(unlogged) = LINES.admit() {
                     tracing::info!(%address, %cause, unlogged, "closing a connection");
@@ -134,14 +153,20 @@ impl Connection {
     async fn serve(&mut self) -> Result<std::convert::Infallible, Closed> {
         let mut timer = pin!(sleep_until(self.active_at + HOUSEKEEPING));
         loop {
-            let Connection { services, client, inbox, outbox, queue, quota_charge, appended_bytes, .. } = self;
+            let Connection { services, client, inbox, outbox, queue, quota_charge, appended_bytes, entry, .. } = self;
             if let Some(head) = queue.produce_at(0).filter(|head| head.deadline < timer.deadline()) {
                 timer.as_mut().reset(head.deadline);
             }
-            let has_room = queue.has_room(&client.pool);
+            let is_stale = || entry.as_ref().is_some_and(Entry::is_stale);
+            let has_room = queue.has_room(&client.pool) && !is_stale();
+            // Whatever has been started is answered first, so that a retry repeats nothing.
+            let answers = poll_fn(|context| match is_stale() && queue.has_only(ApiKey::Fetch) {
+                true => Poll::Ready(Err(Closed::Failover)),
+                false => queue.poll_answers(context, services, outbox),
+            });
             tokio::select! {
                 biased;
-                answered = poll_fn(|context| queue.poll_answers(context, services, outbox)) => {
+                answered = answers => {
                     answered?;
                     let appended = services.metrics.appended_bytes();
                     let is_writing = std::mem::replace(appended_bytes, appended) != appended;
@@ -232,6 +257,12 @@ impl Connection {
                 && self.opened_at.elapsed() > STALE_METADATA_FOR
             {
                 return Err(Closed::OutOfTouch);
+            }
+            if matches!(key, ApiKey::Produce | ApiKey::Fetch | ApiKey::Metadata) {
+                let entry = self.entry.get_or_insert_with(|| self.services.connections.enter(self.waker.clone()));
+                if key == ApiKey::Metadata {
+                    entry.note_metadata(&view.metadata);
+                }
             }
             let (work, charge) = if key == ApiKey::Produce {
                 let (request, elements) = decode_counted(&body, header.api_version)?;

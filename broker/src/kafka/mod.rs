@@ -3,6 +3,7 @@
 pub mod api;
 mod client;
 mod connection;
+pub mod failovers;
 mod queue;
 pub mod security;
 

@@ -45,6 +45,10 @@ impl Queue {
         self.len() < MAX_REQUESTS && (self.charged_bytes == 0 || (self.charged_bytes < MAX_BYTES && !pool.is_full()))
     }
 
+    pub fn has_only(&self, key: ApiKey) -> bool {
+        self.requests.iter().all(|request| request.key == key)
+    }
+
     pub fn ends_with(&self, keys: &[ApiKey]) -> bool {
         self.requests.back().is_some_and(|last| keys.contains(&last.key))
     }

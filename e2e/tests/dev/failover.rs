@@ -96,3 +96,25 @@ fn wiped_broker_refills_and_never_leads_while_empty() {
     });
     history.verify(&cluster.client());
 }
+
+#[test]
+fn default_librdkafka_leaves_a_silent_leader_because_the_others_close_its_connections() {
+    let cluster = Cluster::start();
+    cluster.create_topic("orders", 3, 3, &[]);
+    // By itself, it would wait for longer than any test does.
+    let patient = ["socket.timeout.ms", "request.timeout.ms", "topic.metadata.refresh.interval.ms"];
+    let client = patient.iter().fold(cluster.client(), |client, key| client.with(key, 300_000));
+    let workload = Workload::start(&client, "orders");
+    let leader = cluster.leader("orders", 0);
+    cluster.freeze(leader);
+    wait_out_of_isr(&cluster, leader);
+    workload.progress();
+    cluster.thaw(leader);
+    workload.finish();
+
+    cluster.wait_healthy();
+    let closings = cluster.log().matches("closed connections").count();
+    cluster.crash(cluster.leader("orders", 0));
+    cluster.client().produce("orders", 0, ["after"]).unwrap();
+    assert_eq!(cluster.log().matches("closed connections").count(), closings, "a killed leader's clients know");
+}

@@ -140,6 +140,9 @@ settings! {
         max_connections: usize = "max.connections", Int(1, MAX), "20000", PerBroker;
         /// A client connection that is idle for this long is closed.
         connections_max_idle: Duration = "connections.max.idle.ms", Long(1), "600000", Live;
+        /// When a leader has fallen silent, the other brokers close their clients' connections, which makes those clients
+        /// ask for the new leader.
+        failover_closes_connections: bool = "failover.close.connections.enable", Boolean, "true", Live;
         /// The most partitions in the cluster.
         max_partitions: usize = "max.partitions", Int(1, MAX), "200000", Live;
         /// The most consumer groups that one broker coordinates.

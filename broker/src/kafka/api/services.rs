@@ -27,6 +27,7 @@ pub struct Services {
     pub metrics: Arc<Metrics>,
     /// The broker has no controller, and reason to think that its metadata is stale.
     pub out_of_touch: Arc<AtomicBool>,
+    pub connections: Arc<crate::kafka::failovers::Connections>,
     pub fetch_sessions: Sessions,
     pub meters: Meters,
 }

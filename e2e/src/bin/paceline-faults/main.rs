@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod chaos;
+mod default_clients;
 mod far_move;
 mod far_rate;
 mod hosts;
@@ -29,6 +30,14 @@ enum Command {
     FarMove(far_move::Args),
     /// Measure the longest wait of a write under each kind of failure
     Waits(waits::Args),
+    /// Measure how long librdkafka, Java and franz-go wait at their default settings when a leader falls silent
+    DefaultClients {
+        /// Leave the clients to notice by themselves
+        #[arg(long)]
+        keep_connections: bool,
+    },
+    #[command(hide = true)]
+    Steady { bootstrap: String, role: String },
     /// Measure replication across that link, beside plain TCP
     FarRate(far_rate::Args),
     #[command(hide = true)]
@@ -41,6 +50,11 @@ fn main() -> ExitCode {
         Command::Roll(args) => network::in_sandbox(|network| roll::run(&args, network)),
         Command::FarMove(args) => network::in_sandbox(|network| far_move::run(&args, network)),
         Command::FarRate(args) => network::in_sandbox(|network| far_rate::run(&args, network)),
+        Command::DefaultClients { keep_connections } => {
+            default_clients::run(!keep_connections);
+            ExitCode::SUCCESS
+        }
+        Command::Steady { bootstrap, role } => default_clients::steady(&bootstrap, &role),
         Command::Sink => {
             far_rate::sink();
             ExitCode::SUCCESS

@@ -1,0 +1,40 @@
+// Writes to the topic "orders", or reads it, at franz-go's default settings, and prints the partition of each record
+// that is acknowledged or read. It takes the bootstrap addresses, and "produce" or "consume".
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+func main() {
+	consumes := os.Args[2] == "consume"
+	options := []kgo.Opt{kgo.SeedBrokers(strings.Split(os.Args[1], ",")...)}
+	if consumes {
+		options = append(options, kgo.ConsumerGroup("franz-go"), kgo.ConsumeTopics("orders"))
+	}
+	client, err := kgo.NewClient(options...)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for number := 0; ; number++ {
+		if consumes {
+			client.PollFetches(context.Background()).EachRecord(func(record *kgo.Record) { fmt.Println(record.Partition) })
+			continue
+		}
+		record := &kgo.Record{Topic: "orders", Key: []byte(strconv.Itoa(number)), Value: []byte("franz-go")}
+		client.Produce(context.Background(), record, func(record *kgo.Record, err error) {
+			if err == nil {
+				fmt.Println(record.Partition)
+			}
+		})
+		time.Sleep(20 * time.Millisecond)
+	}
+}

@@ -1,8 +1,12 @@
 //! Single questions to a broker, from the controller's process or from another broker.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::metadata::Metadata;
 use crate::mirror::{self, CopiedOffset, MirrorStatus};
 use crate::quorum::VoterStatus;
 use crate::traffic::{Dimension, Usage};
@@ -73,6 +77,10 @@ pub enum Query {
     CopyOffsets(Vec<(String, Vec<CopiedOffset>)>),
     /// As `Keys`, from the source of a mirrored partition.
     SourceKeys { partition: PartitionId, from: Offset, to: Offset },
+    /// As `Groups`, for one.
+    Group(String),
+    /// The groups that it coordinates, given the start and the high watermark of every partition.
+    GroupLags(Vec<(PartitionId, Range<Offset>)>),
 }
 
 /// The reply to the [`Query`] of the same name.
@@ -108,6 +116,7 @@ pub enum Reply {
     Failed(String),
     Mirrors(Vec<MirrorStatus>),
     MirrorPositions(Vec<mirror::Position>),
+    GroupLags(Vec<GroupLag>),
 }
 
 /// One replica's position.
@@ -174,6 +183,30 @@ pub struct GroupStatus {
     /// Whether it uses the consumer protocol of KIP-848, rather than the classic one.
     #[serde(default)]
     pub is_consumer_protocol: bool,
+}
+
+/// A group without its offsets.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupLag {
+    pub name: String,
+    pub members: u32,
+    /// By topic.
+    pub lags: BTreeMap<String, i64>,
+}
+
+impl GroupStatus {
+    /// What retention has deleted will never be read, and does not count.
+    pub fn into_lag(self, metadata: &Metadata, logs: &BTreeMap<PartitionId, Range<Offset>>) -> GroupLag {
+        let mut lags = BTreeMap::<_, i64>::new();
+        for CommittedOffset { topic, partition: index, offset, .. } in self.offsets {
+            if let Some(log) =
+                metadata.topic_named(&topic).and_then(|it| logs.get(&PartitionId { topic: it.id, index }))
+            {
+                *lags.entry(topic).or_default() += (log.end - offset.max(log.start)).max(0);
+            }
+        }
+        GroupLag { name: self.name, members: self.members, lags }
+    }
 }
 
 /// How far a group has read one partition.

@@ -1,6 +1,7 @@
 //! The group coordinators of this broker.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use paceline_coordinator::Machine;
@@ -169,11 +170,19 @@ impl Groups {
         failure.map_or(query::Reply::Committed, query::Reply::Failed)
     }
 
-    /// The answer to [`query::Query::Groups`].
-    pub async fn statuses(&self) -> query::Reply {
-        match self.gather(|hosted| hosted.machine.statuses().collect()).await {
-            Ok(groups) => query::Reply::Groups(groups),
-            Err(error) => query::Reply::Failed(format!("a group coordinator is not ready: {error}")),
-        }
+    /// The answer to [`query::Query::Groups`] and [`query::Query::Group`].
+    pub async fn statuses(&self, only: Option<&str>) -> query::Reply {
+        let groups = self.gather(|hosted| hosted.machine.statuses(only).collect()).await;
+        groups.map_or_else(not_ready, query::Reply::Groups)
     }
+
+    /// The answer to [`query::Query::GroupLags`].
+    pub async fn lags(&self, metadata: &Metadata, logs: &BTreeMap<PartitionId, Range<Offset>>) -> query::Reply {
+        let lags = self.gather(|hosted| hosted.machine.statuses(None).map(|it| it.into_lag(metadata, logs)).collect());
+        lags.await.map_or_else(not_ready, query::Reply::GroupLags)
+    }
+}
+
+fn not_ready(error: ErrorCode) -> query::Reply {
+    query::Reply::Failed(format!("a group coordinator is not ready: {error}"))
 }

@@ -47,7 +47,9 @@ impl Answerer {
             Query::Mirrors | Query::MirrorPositions(_) | Query::CopyOffsets(_) | Query::SourceKeys { .. } => {
                 self.mirrors.answer(query).await
             }
-            Query::Groups => self.groups.statuses().await,
+            Query::Groups => self.groups.statuses(None).await,
+            Query::Group(name) => self.groups.statuses(Some(&name)).await,
+            Query::GroupLags(logs) => self.groups.lags(&self.cache.view().metadata, &logs.into_iter().collect()).await,
             Query::ResetOffsets { group, offsets } => {
                 self.groups.reset(&group, offsets, &self.cache.view().metadata).await
             }

@@ -53,7 +53,7 @@ struct Position {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let cluster = args.place.connect().await?;
     let metadata = cluster.metadata().await?;
-    let (statuses, complete) = ask_coordinators(&cluster, &metadata).await;
+    let (statuses, complete) = ask_coordinators(&cluster, &metadata, args.name.as_deref()).await;
     let replicas = cluster.replicas(&metadata, None).await;
     let groups: Vec<_> = statuses.into_values().map(|status| Group::new(status, &metadata, &replicas)).collect();
     let Some(name) = &args.name else {
@@ -67,12 +67,17 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// The groups by name, and whether every coordinator answered.
-async fn ask_coordinators(cluster: &Cluster, metadata: &Metadata) -> (BTreeMap<String, GroupStatus>, bool) {
+async fn ask_coordinators(
+    cluster: &Cluster,
+    metadata: &Metadata,
+    only: Option<&str>,
+) -> (BTreeMap<String, GroupStatus>, bool) {
     let partitions = metadata.topic_named(GROUPS_TOPIC).into_iter().flat_map(|topic| &topic.partitions);
     let coordinators: BTreeSet<_> = partitions.map(|partition| partition.leader).collect();
+    let only = only.filter(|_| metadata.format() >= paceline_protocol::encoding::Format::SECOND);
     let answers = join_all(coordinators.into_iter().map(async |coordinator| {
         let broker = coordinator.with_context(|| format!("a partition of {GROUPS_TOPIC} has no leader"))?;
-        match cluster.query(broker, Query::Groups).await? {
+        match cluster.query(broker, only.map_or(Query::Groups, |name| Query::Group(name.to_owned()))).await? {
             Reply::Groups(groups) => Ok(groups),
             _ => bail!("broker {broker} answered another question"),
         }

@@ -101,7 +101,7 @@ async fn find(cluster: &Cluster, name: &str) -> Result<(BrokerId, Option<GroupSt
     let topic = metadata.topic_named(GROUPS_TOPIC).context("the topic of the groups' offsets is missing")?;
     let index = paceline_coordinator::partition_for(name, topic.partitions.len());
     let coordinator = leader(metadata, PartitionId { topic: topic.id, index })?;
-    let Reply::Groups(groups) = cluster.query(coordinator, Query::Groups).await? else {
+    let Reply::Groups(groups) = cluster.query(coordinator, Query::Group(name.to_owned())).await? else {
         bail!("broker {coordinator} answered another question")
     };
     Ok((coordinator, groups.into_iter().find(|group| group.name == name)))

@@ -1,13 +1,15 @@
 //! The cluster's metrics, as its controller sees it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
 use paceline_controller::{CommitResult, ElectionKind, Event, Phase};
+use paceline_protocol::encoding::Format;
+use paceline_protocol::metadata::GROUPS_TOPIC;
 use paceline_protocol::metadata::Metadata;
 use paceline_protocol::mirror::{self, MirrorStatus};
-use paceline_protocol::query::{GroupStatus, Query, Reply};
+use paceline_protocol::query::{GroupLag, Query, Reply};
 use paceline_protocol::report::{BrokerPhase, PartitionCounts, Report, RollPhase, WaitKind};
 use paceline_protocol::{Offset, PartitionId};
 use paceline_rpc::metrics::{Histogram, Labels, Page};
@@ -98,17 +100,26 @@ impl Handle {
         write_tenants(page, &report);
         write_mirrors(page, &self.mirrors().await);
 
-        let replies = self.survey(Query::Groups).await.into_iter();
-        let groups: Vec<_> =
-            replies.flat_map(|(_, reply)| if let Reply::Groups(all) = reply { all } else { Vec::new() }).collect();
-        if !groups.is_empty() {
-            let mut logs = HashMap::<PartitionId, Range<Offset>>::new();
-            for replica in self.replicas(None).await.into_iter().flat_map(|(_, replicas)| replicas) {
-                let log = logs.entry(replica.partition).or_default();
-                *log = replica.log_start.max(log.start)..replica.high_watermark.max(log.end);
-            }
-            write_groups(page, &metadata, &groups, &logs);
+        if metadata.topic_named(GROUPS_TOPIC).is_some() {
+            write_groups(page, self.group_lags(&metadata).await);
         }
+    }
+
+    /// The coordinators do the sums, so that their offsets need not all come here.
+    async fn group_lags(&self, metadata: &Metadata) -> Vec<GroupLag> {
+        let mut logs = BTreeMap::<PartitionId, Range<Offset>>::new();
+        for replica in self.replicas(None).await.into_iter().flat_map(|(_, replicas)| replicas) {
+            let log = logs.entry(replica.partition).or_default();
+            *log = replica.log_start.max(log.start)..replica.high_watermark.max(log.end);
+        }
+        let can_sum = metadata.format() >= Format::SECOND;
+        let query = if can_sum { Query::GroupLags(logs.clone().into_iter().collect()) } else { Query::Groups };
+        let lags = self.survey(query).await.into_iter().flat_map(|(_, reply)| match reply {
+            Reply::GroupLags(lags) => lags,
+            Reply::Groups(groups) => groups.into_iter().map(|group| group.into_lag(metadata, &logs)).collect(),
+            _ => Vec::new(),
+        });
+        lags.collect()
     }
 }
 
@@ -251,27 +262,14 @@ fn write_work(page: &mut Page, report: &Report) {
     page.gauge("paceline_reassignment_remaining_bytes", "What they have yet to copy.", &[], bytes);
 }
 
-fn write_groups(
-    page: &mut Page,
-    metadata: &Metadata,
-    groups: &[GroupStatus],
-    logs: &HashMap<PartitionId, Range<Offset>>,
-) {
+fn write_groups(page: &mut Page, groups: Vec<GroupLag>) {
     // While a coordinator changes, two brokers may name the same group, and a repeated series would spoil the page.
     let groups: BTreeMap<_, _> = groups.iter().map(|group| (&group.name, group)).collect();
-    for (name, group) in groups {
-        page.gauge("paceline_group_members", "A consumer group's members.", &[("group", name)], group.members);
-        let mut lags = BTreeMap::<&str, i64>::new();
-        for committed in &group.offsets {
-            let topic = metadata.topic_named(&committed.topic);
-            let log = topic.and_then(|topic| logs.get(&PartitionId { topic: topic.id, index: committed.partition }));
-            if let Some(log) = log {
-                *lags.entry(&committed.topic).or_default() += (log.end - committed.offset.max(log.start)).max(0);
-            }
-        }
+    for (name, GroupLag { members, lags, .. }) in groups {
+        page.gauge("paceline_group_members", "A consumer group's members.", &[("group", name)], *members);
         for (topic, lag) in lags {
             let help = "Offsets from what a group has committed to the high watermark, summed over a topic.";
-            page.gauge("paceline_group_lag_offsets", help, &[("group", name), ("topic", &topic)], lag);
+            page.gauge("paceline_group_lag_offsets", help, &[("group", name), ("topic", &topic)], *lag);
         }
     }
 }

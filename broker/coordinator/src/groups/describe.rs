@@ -1,6 +1,7 @@
 //! What clients and the CLI are told of groups.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 
 use paceline_protocol::{Offset, query};
 use paceline_wire::internal::{Assignment, decode_consumer};
@@ -50,9 +51,10 @@ impl Groups {
         }
     }
 
-    /// Every group with its offsets and who reads them, for the CLI and for lag metrics.
-    pub fn statuses(&self) -> impl Iterator<Item = query::GroupStatus> {
-        self.groups.values().map(|group| {
+    /// Every group, or `only` one, with its offsets and who reads them, for the CLI and for lag metrics.
+    pub fn statuses(&self, only: Option<&str>) -> impl Iterator<Item = query::GroupStatus> {
+        let bound = only.map_or(Bound::Unbounded, Bound::Included);
+        self.groups.range::<str, _>((bound, bound)).map(|(_, group)| group).map(|group| {
             let mut readers = BTreeMap::new();
             for member in group.members.values() {
                 for topic in decode_consumer::<Assignment>(&member.assignment).unwrap_or_default().topics {

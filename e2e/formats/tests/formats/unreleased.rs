@@ -5,7 +5,7 @@ use paceline_protocol::control::{ToBroker, ToController};
 use paceline_protocol::delta::Change;
 use paceline_protocol::dynamic::{self, AclBinding, AclFilter, EntityName, QuotaEntity, QuotaKey};
 use paceline_protocol::metadata::Partition;
-use paceline_protocol::query::{GroupStatus, KeyListing, ListedRecord, Query, ReplicaStatus, Reply};
+use paceline_protocol::query::{GroupLag, GroupStatus, KeyListing, ListedRecord, Query, ReplicaStatus, Reply};
 use paceline_protocol::quorum::*;
 use paceline_protocol::traffic::{Dimension, Usage};
 use paceline_protocol::transactions::*;
@@ -216,7 +216,10 @@ fn consumer_group_samples(samples: &mut Samples) {
         offsets: Vec::new(),
         is_consumer_protocol: true,
     };
-    samples.variants("Reply", [Reply::Groups(vec![status])]);
+    let lag = GroupLag { name: "readers".into(), members: 1, lags: [("orders".to_owned(), 5)].into() };
+    samples.variants("Reply", [Reply::Groups(vec![status]), Reply::GroupLags(vec![lag])]);
+    let logs = vec![(PARTITION, Offset(2)..Offset(44))];
+    samples.variants("Query", [Query::Group("readers".into()), Query::GroupLags(logs)]);
 }
 
 fn operations_samples(samples: &mut Samples) {

@@ -73,7 +73,7 @@ pub enum Query {
     Mirrors,
     /// The partitions of these topics that it leads.
     MirrorPositions(Vec<TopicId>),
-    /// To these groups' coordinator: take over their offsets from a source. Answered with `Committed`.
+    /// To these groups' coordinator: take over their offsets from a source. Answered with `Codes`.
     CopyOffsets(Vec<(String, Vec<CopiedOffset>)>),
     /// As `Keys`, from the source of a mirrored partition.
     SourceKeys { partition: PartitionId, from: Offset, to: Offset },

@@ -126,7 +126,10 @@ impl Copier {
 
     /// `source_epoch` is that of the leader that would be asked.
     pub fn poll(&mut self, log: LocalLog, source_epoch: LeaderEpoch, now: Moment) -> Step {
-        if self.failure.is_some() || now < self.paused_until || Some(source_epoch) < self.source_epoch {
+        if self.failure.is_some() || now < self.paused_until {
+            return Step::Pause;
+        } else if let Some(known) = self.source_epoch.max(self.copied_epoch).filter(|known| source_epoch < *known) {
+            self.handle_problem(format!("the source is in leader epoch {source_epoch}, and was in {known}"), now);
             return Step::Pause;
         } else if self.pending.is_some() || log.high_watermark < self.previous_end {
             return Step::Wait;
@@ -134,10 +137,6 @@ impl Copier {
             self.stage = Stage::Validating;
         }
         match (&self.stage, self.copied_epoch) {
-            (Stage::Validating, Some(copied)) if source_epoch < copied => {
-                self.handle_problem(format!("the source is in leader epoch {source_epoch}, and was in {copied}"), now);
-                Step::Pause
-            }
             (Stage::Validating, Some(copied)) => Step::Validate(copied),
             (Stage::Validating, None) => {
                 self.stage = Stage::Fetching(Offset(0));

@@ -64,12 +64,17 @@ impl FetchSession {
         self.held.get(&id).copied()
     }
 
+    /// Makes the next answer name every partition, and not only those that have changed at the source.
+    pub fn restart(&mut self) {
+        // Naming the old session closes it.
+        *self = FetchSession { id: self.id, requests: self.requests, ..FetchSession::default() };
+    }
+
     /// Call it once the response has been used.
     pub fn handle_response(&mut self, response: &FetchResponse) {
         if response.error_code.is_err() || response.session_id == 0 {
-            // Naming the old session closes it.
-            let id = if response.error_code.is_err() && self.epoch > 0 { self.id } else { 0 };
-            *self = FetchSession { id, requests: self.requests, ..FetchSession::default() };
+            self.id = if response.error_code.is_err() && self.epoch > 0 { self.id } else { 0 };
+            self.restart();
         } else {
             (self.id, self.epoch) = (response.session_id, self.epoch.checked_add(1).unwrap_or(1));
         }

@@ -152,7 +152,9 @@ impl Tracker {
         let other = local.and_then(|topic| metadata.mirror_of(topic)).filter(|other| *other != self.name);
         let remote = match (link, other) {
             (_, Some(other)) => return Err(Hindrance::Failed(format!("mirror {other} copies it already"))),
-            (Some(link), _) if link.promotion.is_some() && link.mirror == self.name => return Ok(None),
+            (Some(link), _) if link.promotion.is_some() && link.source.cluster_id == layout.cluster_id => {
+                return Ok(None);
+            }
             (Some(link), _) if link.promotion.is_some() => return Err(Hindrance::Failed(HOLDS_RECORDS.to_owned())),
             (Some(link), _) => layout.original(name, link).map_err(Hindrance::Failed)?,
             (None, _) => layout.topic(name).map_err(Hindrance::Retried)?,
@@ -204,7 +206,10 @@ impl Tracker {
         let (mut warnings, mut topics) = (Vec::new(), Vec::new());
         for (name, progress) in &self.topics {
             let topic = metadata.topic_named(name).filter(|topic| progress.id == Some(topic.id));
-            let link = topic.and_then(|topic| topic.settings.mirror.as_deref()).filter(|link| link.mirror == self.name);
+            let link = topic.and_then(|topic| topic.settings.mirror.as_deref()).filter(|link| match link.promotion {
+                Some(_) => progress.failure.is_none(),
+                None => link.mirror == self.name,
+            });
             topics.push(progress.status(name, link, mirror.promote.matches(name)));
             if let Some((topic, link)) = topic.zip(link) {
                 warnings.extend(progress.warnings(topic, link).map(|warning| format!("topic {name}: {warning}")));
@@ -221,7 +226,7 @@ impl Tracker {
     }
 }
 
-const HOLDS_RECORDS: &str = "a topic of its name holds records here, and is never overwritten; delete it to copy";
+const HOLDS_RECORDS: &str = "a topic of its name holds records here, and is never overwritten";
 
 enum Hindrance {
     Retried(String),
@@ -291,11 +296,11 @@ impl Progress {
     fn warnings(&self, topic: &Topic, link: &Link) -> impl Iterator<Item = String> + use<> {
         let copied = link.promotion.and_then(|promotion| promotion.copied);
         let grown = copied.map(|copied| sum(self.ends.iter().copied()).saturating_sub(copied)).filter(|it| *it > 0);
-        let grown =
-            grown.map(|count| format!("the source has {count} records that are not here, since it was promoted"));
+        let grown = grown.map(|count| format!("the source has {count} offsets that are not here"));
         let (here, there) = (topic.partitions.len(), link.source.partitions);
         let wider = (link.promotion.is_none() && here > there)
             .then(|| format!("it has {here} partitions here and {there} at the source, so keys will move"));
-        [link.warning.clone(), grown, wider].into_iter().flatten()
+        let failure = link.failure.clone().filter(|_| link.promotion.is_some());
+        [failure, link.warning.clone(), grown, wider].into_iter().flatten()
     }
 }

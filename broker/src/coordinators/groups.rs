@@ -164,10 +164,9 @@ impl Groups {
             });
             let offsets = offsets.collect();
             let copied = self.request(&group, |it| it.handle_copy(&group, offsets, coordinators::now())).await;
-            copied.map_err(|error| format!("group {group:?}: {error}"))
+            copied.err().unwrap_or(ErrorCode::NONE).0
         });
-        let failure = futures::future::join_all(Vec::from_iter(copies)).await.into_iter().find_map(Result::err);
-        failure.map_or(query::Reply::Committed, query::Reply::Failed)
+        query::Reply::Codes(futures::future::join_all(Vec::from_iter(copies)).await)
     }
 
     /// The answer to [`query::Query::Groups`] and [`query::Query::Group`].

@@ -91,8 +91,16 @@ impl Coordinator {
         let mut due = self.tracker.promotions(&metadata, mirror, clock::now());
         let (mut is_whole, mut problem) = (false, None);
         if let Ok(layout) = &seen.layout {
-            let listed =
-                timeout(patience, groups::list(&mut self.client, &metadata, (&self.name, mirror), layout)).await;
+            let careful = Vec::from_iter(due.keys().copied().filter(|_| !mirror.force));
+            let listing = async {
+                let known = if careful.is_empty() {
+                    Vec::new()
+                } else {
+                    groups::known_here(&self.mirrors, &metadata, &careful).await?
+                };
+                groups::list(&mut self.client, &metadata, (&self.name, mirror), layout, known).await
+            };
+            let listed = timeout(patience, listing).await;
             match listed.unwrap_or_else(|_| Err(silent())) {
                 Ok(listed) => is_whole = self.offsets.handle_listing(listed),
                 Err(cause) => problem = Some(cause),
@@ -100,7 +108,8 @@ impl Coordinator {
         }
         let high_watermark = |id| seen.positions.get(&id).map(|position| position.high_watermark);
         let arrived = self.offsets.take_arrived(high_watermark, |topic| due.contains_key(&topic));
-        problem = problem.or(groups::copy(&self.mirrors, arrived).await.err());
+        let running = groups::copy(&self.mirrors, &arrived).await;
+        problem = problem.or(running.clone().err());
         if let Some(layout) = seen.layout.as_ref().ok().filter(|_| !due.is_empty() && !mirror.force) {
             let name_of = |id: &_| metadata.topic(*id).map(|topic| &*topic.name);
             let ends = self.ends(layout, due.keys().filter_map(name_of).collect()).await;
@@ -108,7 +117,15 @@ impl Coordinator {
                 is_whole && problem.is_none() && name_of(id).is_some_and(|it| self.tracker.is_unchanged(it, &ends))
             });
         }
-        let promotions = Vec::from_iter(due.into_iter().map(|(id, promotion)| Edit::Promote(id, promotion)));
+        let mut promotions = Vec::new();
+        for (group, offsets) in running.iter().flatten().filter_map(|group| arrived.get_key_value(group)) {
+            let topics =
+                BTreeSet::from_iter(offsets.iter().map(|it| it.partition.topic).filter(|id| due.contains_key(id)));
+            let warning =
+                format!("group {group:.100?} had members here at the promotion, so its offsets were not copied");
+            promotions.extend(topics.into_iter().map(|id| Edit::Warn(id, warning.clone())));
+        }
+        promotions.extend(due.into_iter().map(|(id, promotion)| Edit::Promote(id, promotion)));
         problem = problem.or(self
             .mirrors
             .record(&self.name, &promotions)

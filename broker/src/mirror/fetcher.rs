@@ -18,7 +18,7 @@ use paceline_wire::{
 };
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::source::{self, Connection};
 use super::{Mirrors, RETRY_AFTER};
@@ -29,6 +29,7 @@ use crate::replicas::partition::Partition;
 const LONG_POLL: Duration = Duration::from_millis(500);
 /// While some partition is left out of the fetch for a moment.
 const SHORT_POLL: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(86_400);
 const MAX_FETCH_BYTES: usize = 4 << 20;
 const MIN_FETCH_BYTES: usize = 16 << 10;
 /// For all of a mirror's fetchers on one broker.
@@ -52,6 +53,33 @@ pub struct Shared {
     pub fetchers: AtomicUsize,
     pub layout_is_stale: Notify,
     pub has_edits: Notify,
+}
+
+impl Shared {
+    fn rate(&self) -> Option<u64> {
+        self.mirrors.cache.borrow_view().metadata.declared.mirrors.get(&self.name)?.throttle
+    }
+
+    /// Waits until `bytes` more are within the throttle, which may change meanwhile.
+    async fn pace(&self, mut bytes: usize) {
+        let mut delay = |rate| {
+            let mut bucket = self.throttle.lock();
+            bucket.refill(rate, Instant::now().into_std());
+            bucket.take(std::mem::take(&mut bytes));
+            bucket.delay()
+        };
+        // Other fetchers add to the debt meanwhile, so it is read again only when the rate changes.
+        let (mut last_rate, mut until) = (None, Instant::now());
+        while let Some(rate) = self.rate() {
+            if last_rate.replace(rate) != Some(rate) {
+                until = Instant::now() + delay(rate).min(LONGEST_PAUSE);
+            }
+            if until <= Instant::now() {
+                return;
+            }
+            sleep_until(until.min(Instant::now() + LONG_POLL)).await;
+        }
+    }
 }
 
 pub fn with_copier(partition: &Arc<Partition>, call: impl FnOnce(&mut Copier, LocalLog)) {
@@ -107,6 +135,7 @@ impl Fetcher<'_> {
             poll = Duration::ZERO;
         }
         if wanted.is_empty() {
+            self.session.restart();
             sleep(poll).await;
             return Ok(());
         }
@@ -179,14 +208,13 @@ impl Fetcher<'_> {
     }
 
     async fn fetch(&mut self, assignment: &Assignment, wanted: Wanted, poll: Duration) -> Result<(), String> {
-        let Shared { mirrors, name, fetchers, .. } = self.shared;
-        let rate = mirrors.cache.borrow_view().metadata.declared.mirrors.get(name).and_then(|mirror| mirror.throttle);
+        let (Shared { mirrors, fetchers, .. }, rate) = (self.shared, self.shared.rate());
         let budget = rate.map_or(ALL_FETCH_BYTES, |rate| (rate / 4).min(ALL_FETCH_BYTES as u64) as usize);
         let max_bytes = (budget / fetchers.load(Ordering::Relaxed)).clamp(MIN_FETCH_BYTES, MAX_FETCH_BYTES);
         let request =
             FetchRequest { max_wait_ms: poll.as_millis() as i32, ..self.session.request(wanted, max_bytes as i32) };
         let response = self.connection.call(&request).await?;
-        let (mut bytes, mut copied) = (0, Vec::new());
+        let (mut bytes, mut copied, mut needs_repeat) = (0, Vec::new(), false);
         for topic in &response.responses {
             for data in &topic.partitions {
                 let id = PartitionId { topic: TopicId(topic.topic_id), index: data.partition_index };
@@ -195,26 +223,24 @@ impl Fetcher<'_> {
                     self.handle_error(assigned, Some(asked.1), data.error_code);
                 } else {
                     self.copy(id, assigned, asked, data).await?;
+                    // The source sends records again by itself, but not an answer that only shows where its log ends.
+                    needs_repeat |= data.high_watermark == asked.1.0
+                        && assigned.partition.lock().is_ok_and(|state| state.log.end() < asked.1);
                     copied.extend((!data.records.is_empty()).then_some(&assigned.partition));
                     bytes += data.records.len();
                 }
             }
         }
         self.session.handle_response(&response);
+        if needs_repeat {
+            self.session.restart();
+        }
         if response.error_code.is_err() {
             sleep(SHORT_POLL).await;
         }
         drop(response);
         mirrors.metrics.mirrored_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
-        if let Some(rate) = rate {
-            let delay = {
-                let mut bucket = self.shared.throttle.lock();
-                bucket.refill(rate, Instant::now().into_std());
-                bucket.take(bytes);
-                bucket.delay()
-            };
-            sleep(delay).await;
-        }
+        self.shared.pace(bytes).await;
         // Otherwise they would be left out of the next fetch, which may be a long poll.
         let _ = timeout(SHORT_POLL, wait_for_followers(copied)).await;
         Ok(())

@@ -35,7 +35,7 @@ fn version(key: ApiKey) -> i16 {
         ApiKey::Metadata => 12,
         ApiKey::OffsetFetch => 8,
         ApiKey::ListOffsets => 7,
-        ApiKey::OffsetForLeaderEpoch | ApiKey::DescribeConfigs | ApiKey::ListGroups => 4,
+        ApiKey::OffsetForLeaderEpoch | ApiKey::DescribeConfigs | ApiKey::ListGroups | ApiKey::FindCoordinator => 4,
         ApiKey::SaslHandshake | ApiKey::SaslAuthenticate => 1,
         _ => 0,
     }

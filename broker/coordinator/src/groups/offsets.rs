@@ -68,8 +68,8 @@ impl Groups {
         Ok(())
     }
 
-    /// Takes over offsets that a group has committed at the source of a mirror. A group that runs here is left alone,
-    /// and what it has once committed here is never lowered.
+    /// Takes over offsets that a group has committed at the source of a mirror. What it has once committed here is never
+    /// lowered. A group that runs here is left alone, and that is an error if it is behind.
     pub fn handle_copy(
         &mut self,
         id: &str,
@@ -79,7 +79,10 @@ impl Groups {
         offsets.values_mut().for_each(|committed| committed.leader_epoch = COPIED);
         if let Some(group) = self.groups.get(id) {
             if !group.is_empty() || !group.pending.is_empty() {
-                return Ok(());
+                let is_behind = |(partition, copied): (_, &Committed)| {
+                    group.offsets.get(partition).is_none_or(|own| own.committed.offset < copied.offset)
+                };
+                return if offsets.iter().any(is_behind) { Err(ErrorCode::NON_EMPTY_GROUP) } else { Ok(()) };
             }
             let renewed_by = now.unix_ms.saturating_sub(millis(self.config.offsets_retention) / 2);
             offsets.retain(|partition, copied| match group.offsets.get(partition) {

@@ -94,3 +94,52 @@ fn force_promotes_without_the_source_and_says_what_is_missing() {
     assert_eq!(committed(&cluster.client(), "readers", "orders").unwrap().0, copied);
     assert_eq!(cluster.client().produce("orders", 0, ["new"]).unwrap(), [copied]);
 }
+
+#[test]
+fn promotion_waits_for_a_group_whose_coordinator_is_offline() {
+    let old = Cluster::builder().brokers(2).set("offsets.topic.replication.factor", 1).start();
+    let cluster = Cluster::builder().brokers(1).start();
+    old.create_topic("orders", 1, 2, &[("min.insync.replicas", "1")]);
+    old.client().produce("orders", 0, ["a", "b"]).unwrap();
+    commit(&old.client(), "readers", "orders", 1);
+    let spec = json!({"topics": ["orders"]});
+    declare(&cluster, &old.bootstrap(), spec.clone());
+    paceline_e2e::wait_until("the offset", || committed(&cluster.client(), "readers", "orders").is_some());
+    cluster.delete(&resource(&old.bootstrap(), spec)).ok();
+
+    commit(&old.client(), "readers", "orders", 2);
+    let coordinator = crate::groups::coordinator(&old, crate::groups::GROUP, "readers");
+    old.crash(coordinator);
+    declare(&cluster, &old.bootstrap(), json!({"topics": ["orders"], "promote": ["orders"]}));
+    assert_eq!(wait_to_say(&cluster, "COORDINATOR_NOT_AVAILABLE")["phase"], "Promoting");
+    old.revive(coordinator);
+    wait_until_ready(&cluster);
+    assert_eq!(committed(&cluster.client(), "readers", "orders").unwrap().0, 2);
+}
+
+#[test]
+fn mirror_of_another_name_carries_on_at_another_rate_and_can_force() {
+    let (old, cluster) = (Cluster::builder().brokers(1).start(), Cluster::builder().brokers(1).start());
+    for name in ["first", "second"] {
+        old.create_topic(name, 1, 1, &[]);
+        old.client().produce(name, 0, vec![vec![b'x'; 500_000]; 3]).unwrap();
+    }
+    let earlier = |spec| resource(&old.bootstrap(), spec).replace(r#""name":"old""#, r#""name":"earlier""#);
+    cluster.apply(&earlier(json!({"topics": ["*"], "throttle": "1Ki"}))).ok();
+    paceline_e2e::wait_until("a fetch", || {
+        paceline_e2e::metric(&cluster.metrics(0), "paceline_broker_mirrored_bytes_total", &[]) > Some(0.0)
+    });
+    let unthrottled = earlier(json!({"topics": ["*"], "promote": ["first"]}));
+    cluster.apply(&unthrottled).ok();
+    cluster.cli(&["mirrors", "earlier", "--wait", "--timeout", "60"]).ok();
+    cluster.delete(&unthrottled).ok();
+
+    declare(&cluster, &old.bootstrap(), json!({"topics": ["*"]}));
+    wait_until_ready(&cluster);
+    assert_eq!(topic(&status(&cluster), "first")["phase"], "Promoted");
+    cluster.delete(&resource(&old.bootstrap(), json!({"topics": ["*"]}))).ok();
+    old.freeze(0);
+    cluster.apply(&earlier(json!({"topics": ["*"], "promote": ["*"], "force": true}))).ok();
+    assert_eq!(cluster.client().produce("second", 0, ["new"]).unwrap(), [3]);
+    old.thaw(0);
+}

@@ -113,7 +113,7 @@ fn every_kind_of_topic_arrives_from_kafka_with_its_offsets_and_goes_on_after_pro
         dump(&cluster.bootstrap(), "app.ledger", "read_committed").len() == before.len() + 20
     });
     source.produce("app.new", 0, ["too", "late"]).unwrap();
-    wait_to_say(&cluster, "app.new: the source has 2 records that are not here");
+    wait_to_say(&cluster, "app.new: the source has 2 offsets that are not here");
     assert_eq!(here.read_values("app.new"), ["late"]);
     cluster.cli(&["verify"]).ok();
 }
@@ -163,8 +163,23 @@ fn what_is_here_already_wins() {
     assert_eq!(topic(&wait_to_say(&cluster, "created again"), "pruned")["phase"], "Failed");
     assert_eq!(here.read_values("pruned"), ["a", "b", "c", "d"]);
 
+    declare(&cluster, &old.bootstrap(), json!({"topics": ["declared"], "promote": ["declared"]}));
+    wait_to_say(&cluster, "had members here");
+
     declare(&cluster, &cluster.bootstrap(), json!({"topics": ["declared"]}));
     wait_to_say(&cluster, "this very cluster");
     let invalid = resource("http://old", json!({"topics": ["a"]}));
     cluster.apply(&invalid).fails_with(&["spec.source.bootstrap", "HOST:PORT"]);
+}
+
+#[test]
+fn partition_whose_records_have_all_expired_keeps_its_offsets() {
+    let (old, cluster) = (Cluster::builder().brokers(1).start(), Cluster::builder().brokers(1).start());
+    old.create_topic("expired", 2, 1, &[]);
+    old.client().produce("expired", 0, ["a", "b", "c"]).unwrap();
+    block_on(old.client().admin().delete_records(&first_partition("expired", Offset::End), &AdminOptions::new()))
+        .unwrap();
+    declare(&cluster, &old.bootstrap(), json!({"topics": ["expired"], "promote": ["expired"]}));
+    wait_until_ready(&cluster);
+    assert_eq!(cluster.client().produce("expired", 0, ["d"]).unwrap(), [3]);
 }

@@ -17,6 +17,8 @@ const MAX_MIRRORS: usize = 32;
 /// A replica whose last batch is older than all of them cannot be checked against the source, and fails if it leads.
 const KEPT_CHECKPOINTS: usize = 8;
 
+const WARNING_BYTES: usize = 400;
+
 impl Controller {
     pub(super) fn declare_mirror(&mut self, name: String, mut mirror: Mirror) -> Result<(), Refusal> {
         let live = self.draft.declared.mirrors.get(&name);
@@ -27,6 +29,7 @@ impl Controller {
         if live.is_none_or(|live| **live != mirror) {
             mirror.revision = self.draft.version.sequence.max(mirror.revision) + 1;
             self.draft.change_declared(Change::Mirror(name, Some(Arc::new(mirror))));
+            self.relink();
         }
         Ok(())
     }
@@ -34,6 +37,21 @@ impl Controller {
     pub(super) fn remove_mirror(&mut self, name: String) {
         if self.draft.declared.mirrors.contains_key(&name) {
             self.draft.change_declared(Change::Mirror(name, None));
+            self.relink();
+        }
+    }
+
+    /// Gives each copy that has lost its mirror to another that names it, which can then promote it without its source.
+    fn relink(&mut self) {
+        let orphans =
+            self.draft.topics().filter(|topic| topic.link().is_some() && self.draft.mirror_of(topic).is_none());
+        let adopted = orphans.filter_map(|topic| {
+            let (name, _) =
+                self.draft.declared.mirrors.iter().find(|(_, mirror)| mirror.topics.matches(&topic.name))?;
+            Some((topic.id, name.clone()))
+        });
+        for (id, name) in Vec::from_iter(adopted) {
+            let _ = self.edit_link(id, |link| link.mirror = name);
         }
     }
 
@@ -44,7 +62,7 @@ impl Controller {
             Edit::Follow { name: topic, source, empty } => self.follow((name, &mirror), topic, source, empty),
             Edit::Checkpoint(id, checkpoint) => self.record_checkpoint(id, checkpoint),
             Edit::Fail(id, cause) => self.edit_link(id, |link| link.failure = link.failure.take().or(Some(cause))),
-            Edit::Warn(id, warning) => self.edit_link(id, |link| link.warning = Some(warning)),
+            Edit::Warn(id, warning) => self.edit_link(id, |link| add_warning(link, warning)),
             Edit::NoteLag(id, lag) => self.edit_link(id, |link| link.last_lag = lag),
             Edit::Promote(id, promotion) => self.promote((name, &mirror), id, promotion),
         });
@@ -154,6 +172,14 @@ impl Controller {
         edit(&mut link);
         self.update_settings(id, TopicSettings { mirror: Some(Arc::new(link)), ..topic.settings.clone() });
         Ok(())
+    }
+}
+
+fn add_warning(link: &mut Link, warning: String) {
+    match &mut link.warning {
+        None => link.warning = Some(warning),
+        Some(known) if known.len() < WARNING_BYTES && !known.contains(&warning) => *known += &format!("; {warning}"),
+        Some(_) => {}
     }
 }
 

@@ -74,6 +74,10 @@ impl Server {
                 let groups = (broker == 0).then(|| ListedGroup { group_id: GROUP.into(), ..Default::default() });
                 respond!(ListGroupsResponse { groups: groups.into_iter().collect(), ..Default::default() });
             }
+            ApiKey::FindCoordinator => {
+                let coordinators = vec![Coordinator { key: GROUP.into(), ..Default::default() }];
+                respond!(FindCoordinatorResponse { coordinators, ..Default::default() });
+            }
             ApiKey::OffsetFetch => respond!(offsets(source)),
             _ => return None,
         }

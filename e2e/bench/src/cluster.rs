@@ -20,20 +20,24 @@ pub fn binary() -> Result<PathBuf> {
 pub struct Cluster {
     supervisor: Child,
     dir: PathBuf,
+    port: usize,
 }
 
 impl Cluster {
     /// Waits until it is ready.
     pub fn start(dir: &Path, settings: &[&str]) -> Result<Self> {
-        let binary = binary()?;
-        let mut command = Command::new(&binary);
-        command.args(["dev", "--port", &PORT.to_string(), "--data-dir"]).arg(dir.join("data"));
+        Self::start_other(&binary()?, PORT, dir, settings)
+    }
+
+    pub fn start_other(binary: &Path, port: usize, dir: &Path, settings: &[&str]) -> Result<Self> {
+        let mut command = Command::new(binary);
+        command.args(["dev", "--port", &port.to_string(), "--data-dir"]).arg(dir.join("data"));
         command.args(settings.iter().flat_map(|setting| ["--set", setting]));
         let log = dir.join("dev.log");
         command.stdout(Stdio::piped()).stderr(File::create(&log)?);
         let mut supervisor = command.spawn().with_context(|| format!("cannot run {}", binary.display()))?;
         let mut lines = BufReader::new(supervisor.stdout.take().context("no output")?).lines();
-        let cluster = Cluster { supervisor, dir: dir.join("data") };
+        let cluster = Cluster { supervisor, dir: dir.join("data"), port };
         let ready = lines.any(|line| line.is_ok_and(|line| line.contains("ready")));
         ensure!(ready, "paceline dev ended: {}", fs::read_to_string(log)?);
         thread::spawn(move || lines.count());
@@ -41,7 +45,7 @@ impl Cluster {
     }
 
     pub fn address(&self, broker: usize) -> String {
-        format!("127.0.0.1:{}", PORT + broker)
+        format!("127.0.0.1:{}", self.port + broker)
     }
 
     pub fn cli(&self, arguments: &[&str]) -> Result<()> {

@@ -4,6 +4,7 @@
 
 mod client;
 mod cluster;
+mod compare;
 mod costs;
 mod footprint;
 mod kafka;
@@ -34,6 +35,12 @@ struct Args {
 enum Benchmark {
     /// Throughput, latency and memory against a bare relay.
     Speed(speed::Args),
+    /// The same workloads against another build of the paceline binary, in turns.
+    Compare {
+        other: PathBuf,
+        #[arg(long, default_value_t = 16)]
+        rounds: usize,
+    },
     /// 10,000 partitions: idle cost and failover.
     Scale,
     /// Bulk load over 1,000 partitions, against 6.
@@ -62,6 +69,7 @@ fn main() -> anyhow::Result<()> {
     let Args { dir, benchmark } = Args::parse();
     match benchmark {
         Benchmark::Speed(args) => speed::run(&dir, &args),
+        Benchmark::Compare { other, rounds } => compare::run(&dir, &other, rounds),
         Benchmark::Scale => scale::run(&dir),
         Benchmark::Spread { rounds } => scale::spread(&dir, rounds),
         Benchmark::Footprint => footprint::run(&dir),

@@ -25,7 +25,9 @@ impl Periodic for Expiry {
                 let mut state = partition.lock()?;
                 let (config, start) = (state.config.clone(), state.log.start());
                 let retention = Retention { ms: config.retention.map(millis), bytes: config.retention_bytes };
-                state.log.forget_deleted_transactions();
+                if state.following().is_none() {
+                    state.log.forget_deleted_transactions();
+                }
                 state.log.expire_producers(now_ms, producer_ms);
                 let _busy = context.disk.volume.busy();
                 let applies = config.cleanup_policy.delete && state.following().is_none_or(|it| it.retention.expires);

@@ -30,7 +30,10 @@ const LONG_POLL: Duration = Duration::from_millis(500);
 /// While some partition is left out of the fetch for a moment.
 const SHORT_POLL: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(86_400);
-const MAX_FETCH_BYTES: usize = 4 << 20;
+/// It fits a spare read buffer. Only a distant source is asked for more.
+const NEAR_FETCH_BYTES: usize = 1 << 20;
+const FAR_FETCH_BYTES: usize = 8 << 20;
+const FAR_FROM: Duration = Duration::from_millis(20);
 const MIN_FETCH_BYTES: usize = 16 << 10;
 /// For all of a mirror's fetchers on one broker.
 const ALL_FETCH_BYTES: usize = 32 << 20;
@@ -210,7 +213,8 @@ impl Fetcher<'_> {
     async fn fetch(&mut self, assignment: &Assignment, wanted: Wanted, poll: Duration) -> Result<(), String> {
         let (Shared { mirrors, fetchers, .. }, rate) = (self.shared, self.shared.rate());
         let budget = rate.map_or(ALL_FETCH_BYTES, |rate| (rate / 4).min(ALL_FETCH_BYTES as u64) as usize);
-        let max_bytes = (budget / fetchers.load(Ordering::Relaxed)).clamp(MIN_FETCH_BYTES, MAX_FETCH_BYTES);
+        let most = if self.connection.round_trip < FAR_FROM { NEAR_FETCH_BYTES } else { FAR_FETCH_BYTES };
+        let max_bytes = (budget / fetchers.load(Ordering::Relaxed)).clamp(MIN_FETCH_BYTES, most);
         let request =
             FetchRequest { max_wait_ms: poll.as_millis() as i32, ..self.session.request(wanted, max_bytes as i32) };
         let response = self.connection.call(&request).await?;

@@ -12,7 +12,7 @@ use paceline_wire::{
     ApiKey, ApiVersionsRequest, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic, MetadataRequest,
     MetadataRequestTopic, Request, decode_response, encode_request,
 };
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::login;
 use crate::platform::Platform;
@@ -46,6 +46,8 @@ pub struct Connection {
     inbox: Inbox,
     outbox: Outbox,
     correlation_id: i32,
+    /// That of its first request.
+    pub round_trip: Duration,
 }
 
 impl Connection {
@@ -53,9 +55,11 @@ impl Connection {
         let socket = timeout(CONNECT_TIMEOUT, platform.connect_source(endpoint.clone(), source.tls.clone())).await;
         let socket = socket.unwrap_or_else(|elapsed| Err(elapsed.into()));
         let (inbox, outbox) = socket.map_err(|cause| format!("cannot connect: {cause}"))?.split(None);
-        let mut connection = Connection { inbox, outbox, correlation_id: 0 };
+        let mut connection = Connection { inbox, outbox, correlation_id: 0, round_trip: Duration::ZERO };
+        let began = Instant::now();
         let versions = connection.call(&ApiVersionsRequest::default()).await;
         let versions = versions.map_err(|cause| format!("{cause}; check source.tls and the certificates"))?;
+        connection.round_trip = began.elapsed();
         let fetch = versions.api_keys.iter().find(|api| api.api_key == ApiKey::Fetch as i16);
         if fetch.is_none_or(|fetch| fetch.max_version < version(ApiKey::Fetch)) {
             return Err("it is older than Kafka 3.1".to_owned());

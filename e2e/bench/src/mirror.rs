@@ -16,6 +16,7 @@ use crate::load::{BULK, LATENCY, Workload, read_back};
 use crate::table;
 
 const ROUNDS: usize = 3;
+const WARM_UPS: usize = 4;
 const THROTTLE_BYTES: f64 = 20e6;
 const LAG_SAMPLES: i64 = 2000;
 const MANY_PARTITIONS: i32 = 2000;
@@ -36,6 +37,10 @@ pub fn run(dir: &Path) -> Result<()> {
     let source = Topic::create_with(&bench.kafka.address(0), "bulk", (6, 1), &[])?;
     BULK.run(&source).and(BULK.run(&source))?;
 
+    // Kafka's compiler would otherwise take a fifth of the cores during the copies.
+    for _ in 0..WARM_UPS {
+        bench.first_copy(&source, "", Duration::MAX)?;
+    }
     let (mut read, mut written, mut copied) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         read.push(read_back(&source)?);
@@ -58,8 +63,8 @@ pub fn run(dir: &Path) -> Result<()> {
     table::print(
         ["Mirror", "Figure", "Ratio"],
         [
-            row("A consumer of the source", rate(read), copied / read, "this is the first copy"),
-            row("Bulk writes here", rate(written), copied / written, "this is the first copy"),
+            row("First copy", rate(copied), copied / read, &format!("a consumer's {}", rate(read))),
+            row("First copy", rate(copied), copied / written, &format!("the bulk writes' {}", rate(written))),
             row("First copy", rate(copied), copied / mirror_maker, &format!("MirrorMaker 2's {}", rate(mirror_maker))),
             row("Throttled", rate(throttled), throttled * 1e6 / (3.0 * THROTTLE_BYTES), "three brokers' throttle"),
             ["Lag, p50 and p99".into(), format!("{p50:.1} and {p99:.1} ms"), String::new()],

@@ -85,8 +85,8 @@ impl Mirror {
                 };
                 let copied =
                     committed.records.iter().rposition(|it| it.epoch < promotion.epoch).map_or(0, |last| last + 1);
-                // A loss cannot be seen once the source has deleted all that was copied.
-                let from = if log.lost_histories.is_empty() { 0 } else { log.start as usize };
+                // What the source has deleted is deleted here too. Neither a loss nor a marker there can be seen any more.
+                let from = log.start as usize;
                 let histories = log.lost_histories.iter().filter(|_| promotion.forced).chain([&log.history]);
                 if let Some(causes) =
                     histories.map(|it| differs(committed, from..copied, it)).collect::<Option<Vec<_>>>()

@@ -338,7 +338,10 @@ impl Cluster {
 pub fn is_whole(report: &Report, brokers: usize) -> bool {
     let active = report.brokers.iter().filter(|broker| broker.state == BrokerPhase::Active);
     let harmless = |kind: ProblemKind| kind == ProblemKind::Flapping || kind.verdict() == Verdict::Healthy;
-    active.count() == brokers && report.health.problems.iter().all(|problem| harmless(problem.kind))
+    // A controller that is still rebuilding its state has no problem to name.
+    active.count() == brokers
+        && report.health.verdict != Verdict::Unavailable
+        && report.health.problems.iter().all(|problem| harmless(problem.kind))
 }
 
 impl Drop for Cluster {

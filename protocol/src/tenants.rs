@@ -173,13 +173,14 @@ impl Metadata {
     /// Whether a user of `namespace` can have this right at all, whatever its ACLs say.
     pub fn tenant_may(&self, namespace: &str, operation: Operation, resource: ResourceType, name: &str) -> bool {
         let Some(tenant) = self.declared.tenants.get(namespace) else { return false };
-        let is_shared = || {
-            let owner = self.topic_named(name).and_then(|topic| topic.settings.owner.as_ref());
-            owner.is_some_and(|owner| owner.readers.contains(namespace))
-        };
+        let owner = || self.topic_named(name).and_then(|topic| topic.settings.owner.as_ref());
+        let is_shared = || owner().is_some_and(|owner| owner.readers.contains(namespace));
         match (resource, operation) {
             (ResourceType::Cluster, _) => false,
             (ResourceType::Topic, Operation::Read | Operation::Describe) => tenant.owns(name) || is_shared(),
+            (ResourceType::Topic, Operation::Delete) if owner().is_some_and(|it| it.resource.tenant().is_none()) => {
+                false
+            }
             _ => tenant.owns(name),
         }
     }
@@ -272,6 +273,19 @@ mod tests {
         let owner = |name| tenants.owner_of(name).map(|(namespace, _)| namespace.as_str());
         let names = ["pay.a", "payments.a", "old-payx", "pay_a", "pay", "free.a"];
         assert_eq!(names.map(owner), [Some("pay"), Some("payments"), Some("pay"), None, None, None]);
+    }
+
+    #[test]
+    fn tenants_quota_holds_for_a_user_that_was_declared_before_it() {
+        let mut metadata = Metadata::default();
+        let limited = Tenant { quotas: Quotas { produce: Some(10), fetch: Some(10) }, ..tenant(&["pay."]) };
+        Arc::make_mut(&mut metadata.declared.tenants).add("pay", limited).unwrap();
+        let user =
+            User { tenant: Some("pay".into()), quotas: Quotas { produce: Some(99), fetch: None }, ..User::default() };
+        metadata.users.insert("pay.api".into(), Arc::new(user));
+        for key in [crate::dynamic::QuotaKey::ProducerByteRate, crate::dynamic::QuotaKey::ConsumerByteRate] {
+            assert_eq!(metadata.rate(&"pay.api".into(), &"".into(), key).unwrap().per_second, 10);
+        }
     }
 
     #[test]

@@ -141,18 +141,25 @@ fn prometheus_answers_the_dashboard_and_alerts_on_a_stopped_broker() {
     workload.finish();
 }
 
+/// The pages have every `wanted` metric that the manual or an alert names.
+pub fn assert_served(pages: &str, wanted: impl Fn(&str) -> bool) {
+    let texts = [repository().join("docs/monitoring.md"), shipped("alerts.yaml").into()];
+    let (named, served) = (texts.map(|path| fs::read_to_string(path).unwrap()).concat(), metric_names(pages));
+    for name in metric_names(&named).iter().filter(|name| wanted(name)) {
+        assert!(served.contains(name), "{name} is not served");
+    }
+}
+
 /// The pages follow Prometheus's conventions, have what the alerts read, and are all in the manual.
 fn check_names(pages: &[String]) {
     let all = pages.concat();
-    let served = metric_names(&all);
     let manual = fs::read_to_string(repository().join("docs/monitoring.md")).unwrap();
     for family in all.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         assert!(manual.contains(&format!("`{family}")), "{family} is not in docs/monitoring.md");
     }
-    let alerts = fs::read_to_string(shipped("alerts.yaml")).unwrap();
-    for name in metric_names(&alerts).union(&metric_names(&manual)) {
-        assert!(served.contains(name) || name.starts_with("paceline_operator_"), "{name} is not served");
-    }
+    // The tests of tenants and of mirrors check theirs.
+    let elsewhere = ["paceline_operator_", "paceline_tenant_", "paceline_mirror_"];
+    assert_served(&all, |name| !elsewhere.iter().any(|prefix| name.starts_with(prefix)));
     for page in pages {
         // promtool reads the older text format, in which a counter is declared with its suffix.
         let counters =

@@ -79,7 +79,12 @@ impl Quotas {
 impl Metadata {
     /// What a `BrokerUser` declares, or else the most specific quota that a client has set, in Kafka's order (KIP-55).
     pub fn rate(&self, user: &Arc<str>, client_id: &Arc<str>, key: QuotaKey) -> Option<Rate> {
-        if let Some(per_second) = self.users.get(&**user).and_then(|declared| declared.quotas.get(key)) {
+        // A tenant's user keeps its last sound declaration, which may be older than its tenant's quota.
+        let quotas = self.users.get(&**user).into_iter().flat_map(|declared| {
+            let tenant = declared.tenant.as_ref().and_then(|namespace| self.declared.tenants.get(namespace));
+            [declared.quotas.get(key), tenant.and_then(|tenant| tenant.quotas.get(key))]
+        });
+        if let Some(per_second) = quotas.flatten().min() {
             return Some(Rate { per_second, by_user: true, by_client_id: false });
         }
         if self.dynamic.quotas.is_empty() {

@@ -85,6 +85,7 @@ fn every_kind_of_topic_arrives_from_kafka_with_its_offsets_and_goes_on_after_pro
     wait_until("the config", || config(&here, "app.plain", "retention.ms").is_some_and(|it| it == "-1"));
     wait_until("the start", || here.read_all("app.trimmed").is_empty());
     let page = cluster.metrics(paceline_e2e::Process::Controller);
+    crate::monitoring::assert_served(&page, |name| name.starts_with("paceline_mirror_"));
     assert_eq!(metric(&page, "paceline_mirror_stalled", &[]), Some(0.0));
     assert!(metric(&page, "paceline_mirror_lag_offsets", &["topic=\"app.new\""]).is_some());
 

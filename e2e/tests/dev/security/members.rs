@@ -61,8 +61,8 @@ fn authority_and_certificates_are_replaced_under_load() {
     cluster.mount("broker", &next.member(Role::Broker));
     cluster.mount("controller", &next.member(Role::Controller));
     let trust = cluster.mount("server", &next.server());
-    // Each broker has one certificate as a member and two listeners with TLS.
-    wait_until("every reload", || cluster.log().matches("reloaded the certificate").count() == 3 * 3 + 1);
+    // Each broker has one certificate as a member and three listeners with TLS.
+    wait_until("every reload", || cluster.log().matches("reloaded the certificate").count() == 3 * 4 + 1);
     let settings = password_settings("SCRAM-SHA-512", PASSWORD);
     cluster.kcat(Port::Secure, &trust, &settings, "-L", "").ok();
     let retired = Credentials { authorities: next.server().authorities, ..cluster.authority.member(Role::Controller) };

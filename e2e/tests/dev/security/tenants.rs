@@ -6,15 +6,15 @@ use paceline_protocol::metadata::{DeletionPolicy, Resource};
 use paceline_protocol::tenants::Tenant;
 use paceline_protocol::users::Operation::All;
 use paceline_protocol::users::ResourceType::{Cluster, Group, Topic};
-use paceline_protocol::users::User;
+use paceline_protocol::users::{Quotas, User};
 use paceline_wire::*;
 
 use super::fixture::{Port, Secured, acl, user};
 use super::rights::fetch;
 
 fn admit(cluster: &Secured, namespaces: &[&str]) {
-    let tenant =
-        |name: &&str| Tenant { prefixes: vec![format!("{name}.")], max_partitions: Some(4), ..Tenant::default() };
+    let quotas = Quotas { produce: Some(1 << 30), fetch: Some(1 << 30) };
+    let tenant = |name: &&str| Tenant { prefixes: vec![format!("{name}.")], max_partitions: Some(4), quotas };
     cluster.command(Command::SetTenants(namespaces.iter().map(|name| (name.to_string(), tenant(name))).collect()));
 }
 
@@ -82,7 +82,19 @@ fn tenant_stays_within_its_prefixes_and_its_partitions_and_loses_no_data_when_it
     }
     let (_, page) = http_get(&cluster.address(0, Port::Metrics), "/metrics").unwrap();
     assert_eq!(metric(&page, "paceline_tenant_connections", &[]), Some(1.0));
+    let (_, of_controller) = http_get(&cluster.address(1, Port::Metrics), "/metrics").unwrap();
+    crate::monitoring::assert_served(&(page + &of_controller), |name| name.starts_with("paceline_tenant_"));
     assert!(cluster.log().lines().any(|line| line.contains("denied") && line.contains("owns only names")));
+
+    let mut of_the_owner = declaration("pay", "pay.more", &[]);
+    (of_the_owner.resource.name, of_the_owner.partitions) = ("more".into(), None);
+    declare(of_the_owner).unwrap();
+    let topics =
+        vec![with!(DeleteRecordsTopic { name: "pay.more", partitions: vec![DeleteRecordsPartition::default()] })];
+    let emptying = with!(DeleteRecordsRequest { topics: topics });
+    wait_until("the refusal", || {
+        api.call(2, &emptying).topics[0].partitions[0].error_code == ErrorCode::TOPIC_AUTHORIZATION_FAILED
+    });
 
     cluster.open_client().produce("pay.orders", 0, ["kept"]).unwrap();
     admit(&cluster, &["payments"]);

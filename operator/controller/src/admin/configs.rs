@@ -18,6 +18,7 @@ const SMALL_CONFIG_BYTES: usize = 512;
 const ALL_CONFIGS_BYTES: usize = 32 << 20;
 const GROUP_CONFIG_BYTES: usize = 4096;
 const MAX_GROUP_CONFIGS: usize = 10_000;
+const TENANT_GROUP_CONFIGS: usize = 200;
 
 impl Controller {
     pub(crate) fn set_declared(&mut self, config: Configs, policy: Policy) {
@@ -103,6 +104,14 @@ impl Controller {
                 }
                 if config != *old {
                     check_count("groups with a config", all.len() + usize::from(old.is_empty()), MAX_GROUP_CONFIGS)?;
+                    if let Some((namespace, tenant)) =
+                        self.draft.declared.tenants.owner_of(name).filter(|_| old.is_empty())
+                        && all.keys().filter(|group| tenant.owns(group)).count() >= TENANT_GROUP_CONFIGS
+                    {
+                        let message =
+                            format!("tenant {namespace} may have {TENANT_GROUP_CONFIGS} groups with a config");
+                        return Err(Reason::Policy.because(message));
+                    }
                     if !validate_only {
                         self.draft.change_dynamic(dynamic::Change::GroupConfig(name.clone(), config));
                     }

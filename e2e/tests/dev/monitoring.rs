@@ -143,7 +143,7 @@ fn prometheus_answers_the_dashboard_and_alerts_on_a_stopped_broker() {
 
 /// The pages have every `wanted` metric that the manual or an alert names.
 pub fn assert_served(pages: &str, wanted: impl Fn(&str) -> bool) {
-    let texts = [repository().join("docs/monitoring.md"), shipped("alerts.yaml").into()];
+    let texts = [repository().join("docs/monitoring.md"), shipped("alerts.yaml")];
     let (named, served) = (texts.map(|path| fs::read_to_string(path).unwrap()).concat(), metric_names(pages));
     for name in metric_names(&named).iter().filter(|name| wanted(name)) {
         assert!(served.contains(name), "{name} is not served");

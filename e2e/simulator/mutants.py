@@ -36,7 +36,9 @@ CRATES = [
     "operator/controller",
     "e2e/simulator",
 ]
-TESTED = [f"paceline-{name}" for name in ("coordinator", "lifecycle", "log", "mirror", "replica", "controller", "planner")]
+TESTED = [
+    f"paceline-{name}" for name in ("coordinator", "lifecycle", "log", "mirror", "replica", "controller", "planner")
+]
 BUSY_DEPENDENCIES = ["arc-swap", "bytes", "crc-fast", "fastrand", "parking_lot", "rmp", "tokio", "zstd-sys"]
 PROFILE = """
 [profile.dev]

@@ -93,3 +93,21 @@ fn defaults_of_the_source_follow_unless_they_weaken_this_cluster() {
     let followed: Configs = followed_config(&Cluster::default(), &described);
     assert_eq!(Vec::from_iter(followed.keys()), ["max.message.bytes", "retention.ms"]);
 }
+
+#[test]
+fn source_that_is_long_enough_but_lacks_the_last_epoch_has_another_history() {
+    let mut copier = Copier::new((PARTITION, LeaderEpoch(1)), LOG, Some(LeaderEpoch(0)), &[checkpoint(0, 7)]);
+    assert_eq!(copier.poll(LOG, LeaderEpoch(8), Moment(0)), Step::Validate(LeaderEpoch(7)));
+    copier.handle_epoch_end(LOG, (LeaderEpoch(8), LeaderEpoch(7)), (LeaderEpoch(6), Offset(120)));
+    assert_eq!(copier.poll(LOG, LeaderEpoch(8), Moment(0)), Step::FindStart);
+}
+
+#[test]
+fn topic_of_the_same_name_and_another_id_is_not_the_original() {
+    let topic = RemoteTopic { id: TopicId(2), leaders: Vec::new() };
+    let (layout, mut link) =
+        (Layout { topics: [("t".to_owned(), Ok(topic))].into(), ..Layout::default() }, Link::default());
+    assert!(layout.original("t", &link).unwrap_err().contains("created again"));
+    link.source.id = TopicId(2);
+    layout.original("t", &link).unwrap();
+}

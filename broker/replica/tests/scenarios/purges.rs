@@ -119,3 +119,16 @@ fn follower_keeps_its_log_until_its_damaged_leader_is_repaired() {
         assert_eq!(stage.hosts[2].end(), end);
     }
 }
+
+#[test]
+fn gap_that_a_mirror_has_copied_does_not_empty_an_in_sync_follower() {
+    for (copies_gaps, restarts) in [(true, 0), (false, 1)] {
+        let mut stage = Stage::with(paceline_replica::Settings { copies_gaps, ..Default::default() });
+        stage.write(2);
+        stage.replicate(&[1, 2, 1]);
+        stage.write(8);
+        purge(&mut stage, 10);
+        stage.replicate(&[2]);
+        assert_eq!((stage.hosts[2].restarts, stage.hosts[2].end()), (restarts, 10));
+    }
+}

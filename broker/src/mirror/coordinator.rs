@@ -24,6 +24,9 @@ const CONFIG_INTERVAL: Duration = Duration::from_secs(10);
 const PEER_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a promotion by force waits for each of its last looks at the source.
 const FORCE_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long it goes on trying to store the groups' offsets. Their coordinators may just be starting.
+const FORCE_COPY_TIMEOUT: Duration = Duration::from_secs(15);
+const FORCE_COPY_PAUSE: Duration = Duration::from_millis(100);
 const TOPIC_RESOURCE: i8 = 2;
 
 struct Coordinator {
@@ -108,7 +111,13 @@ impl Coordinator {
         }
         let high_watermark = |id| seen.positions.get(&id).map(|position| position.high_watermark);
         let arrived = self.offsets.take_arrived(high_watermark, |topic| due.contains_key(&topic));
-        let running = groups::copy(&self.mirrors, &arrived).await;
+        let mut running = groups::copy(&self.mirrors, &arrived).await;
+        let is_last_round = mirror.force && !due.is_empty();
+        let last_try = Instant::now() + FORCE_COPY_TIMEOUT;
+        while running.is_err() && is_last_round && Instant::now() < last_try {
+            sleep(FORCE_COPY_PAUSE).await;
+            running = groups::copy(&self.mirrors, &arrived).await;
+        }
         problem = problem.or(running.clone().err());
         if let Some(layout) = seen.layout.as_ref().ok().filter(|_| !due.is_empty() && !mirror.force) {
             let name_of = |id: &_| metadata.topic(*id).map(|topic| &*topic.name);
@@ -124,6 +133,11 @@ impl Coordinator {
             let warning =
                 format!("group {group:.100?} had members here at the promotion, so its offsets were not copied");
             promotions.extend(topics.into_iter().map(|id| Edit::Warn(id, warning.clone())));
+        }
+        if let Err(cause) = &running {
+            let topics = BTreeSet::from_iter(arrived.values().flatten().map(|it| it.partition.topic));
+            let warning = format!("groups' offsets may be old or missing: {cause}");
+            promotions.extend(due.keys().filter(|id| topics.contains(id)).map(|id| Edit::Warn(*id, warning.clone())));
         }
         promotions.extend(due.into_iter().map(|(id, promotion)| Edit::Promote(id, promotion)));
         problem = problem.or(self

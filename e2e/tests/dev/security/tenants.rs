@@ -1,6 +1,6 @@
 //! What the controller and the brokers refuse a tenant, even if its user's ACLs were to allow everything.
 
-use paceline_e2e::{Connection, http_get, metric, wait_until};
+use paceline_e2e::{Connection, http_get, metric, wait_for, wait_until};
 use paceline_protocol::admin::{Command, Reason, TopicDeclaration};
 use paceline_protocol::metadata::{DeletionPolicy, Resource};
 use paceline_protocol::tenants::Tenant;
@@ -82,7 +82,11 @@ fn tenant_stays_within_its_prefixes_and_its_partitions_and_loses_no_data_when_it
     }
     let (_, page) = http_get(&cluster.address(0, Port::Metrics), "/metrics").unwrap();
     assert_eq!(metric(&page, "paceline_tenant_connections", &[]), Some(1.0));
-    let (_, of_controller) = http_get(&cluster.address(1, Port::Metrics), "/metrics").unwrap();
+    // The controller's figures are those of its last report.
+    let of_controller = wait_for("the tenants' metrics", || {
+        let (_, page) = http_get(&cluster.address(1, Port::Metrics), "/metrics").unwrap();
+        metric(&page, "paceline_tenant_fetch_quota_bytes", &[]).map(|_| page).ok_or("no quota yet")
+    });
     crate::monitoring::assert_served(&(page + &of_controller), |name| name.starts_with("paceline_tenant_"));
     assert!(cluster.log().lines().any(|line| line.contains("denied") && line.contains("owns only names")));
 

@@ -6,6 +6,7 @@
 pub mod clock;
 pub mod log_limit;
 pub mod net;
+pub mod standby;
 mod tasks;
 pub mod token_bucket;
 
@@ -20,7 +21,8 @@ use paceline_protocol::mirror::Tls;
 use paceline_protocol::query::{Query, Reply};
 use paceline_storage::Storage;
 
-pub use tasks::{Pool, Task, block_in_place};
+pub use standby::block_in_place;
+pub use tasks::{Pool, Task};
 
 /// A broker's threads, network, disks and randomness.
 pub trait Platform: Send + Sync {

@@ -13,17 +13,17 @@ use paceline_protocol::metadata::Endpoint;
 use paceline_protocol::mirror::Tls;
 use paceline_protocol::query::{Query, Reply};
 use paceline_rpc::{Credentials, Queries, QueryRuntime, Security, Stream};
-use paceline_storage::{Filesystem, Storage};
+use paceline_storage::Storage;
 use tokio::net::TcpStream;
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::Handle;
 use tokio::time::timeout;
 
-use super::Options;
 use super::ports::TLS_TIMEOUT;
+use super::storage::BrokerStorage;
+use super::{Options, threads};
 use crate::platform::net::{SPARES, Socket};
 use crate::platform::{Platform, Pool};
 
-const BLOCKING_THREADS: usize = 64;
 const MOST_AUTOMATIC_THREADS: usize = 16;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -31,24 +31,17 @@ pub struct Machine {
     pub control: Handle,
     /// It also carries the calls between brokers.
     pub network: QueryRuntime,
-    volumes: usize,
+    blocking: Handle,
     security: Security,
     queries: Queries,
 }
 
-/// The threads run until the process exits. So a task that is stuck on a disk holds up no stop, and the control port
-/// stays open to the end: the controller takes a refused connection for proof of death.
-fn keep_running(runtime: Runtime) -> Handle {
-    Box::leak(Box::new(runtime)).handle().clone()
-}
-
 impl Machine {
     pub fn new(options: &Options) -> io::Result<Self> {
-        let control = Builder::new_multi_thread().worker_threads(1).thread_name("control").enable_all().build()?;
         let network = QueryRuntime::default();
         Ok(Machine {
-            control: keep_running(control),
-            volumes: options.volumes.len(),
+            control: threads::control()?,
+            blocking: threads::blocking()?,
             security: options.security.clone(),
             queries: Queries::new(options.security.clone()).on(network.clone()),
             network,
@@ -65,7 +58,10 @@ impl Platform for Machine {
         match pool {
             Pool::Control => drop(self.control.spawn(task)),
             Pool::Network => drop(self.network().spawn(task)),
-            Pool::Blocking => drop(self.network().spawn_blocking(|| Handle::current().block_on(task))),
+            Pool::Blocking => {
+                let network = self.network().clone();
+                self.blocking.spawn_blocking(move || network.block_on(task));
+            }
             Pool::Thread(name) => {
                 // Its timers are the control thread's, which is never stuck.
                 let control = self.control.clone();
@@ -77,19 +73,15 @@ impl Platform for Machine {
     }
 
     fn start_threads(&self, config: &BrokerConfig) -> io::Result<()> {
-        // Half of the cores: the kernel's share of the networking, and syncs, need the rest. With several volumes, one
-        // thread may be stuck on each that hangs.
+        // Half of the cores: the kernel's share of the networking, and syncs, need the rest.
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
-        let automatic = (cores / 2).min(MOST_AUTOMATIC_THREADS).max(self.volumes);
+        let automatic = (cores / 2).clamp(1, MOST_AUTOMATIC_THREADS);
         let threads = if config.num_network_threads == 0 { automatic } else { config.num_network_threads };
         SPARES.share_among(threads);
-        let runtime = Builder::new_multi_thread()
-            .worker_threads(threads)
-            .max_blocking_threads(BLOCKING_THREADS)
-            .thread_name("network")
-            .enable_all()
-            .build()?;
-        self.network.get_or_init(|| keep_running(runtime));
+        if self.network.get().is_none() {
+            let network = threads::network(threads)?;
+            self.network.get_or_init(|| network);
+        }
         Ok(())
     }
 
@@ -121,7 +113,7 @@ impl Platform for Machine {
     }
 
     fn storage(&self) -> Arc<dyn Storage> {
-        Arc::new(Filesystem)
+        Arc::new(BrokerStorage)
     }
 
     fn disk_delay(&self, _: &Path) -> Option<BoxFuture<'static, ()>> {

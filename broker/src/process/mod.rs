@@ -6,6 +6,8 @@ mod open_files;
 mod options;
 mod ports;
 mod scrape;
+mod storage;
+mod threads;
 
 use std::io;
 use std::sync::Arc;

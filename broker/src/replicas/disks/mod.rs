@@ -76,8 +76,8 @@ impl Disk {
         })
     }
 
-    /// Writes to the page cache on this thread, unless the volume is slow or has just been: then this thread's other
-    /// tasks first move to another.
+    /// Writes to the page cache on this thread. If the volume is slow or has just been, this thread's other tasks move
+    /// to another at once, and not only after the write has begun to wait.
     pub fn write<T>(&self, write: impl FnOnce() -> Result<T, LogError>) -> Result<T, LogError> {
         let began = clock::now();
         let is_slow = began.0 < self.slow_until.load(Ordering::Relaxed) || self.volume.stalled() >= SLUGGISH;

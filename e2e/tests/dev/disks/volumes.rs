@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use paceline_e2e::{Cluster, Workload, disk, wait_until};
 use paceline_protocol::report::VolumeDetail;
+use paceline_wire::{MetadataRequest, ProduceResponse};
 use rustix::process::Signal;
 
 use super::mount::Mount;
 use super::{replica, small_batches, values};
+use crate::protocol::{TOPIC, batch, produce_request, to_leader};
 
 #[track_caller]
 fn wait_for_volume(cluster: &Cluster, slot: usize, what: &str, accept: impl Fn(&VolumeDetail) -> bool) {
@@ -103,6 +105,41 @@ fn hung_disk_costs_its_broker_the_leaderships_and_no_record() {
         workload.finish();
         cluster.wait_identical("orders");
     }
+}
+
+#[test]
+fn first_append_to_a_hung_disk_holds_up_no_other_connection() {
+    let builder = Cluster::builder().brokers(1).set("num.network.threads", 1);
+    let mut cluster = builder.set("broker.session.timeout.ms", 300_000).prepare();
+    let Some(mount) = Mount::new(&cluster, cluster.broker_dir(0), 48) else { return };
+    cluster.resume();
+    cluster.create_topic(TOPIC, 1, 1, &[]);
+    let (mut writer, mut other) = (to_leader(&cluster, 0), cluster.connect(0));
+    // The probe would notice the hang within a second, so each round gives the append a chance to be first.
+    for offset in 0..3 {
+        mount.freeze();
+        writer.send(10, &produce_request(-1, batch(&["stuck"]))).unwrap();
+        for _ in 0..100 {
+            assert_eq!(other.call(12, &MetadataRequest::default()).brokers.len(), 1);
+        }
+        mount.thaw();
+        let (_, written) = writer.receive::<ProduceResponse>(10).unwrap();
+        assert_eq!(written.responses[0].partition_responses[0].base_offset, offset);
+    }
+}
+
+#[test]
+fn other_brokers_make_their_clients_look_again_when_a_leaders_disk_hangs() {
+    let mut cluster = Cluster::builder().prepare();
+    let Some(mount) = Mount::new(&cluster, cluster.broker_dir(0), 48) else { return };
+    cluster.resume();
+    cluster.create_topic("orders", 3, 3, &[]);
+    cluster.wait_in_sync("orders");
+    let mut client = cluster.connect(1);
+    client.call(12, &MetadataRequest::default());
+    mount.freeze();
+    assert!(client.is_closed());
+    assert!((0..3).all(|index| cluster.leader("orders", index) != 0));
 }
 
 #[test]

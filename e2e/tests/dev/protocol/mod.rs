@@ -10,7 +10,7 @@ use paceline_e2e::{Cluster, Connection, wait_until};
 use paceline_records::{Builder, batches};
 use paceline_wire::*;
 
-const TOPIC: &str = "raw";
+pub const TOPIC: &str = "raw";
 
 /// A cluster with one topic of one partition, and a connection to its leader.
 fn with_topic(cluster: Cluster, config: &[(&str, &str)]) -> (Cluster, i32, Connection) {
@@ -22,7 +22,7 @@ fn with_topic(cluster: Cluster, config: &[(&str, &str)]) -> (Cluster, i32, Conne
 }
 
 /// Waits until the broker itself knows that it leads.
-fn to_leader(cluster: &Cluster, leader: i32) -> Connection {
+pub fn to_leader(cluster: &Cluster, leader: i32) -> Connection {
     let mut connection = cluster.connect(leader);
     wait_until("the leader to serve", || offset_at(&mut connection, -1).error_code.is_ok());
     connection
@@ -33,11 +33,11 @@ fn batch_of(mut builder: Builder, values: &[&str]) -> Bytes {
     builder.finish().0
 }
 
-fn batch(values: &[&str]) -> Bytes {
+pub fn batch(values: &[&str]) -> Bytes {
     batch_of(Builder::new(), values)
 }
 
-fn produce_request(acks: i16, records: Bytes) -> ProduceRequest {
+pub fn produce_request(acks: i16, records: Bytes) -> ProduceRequest {
     let partition_data = vec![PartitionProduceData { index: 0, records: Some(records) }];
     let topic_data = vec![TopicProduceData { name: TOPIC.into(), partition_data, ..Default::default() }];
     ProduceRequest { transactional_id: None, acks, timeout_ms: 60_000, topic_data }

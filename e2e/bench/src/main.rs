@@ -41,8 +41,12 @@ enum Benchmark {
         #[arg(long, default_value_t = 16)]
         rounds: usize,
     },
-    /// 10,000 partitions: idle cost and failover.
-    Scale,
+    /// Many partitions with data: idle cost and failover.
+    Scale {
+        /// Each has 10,000 partitions.
+        #[arg(long, default_value_t = 10)]
+        topics: usize,
+    },
     /// Bulk load over 1,000 partitions, against 6.
     Spread {
         #[arg(long, default_value_t = 5)]
@@ -70,7 +74,7 @@ fn main() -> anyhow::Result<()> {
     match benchmark {
         Benchmark::Speed(args) => speed::run(&dir, &args),
         Benchmark::Compare { other, rounds } => compare::run(&dir, &other, rounds),
-        Benchmark::Scale => scale::run(&dir),
+        Benchmark::Scale { topics } => scale::run(&dir, topics),
         Benchmark::Spread { rounds } => scale::spread(&dir, rounds),
         Benchmark::Footprint => footprint::run(&dir),
         Benchmark::Costs => costs::run(&dir),

@@ -40,21 +40,28 @@ pub fn spread(dir: &Path, rounds: usize) -> Result<()> {
     Ok(())
 }
 
-pub fn run(dir: &Path) -> Result<()> {
+/// A request may create no more.
+const PARTITIONS_PER_TOPIC: i32 = 10_000;
+
+pub fn run(dir: &Path, topics: usize) -> Result<()> {
     let scratch = tempfile::tempdir_in(dir)?;
     let cluster = start(scratch.path())?;
     let bootstrap = cluster.address(0);
-    let topic = Topic::create(&bootstrap, "wide", 10_000, &[])?;
-    Workload { requests_per_connection: 2000, ..SMALL }.run(&topic)?;
+    let began = Instant::now();
+    let create = |number| Topic::create(&bootstrap, &format!("wide-{number}"), PARTITIONS_PER_TOPIC, &[]);
+    let topics = (0..topics).map(create).collect::<Result<Vec<_>>>()?;
+    let creation = began.elapsed();
+    // Each connection takes its partitions in turn, so every one gets a few records.
+    topics.iter().try_for_each(|topic| Workload { requests_per_connection: 1000, ..SMALL }.run(topic).map(drop))?;
     // Long enough for the new data to be synced and checkpointed.
-    thread::sleep(Duration::from_secs(40));
+    thread::sleep(Duration::from_secs(40 + 5 * topics.len() as u64));
     let pids = cluster.pids()?;
     let idle_share = busiest_core_share(&pids, Duration::from_secs(30))?;
     let memory = largest_rss_mib(&pids)?;
 
     let (victim, killed_at) = (cluster.address(2), Instant::now());
     cluster.kill(2)?;
-    for survivor in [0, 1] {
+    for (survivor, topic) in topics.iter().flat_map(|topic| [(0, topic), (1, topic)]) {
         patiently(|| {
             ensure!(!leaders(&cluster.address(survivor), &topic.name, 1)?.contains(&victim), "it still leads");
             Ok(())
@@ -63,6 +70,7 @@ pub fn run(dir: &Path) -> Result<()> {
     let failover = killed_at.elapsed();
 
     let rows = [
+        ("creating them", format!("{creation:.1?}")),
         ("idle CPU of the busiest broker", format!("{:.2}% of a core", idle_share * 100.0)),
         ("RSS of the largest broker", format!("{memory:.0} MiB")),
         ("from SIGKILL to new leaders everywhere", format!("{} ms", failover.as_millis())),

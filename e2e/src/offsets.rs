@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::io;
 
 use paceline_wire::{
-    ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic, MetadataRequest, MetadataRequestTopic,
+    LATEST_TIMESTAMP, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic, MetadataRequest,
+    MetadataRequestTopic, READ_COMMITTED,
 };
 
 use crate::{Client, Connection, wait_for};
 
-const LATEST: i64 = -1;
 const READ_UNCOMMITTED: i8 = 0;
-const READ_COMMITTED: i8 = 1;
 
 impl Client {
     /// Waits until every transaction that has records in the topic now has its markers there.
@@ -37,7 +36,8 @@ impl Client {
         let end = |partition_index, leader| {
             let leader = metadata.brokers.iter().find(|broker| broker.node_id == leader);
             let leader = leader.ok_or_else(|| io::Error::other("a partition has no leader"))?;
-            let partitions = vec![ListOffsetsPartition { partition_index, timestamp: LATEST, ..Default::default() }];
+            let partitions =
+                vec![ListOffsetsPartition { partition_index, timestamp: LATEST_TIMESTAMP, ..Default::default() }];
             let topics = vec![ListOffsetsTopic { name: topic.into(), partitions }];
             let request = ListOffsetsRequest { replica_id: -1, isolation_level, topics, timeout_ms: 0 };
             let response = Connection::open(&format!("{}:{}", leader.host, leader.port))?.try_call(5, &request)?;

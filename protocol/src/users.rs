@@ -72,6 +72,14 @@ pub enum Mechanism {
 
 impl Mechanism {
     pub const ALL: [Self; 2] = [Self::Sha256, Self::Sha512];
+
+    /// As SASL has it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Sha256 => "SCRAM-SHA-256",
+            Self::Sha512 => "SCRAM-SHA-512",
+        }
+    }
 }
 
 /// A password, for one mechanism.

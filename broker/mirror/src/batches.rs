@@ -8,8 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use paceline_protocol::mirror::COPIED_PRODUCER_IDS;
 use paceline_protocol::{LeaderEpoch, Offset};
-use paceline_records::{Batch, BatchError, Builder, Header, Marker, batches};
-use paceline_wire::AbortedTransaction;
+use paceline_records::{Batch, BatchError, Builder, Header, Marker, whole_batches};
 
 /// One empty batch spans 2^31 offsets, so this bounds what a gap costs.
 const LONGEST_GAP: i64 = 1 << 44;
@@ -53,11 +52,6 @@ pub(crate) struct Translation<'a> {
     pub vanished: Option<&'a [OpenTransaction]>,
     /// The source is known to hold nothing between `end` and this.
     pub empty_to: Offset,
-}
-
-/// A response may end in the middle of a batch.
-fn whole_batches(records: &[u8]) -> impl Iterator<Item = Result<Batch<'_>, BatchError>> {
-    batches(records).filter(|batch| !matches!(batch, Err(BatchError::Truncated)))
 }
 
 fn local_id(source_id: i64) -> Option<i64> {
@@ -186,24 +180,4 @@ impl Probe {
     pub fn into_vanished(self) -> Vec<OpenTransaction> {
         self.unseen.into_values().collect()
     }
-}
-
-/// Every whole batch of a response, and whether a `read_committed` consumer takes its records.
-pub fn committed_batches<'a>(
-    records: &'a [u8],
-    aborted: &[AbortedTransaction],
-) -> impl Iterator<Item = Result<(Batch<'a>, bool), BatchError>> + use<'a> {
-    let mut later = BTreeSet::from_iter(aborted.iter().map(|it| (it.first_offset, it.producer_id)));
-    let mut aborting = BTreeSet::new();
-    whole_batches(records).map(move |batch| {
-        let (batch, header) = batch.map(|batch| (batch, batch.header))?;
-        while later.first().is_some_and(|(first, _)| *first <= header.last_offset().0) {
-            aborting.extend(later.pop_first().map(|(_, producer)| producer));
-        }
-        if batch.marker()?.is_some_and(|marker| !marker.commit) {
-            aborting.remove(&header.producer_id);
-        }
-        let is_aborted = header.is_transactional() && aborting.contains(&header.producer_id);
-        Ok((batch, !header.is_control() && !is_aborted))
-    })
 }

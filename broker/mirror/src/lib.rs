@@ -17,7 +17,7 @@ mod session;
 mod tests;
 mod tracker;
 
-pub use batches::{OpenTransaction, Probe, committed_batches};
+pub use batches::{OpenTransaction, Probe};
 pub use configs::{RetentionRule, followed_config};
 pub use copier::{Copier, Copy, Fetched, LocalLog, Step};
 pub use layout::{Layout, Leader, RemoteTopic};

@@ -10,7 +10,7 @@ use paceline_protocol::metadata::{Configs, Metadata};
 use paceline_protocol::mirror::{Edit, Mirror, Phase, Position};
 use paceline_protocol::query::{Query, Reply};
 use paceline_protocol::{Offset, PartitionId};
-use paceline_wire::{DescribeConfigsRequest, DescribeConfigsResource, ErrorCode};
+use paceline_wire::{DescribeConfigsRequest, DescribeConfigsResource, ErrorCode, LATEST_TIMESTAMP};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::source::{self, Client};
@@ -222,7 +222,7 @@ impl Coordinator {
             }
         }
         let requests = by_broker.iter().filter_map(|(broker, asked)| {
-            Some((layout.brokers.get(broker)?.clone(), source::list_offsets(source::LATEST, asked.iter().copied())))
+            Some((layout.brokers.get(broker)?.clone(), source::list_offsets(LATEST_TIMESTAMP, asked.iter().copied())))
         });
         let answers = self.client.call_each(requests.collect()).await;
         let failure = answers.iter().find_map(|answer| answer.as_ref().err());

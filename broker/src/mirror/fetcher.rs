@@ -13,8 +13,8 @@ use paceline_protocol::metadata::Endpoint;
 use paceline_protocol::mirror::Source;
 use paceline_protocol::{LeaderEpoch, Offset, PartitionId, TopicId};
 use paceline_wire::{
-    ErrorCode, FetchPartitionData, FetchRequest, OffsetForLeaderEpochRequest, OffsetForLeaderPartition,
-    OffsetForLeaderTopic,
+    EARLIEST_TIMESTAMP, ErrorCode, FetchPartitionData, FetchRequest, OffsetForLeaderEpochRequest,
+    OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -190,7 +190,7 @@ impl Fetcher<'_> {
             return Ok(());
         }
         let asked = partitions.iter().map(|it| (&*it.partition.topic, it.partition.id.index, it.leader));
-        let request = source::list_offsets(source::EARLIEST, asked);
+        let request = source::list_offsets(EARLIEST_TIMESTAMP, asked);
         let response = self.connection.call(&request).await?;
         let answers = response
             .topics

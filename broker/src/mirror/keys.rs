@@ -1,11 +1,11 @@
 //! What a `read_committed` consumer gets from the source, as hashes, for `paceline verify --source`.
 
-use paceline_mirror::{FetchSession, committed_batches, explain};
+use paceline_mirror::{FetchSession, explain};
 use paceline_protocol::metadata::Metadata;
 use paceline_protocol::query::KeyListing;
 use paceline_protocol::{Offset, PartitionId};
-use paceline_records::BatchError;
-use paceline_wire::{FetchPartitionData, FetchRequest};
+use paceline_records::{BatchError, committed_batches};
+use paceline_wire::{EARLIEST_TIMESTAMP, FetchPartitionData, FetchRequest, READ_COMMITTED};
 
 use super::Mirrors;
 use super::source::{self, Client};
@@ -13,7 +13,6 @@ use super::source::{self, Client};
 const FETCH_BYTES: i32 = 1 << 20;
 const MAX_FETCHES: usize = 32;
 const MAX_RECORDS: usize = 16_384;
-const READ_COMMITTED: i8 = 1;
 
 pub async fn list(
     mirrors: &Mirrors,
@@ -32,7 +31,7 @@ pub async fn list(
     let (leader, endpoint) =
         leader.and_then(|it| Some((it, layout.brokers.get(&it.broker)?))).ok_or("it has no leader at the source")?;
 
-    let request = source::list_offsets(source::EARLIEST, [(name, id.index, leader)].into_iter());
+    let request = source::list_offsets(EARLIEST_TIMESTAMP, [(name, id.index, leader)].into_iter());
     let start = client.call(endpoint, request).await?.topics.into_iter().flat_map(|topic| topic.partitions).next();
     let log_start = Offset(start.unwrap_or_default().offset);
     let mut listing =
@@ -65,7 +64,8 @@ pub async fn list(
 fn extend(listing: &mut KeyListing, data: FetchPartitionData, mut to: Offset) -> Result<(), BatchError> {
     (listing.high_watermark, listing.last_stable) = (Offset(data.high_watermark), Offset(data.last_stable_offset));
     let (from, records) = (listing.to, data.records.into_bytes());
-    for batch in committed_batches(&records, &data.aborted_transactions.unwrap_or_default()) {
+    let aborted = data.aborted_transactions.into_iter().flatten().map(|it| (it.producer_id, Offset(it.first_offset)));
+    for batch in committed_batches(&records, aborted) {
         let (batch, is_committed) = batch?;
         if is_committed && batch.header.base_offset < to {
             batch.verify()?;

@@ -13,11 +13,7 @@ use super::source::Connection;
 const ITERATIONS: std::ops::RangeInclusive<u32> = 4096..=16384;
 
 pub async fn log_in(connection: &mut Connection, login: &Login, nonce: u128) -> Result<(), String> {
-    let mechanism = match login.scram {
-        None => "PLAIN",
-        Some(Mechanism::Sha256) => "SCRAM-SHA-256",
-        Some(Mechanism::Sha512) => "SCRAM-SHA-512",
-    };
+    let mechanism = login.scram.map_or("PLAIN", Mechanism::name);
     let offer = connection.call(&SaslHandshakeRequest { mechanism: mechanism.into() }).await?;
     if offer.error_code.is_err() {
         return Err(format!("it does not take {mechanism}, but offers {:?}", offer.mechanisms));

@@ -25,8 +25,6 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_RESPONSE_BYTES: usize = 128 << 20;
 const ATTEMPTS: usize = 4;
-pub const EARLIEST: i64 = -2;
-pub const LATEST: i64 = -1;
 
 /// Those of Kafka 3.1, the first release that fetches by topic ID.
 fn version(key: ApiKey) -> i16 {
@@ -124,7 +122,14 @@ impl Client {
                 }
                 let failed = |cause| format!("the source at {endpoint}: {cause}");
                 let mut connection = Connection::open(platform, source, &endpoint).await.map_err(failed)?;
-                Ok((connection.call(&request).await.map_err(failed)?, (endpoint, connection)))
+                // A listener that wants a login closes the connection at the first other request.
+                let hint = if source.login.is_none() && R::KEY == ApiKey::Metadata {
+                    "; it may need source.mechanism"
+                } else {
+                    ""
+                };
+                let response = connection.call(&request).await.map_err(|cause| failed(cause + hint))?;
+                Ok((response, (endpoint, connection)))
             }
         }));
         let keep = |answer: Result<_, String>| answer.map(|(response, idle)| (self.idle.push(idle), response).1);
@@ -150,12 +155,7 @@ impl Client {
         let topics = names.map(|names| names.into_iter().map(topic).collect());
         let request = MetadataRequest { topics, allow_auto_topic_creation: false, ..MetadataRequest::default() };
         self.turn += 1;
-        let needs_login = self.source.login.is_none();
-        let layout =
-            Layout::from(self.call(&endpoint, request).await.map_err(|cause| match cause.contains("to Metadata") {
-                true if needs_login => format!("{cause}; it may need source.mechanism"),
-                _ => cause,
-            })?);
+        let layout = Layout::from(self.call(&endpoint, request).await?);
         if layout.brokers.is_empty() || layout.cluster_id.is_empty() {
             return Err(format!("the source at {endpoint} is not ready"));
         }
@@ -166,7 +166,7 @@ impl Client {
     }
 }
 
-/// Asks one leader for the [`EARLIEST`] or [`LATEST`] offsets of these partitions.
+/// Asks one leader for the earliest or latest offsets of these partitions.
 pub fn list_offsets<'a>(
     timestamp: i64,
     partitions: impl Iterator<Item = (&'a str, i32, Leader)>,

@@ -1,6 +1,5 @@
 //! `paceline tail`: a topic's records, as a `read_committed` consumer gets them.
 
-use std::collections::HashSet;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -12,7 +11,7 @@ use k8s_openapi::jiff::Timestamp;
 use paceline_protocol::metadata::Metadata;
 use paceline_protocol::query::{Query, Reply};
 use paceline_protocol::{Offset, PartitionId};
-use paceline_records::{Record, batches};
+use paceline_records::{Record, committed_batches};
 use serde_json::{Value, json};
 
 use super::position::{Offsets, Position, leader};
@@ -112,20 +111,14 @@ async fn show_more(
     from: &mut Offset,
 ) -> Result<bool> {
     let reply = cluster.query(leader(metadata, id)?, Query::Records { partition: id, from: *from }).await?;
-    let Reply::Records { start, batches: bytes, mut aborted, next, end } = reply else {
+    let Reply::Records { start, batches: bytes, aborted, next, end } = reply else {
         bail!("the broker answered another question")
     };
     *from = start.max(*from);
-    let mut aborting = HashSet::new();
-    for batch in batches(&bytes) {
-        let batch = batch?;
+    for batch in committed_batches(&bytes, aborted) {
+        let (batch, is_committed) = batch?;
         batch.verify()?;
-        let header = batch.header;
-        aborting
-            .extend(aborted.extract_if(.., |(_, first)| *first <= header.last_offset()).map(|(producer, _)| producer));
-        if header.is_control() {
-            aborting.remove(&header.producer_id);
-        } else if !header.is_transactional() || !aborting.contains(&header.producer_id) {
+        if is_committed {
             batch.visit(|record| {
                 if record.offset >= *from {
                     show(id.index, &record, args.output);

@@ -5,22 +5,20 @@ use std::sync::Arc;
 use paceline_log::{LogError, Timestamped};
 use paceline_protocol::{LeaderEpoch, Offset};
 use paceline_wire::{
-    EpochEndOffset, ErrorCode, ListOffsetsPartition, ListOffsetsPartitionResponse, ListOffsetsRequest,
-    ListOffsetsResponse, ListOffsetsTopicResponse, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse,
-    OffsetForLeaderPartition, OffsetForLeaderTopicResult,
+    EARLIEST_TIMESTAMP, EpochEndOffset, ErrorCode, LATEST_TIMESTAMP, ListOffsetsPartition,
+    ListOffsetsPartitionResponse, ListOffsetsRequest, ListOffsetsResponse, ListOffsetsTopicResponse,
+    OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse, OffsetForLeaderPartition, OffsetForLeaderTopicResult,
+    READ_COMMITTED,
 };
 
 use super::Call;
 use super::fetch::DEBUGGING_REPLICA;
 use crate::replicas::partition::Partition;
 
-const LATEST: i64 = -1;
-const EARLIEST: i64 = -2;
 const MAX_TIMESTAMP: i64 = -3;
 const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;
 const EARLIEST_PENDING_UPLOAD: i64 = -6;
-const READ_COMMITTED: i8 = 1;
 const FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
 
 pub async fn list(call: Call, request: ListOffsetsRequest) -> ListOffsetsResponse {
@@ -56,7 +54,7 @@ pub async fn list(call: Call, request: ListOffsetsRequest) -> ListOffsetsRespons
 /// Each query that is not for a time came with a version of its own.
 fn check_version(timestamp: i64, version: i16) -> Result<(), ErrorCode> {
     let since = match timestamp {
-        EARLIEST.. => 0,
+        EARLIEST_TIMESTAMP.. => 0,
         MAX_TIMESTAMP => 7,
         EARLIEST_LOCAL => 8,
         LATEST_TIERED => 9,
@@ -89,11 +87,11 @@ async fn find(
                 Ok(Some(Timestamped { offset, timestamp: -1, leader_epoch: epoch.unwrap_or(LeaderEpoch(-1)) }))
             };
             let job = match asked.timestamp {
-                EARLIEST | EARLIEST_LOCAL => {
+                EARLIEST_TIMESTAMP | EARLIEST_LOCAL => {
                     return at(state.log.start(), state.log.epochs().epoch_at(state.log.start()));
                 }
-                LATEST | MAX_TIMESTAMP if !settled => return Err(ErrorCode::OFFSET_NOT_AVAILABLE),
-                LATEST => return at(readable, state.replica.leader_epoch()),
+                LATEST_TIMESTAMP | MAX_TIMESTAMP if !settled => return Err(ErrorCode::OFFSET_NOT_AVAILABLE),
+                LATEST_TIMESTAMP => return at(readable, state.replica.leader_epoch()),
                 LATEST_TIERED | EARLIEST_PENDING_UPLOAD => return Ok(None),
                 MAX_TIMESTAMP => state.log.find_max_timestamp(readable),
                 timestamp => state.log.find_timestamp(timestamp, readable),

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::Principal;
 
-pub(super) const MECHANISMS: [&str; 3] = ["SCRAM-SHA-256", "SCRAM-SHA-512", "PLAIN"];
+pub(super) const MECHANISMS: [&str; 3] = [Mechanism::Sha256.name(), Mechanism::Sha512.name(), "PLAIN"];
 
 /// Stands in for the password of a user that does not exist, who then fails just as a wrong password does.
 /// Its challenge is like that of a `BrokerUser`. A credential that a client has created has that client's kind of salt.
@@ -53,10 +53,8 @@ pub(super) struct Challenged {
 impl Exchange {
     pub fn new(mechanism: &str) -> Option<Self> {
         match mechanism {
-            "SCRAM-SHA-256" => Some(Self::Scram(Mechanism::Sha256)),
-            "SCRAM-SHA-512" => Some(Self::Scram(Mechanism::Sha512)),
             "PLAIN" => Some(Self::Plain),
-            _ => None,
+            _ => Mechanism::ALL.into_iter().find(|scram| scram.name() == mechanism).map(Self::Scram),
         }
     }
 

@@ -3,6 +3,13 @@
 use super::{LeaderIdAndEpoch, NodeEndpoint};
 use crate::{ErrorCode, Records, Str};
 
+/// The `isolation_level` that hides open and aborted transactions.
+pub const READ_COMMITTED: i8 = 1;
+/// The `timestamp` with which ListOffsets asks for a log's end.
+pub const LATEST_TIMESTAMP: i64 = -1;
+/// The one with which it asks for a log's start.
+pub const EARLIEST_TIMESTAMP: i64 = -2;
+
 structs! {
     /// What a client sends for Fetch.
     struct FetchRequest {

@@ -6,14 +6,13 @@ use std::task::Context;
 use paceline_log::{Fetched, LogError, Slice};
 use paceline_protocol::users::Operation;
 use paceline_protocol::{BrokerId, LeaderEpoch, Offset};
-use paceline_wire::{AbortedTransaction, ErrorCode, FetchPartitionData, FetchRequest};
+use paceline_wire::{AbortedTransaction, ErrorCode, FetchPartitionData, FetchRequest, READ_COMMITTED};
 
 use super::sessions::Wanted;
 use crate::kafka::security::{Rights, permitted};
 use crate::replicas::partition::{Locked, Partition};
 use crate::replicas::view::{LocalTopic, View};
 
-const READ_COMMITTED: i8 = 1;
 const FIRST_VERSION_WITH_RACKS: i16 = 11;
 
 /// The replica ID with which tools may read from any replica.

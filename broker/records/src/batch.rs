@@ -64,8 +64,7 @@ impl<'a> Batch<'a> {
         }
         let mut plain = Vec::new();
         codec
-            .reader(self.body())
-            .and_then(|reader| reader.take(MAX_DECOMPRESSED_BYTES as u64 + 1).read_to_end(&mut plain))
+            .decompress(self.body(), |reader| reader.take(MAX_DECOMPRESSED_BYTES as u64 + 1).read_to_end(&mut plain))
             .map_err(|cause| codec.error(cause))?;
         if plain.len() > MAX_DECOMPRESSED_BYTES {
             return Err(BatchError::Inflated);
@@ -96,22 +95,23 @@ impl<'a> Batch<'a> {
         if codec == Codec::None {
             return if visit_whole(self.body())? == 0 { Ok(()) } else { Err(CUT_SHORT) };
         }
-        let mut reader = codec.reader(self.body()).map_err(|cause| codec.error(cause))?;
         let mut window = Vec::with_capacity(WINDOW_BYTES);
         let mut total = 0;
-        loop {
-            let read = (&mut reader).take(WINDOW_BYTES as u64).read_to_end(&mut window);
-            match read.map_err(|cause| codec.error(cause))? {
-                0 if window.is_empty() => return Ok(()),
-                0 => return Err(CUT_SHORT),
-                read => total += read,
+        codec.decompress(self.body(), |reader| {
+            loop {
+                let read = reader.take(WINDOW_BYTES as u64).read_to_end(&mut window);
+                match read.map_err(|cause| codec.error(cause))? {
+                    0 if window.is_empty() => return Ok(()),
+                    0 => return Err(CUT_SHORT),
+                    read => total += read,
+                }
+                if total > max_bytes {
+                    return Err(BatchError::Inflated);
+                }
+                let left = visit_whole(&window)?;
+                window.drain(..window.len() - left);
             }
-            if total > max_bytes {
-                return Err(BatchError::Inflated);
-            }
-            let left = visit_whole(&window)?;
-            window.drain(..window.len() - left);
-        }
+        })
     }
 }
 

@@ -2,6 +2,9 @@
 
 use std::fmt;
 use std::io::{self, Read, Write};
+use std::sync::Mutex;
+
+use zstd::zstd_safe::{DCtx, ResetDirective};
 
 use crate::BatchError;
 
@@ -14,6 +17,27 @@ const XERIAL_MAGIC_BYTES: usize = 8;
 const XERIAL_BLOCK_BYTES: usize = 32 << 10;
 /// Snappy's best case is 64 bytes from 3, so a block that claims more lies.
 const SNAPPY_MAX_RATIO: usize = 22;
+
+/// Enough for the 2 MiB window of zstd's default level. Only the part that batches have filled is resident.
+const KEPT_ZSTD_BYTES: usize = 3 << 20;
+const KEPT_ZSTD_CONTEXTS: usize = 8;
+
+/// Making one costs more than decompressing a batch of the usual size.
+static ZSTD_CONTEXTS: ZstdContexts = ZstdContexts(Mutex::new(Vec::new()));
+
+struct ZstdContexts(Mutex<Vec<DCtx<'static>>>);
+
+impl ZstdContexts {
+    fn take(&self) -> Option<DCtx<'static>> {
+        self.0.lock().ok()?.pop()
+    }
+
+    fn keep(&self, context: DCtx<'static>) {
+        if let Some(mut kept) = self.0.lock().ok().filter(|kept| kept.len() < KEPT_ZSTD_CONTEXTS) {
+            kept.push(context);
+        }
+    }
+}
 
 /// How a batch's records are compressed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,15 +68,22 @@ impl Codec {
         }
     }
 
-    /// The caller bounds how much it reads.
-    pub(crate) fn reader(self, input: &[u8]) -> io::Result<Box<dyn Read + '_>> {
-        Ok(match self {
-            Codec::None => Box::new(input),
-            Codec::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
-            Codec::Snappy => Box::new(Snappy::new(input)),
-            Codec::Lz4 => Box::new(lz4_flex::frame::FrameDecoder::new(input)),
-            Codec::Zstd => Box::new(zstd::Decoder::with_buffer(input)?),
-        })
+    /// Gives `read` the decompressed bytes. It bounds how much of them it takes.
+    pub(crate) fn decompress<T>(self, mut input: &[u8], read: impl FnOnce(&mut dyn Read) -> T) -> T {
+        match self {
+            Codec::None => read(&mut input),
+            Codec::Gzip => read(&mut flate2::bufread::MultiGzDecoder::new(input)),
+            Codec::Snappy => read(&mut Snappy::new(input)),
+            Codec::Lz4 => read(&mut lz4_flex::frame::FrameDecoder::new(input)),
+            Codec::Zstd => {
+                let mut context = ZSTD_CONTEXTS.take().unwrap_or_default();
+                let output = read(&mut zstd::Decoder::with_context(input, &mut context));
+                if context.sizeof() <= KEPT_ZSTD_BYTES && context.reset(ResetDirective::SessionOnly).is_ok() {
+                    ZSTD_CONTEXTS.keep(context);
+                }
+                output
+            }
+        }
     }
 
     pub(crate) fn compress(self, plain: &[u8], output: &mut Vec<u8>) -> io::Result<()> {

@@ -1,5 +1,6 @@
 //! Requests that wait on a partition.
 
+use std::collections::HashSet;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -14,17 +15,33 @@ use crate::platform::clock;
 /// A request that gives up leaves its entry behind. On a quiet partition, all are woken this often to find those.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 const SWEEP_FROM: usize = 16;
+/// A task that asks again is looked for among this many of the latest. Looking at all would make a write to a
+/// partition with many consumers cost the square of their number.
+const SEARCHED: usize = 32;
 
 /// Each is woken once: when the high watermark reaches its offset, or when anything else of note happens.
 #[derive(Default)]
 pub(super) struct Watchers {
     waiting: Vec<(Offset, Waker)>,
     swept_at: Moment,
+    /// How many were left when repeats were last removed.
+    distinct: usize,
 }
 
 impl Watchers {
     pub fn wake_all(&mut self) {
         self.waiting.drain(..).for_each(|(_, waker)| waker.wake());
+    }
+
+    /// Once the list has doubled, keeps one entry for each task, with its lowest offset.
+    fn remove_repeats(&mut self) {
+        self.distinct = self.distinct.min(self.waiting.len());
+        if self.waiting.len() >= 2 * self.distinct.max(SEARCHED) {
+            let mut tasks = HashSet::new();
+            self.waiting.sort_by_key(|(offset, _)| *offset);
+            self.waiting.retain(|(_, waker)| tasks.insert((waker.data(), std::ptr::from_ref(waker.vtable()))));
+            self.distinct = self.waiting.len();
+        }
     }
 
     pub fn wake_reached(&mut self, high_watermark: Offset) {
@@ -37,7 +54,8 @@ impl State {
     /// that it has reached already, any input to the state machine does.
     pub fn watch(&mut self, offset: Offset, context: &Context<'_>) {
         let watchers = &mut self.watchers;
-        if let Some((known, _)) = watchers.waiting.iter_mut().find(|(_, waker)| waker.will_wake(context.waker())) {
+        let mut latest = watchers.waiting.iter_mut().rev().take(SEARCHED);
+        if let Some((known, _)) = latest.find(|(_, waker)| waker.will_wake(context.waker())) {
             *known = offset.min(*known);
             return;
         }
@@ -45,6 +63,7 @@ impl State {
             watchers.swept_at = clock::now();
             watchers.wake_all();
         }
+        watchers.remove_repeats();
         watchers.waiting.push((offset, context.waker().clone()));
     }
 }

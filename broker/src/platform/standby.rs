@@ -3,7 +3,7 @@
 //! Tokio's `block_in_place` offers the caller's tasks to a thread of the runtime's blocking pool, and takes them back
 //! if none has come by the time that the call returns. Waking a thread costs several times what an append to the page
 //! cache does. So the pool is kept full of threads that are parked here, and an offer only joins the pool's queue. One
-//! thread is released to work through that queue every few milliseconds, or at once for work that is known to wait.
+//! thread is released to work through that queue several times a second, or at once for work that is known to wait.
 
 use std::cell::Cell;
 use std::sync::mpsc::{Sender, channel};
@@ -12,7 +12,13 @@ use parking_lot::Mutex;
 
 pub static STANDBY: Standby = Standby(Mutex::new(State { releases: 0, parked: Vec::new() }));
 
-thread_local!(static IS_NETWORK_THREAD: Cell<bool> = const { Cell::new(false) });
+/// Bounds the pool's queue, since an offer stays there after it has been taken back.
+const OFFERS_PER_RELEASE: u32 = 8192;
+
+thread_local! {
+    static IS_NETWORK_THREAD: Cell<bool> = const { Cell::new(false) };
+    static OFFERS: Cell<u32> = const { Cell::new(0) };
+}
 
 pub struct Standby(Mutex<State>);
 
@@ -54,7 +60,14 @@ impl Standby {
 
 /// Does work that seldom waits. If it does, another thread soon takes over this one's other tasks.
 pub fn may_block<T>(work: impl FnOnce() -> T) -> T {
-    if IS_NETWORK_THREAD.get() { tokio::task::block_in_place(work) } else { work() }
+    if !IS_NETWORK_THREAD.get() {
+        return work();
+    }
+    OFFERS.set((OFFERS.get() + 1) % OFFERS_PER_RELEASE);
+    if OFFERS.get() == 0 {
+        STANDBY.release();
+    }
+    tokio::task::block_in_place(work)
 }
 
 /// Passes this thread's other tasks to another thread, and then does `work`.

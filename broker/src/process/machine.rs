@@ -22,6 +22,7 @@ use super::ports::TLS_TIMEOUT;
 use super::storage::BrokerStorage;
 use super::{Options, threads};
 use crate::platform::net::{SPARES, Socket};
+use crate::platform::standby::STANDBY;
 use crate::platform::{Platform, Pool};
 
 const MOST_AUTOMATIC_THREADS: usize = 16;
@@ -51,6 +52,14 @@ impl Machine {
     pub fn network(&self) -> &Handle {
         self.network.get().unwrap_or(&self.control)
     }
+}
+
+async fn dial(endpoint: &Endpoint) -> io::Result<TcpStream> {
+    // Looking a name up takes a thread of the runtime's pool.
+    let (tcp, ()) =
+        tokio::join!(biased; TcpStream::connect((&*endpoint.host, endpoint.port)), async { STANDBY.release() });
+    let tcp = tcp?;
+    tcp.set_nodelay(true).map(|()| tcp)
 }
 
 impl Platform for Machine {
@@ -88,16 +97,14 @@ impl Platform for Machine {
     fn connect(&self, endpoint: Endpoint) -> BoxFuture<'static, io::Result<Socket>> {
         let security = self.security.clone();
         Box::pin(async move {
-            let tcp = timeout(CONNECT_TIMEOUT, TcpStream::connect((&*endpoint.host, endpoint.port))).await??;
-            tcp.set_nodelay(true)?;
+            let tcp = timeout(CONNECT_TIMEOUT, dial(&endpoint)).await??;
             Ok(timeout(TLS_TIMEOUT, security.connect_replication(tcp)).await??.into())
         })
     }
 
     fn connect_source(&self, endpoint: Endpoint, tls: Option<Tls>) -> BoxFuture<'static, io::Result<Socket>> {
         Box::pin(async move {
-            let tcp = TcpStream::connect((&*endpoint.host, endpoint.port)).await?;
-            tcp.set_nodelay(true)?;
+            let tcp = dial(&endpoint).await?;
             match tls {
                 Some(tls) => Ok(Credentials::from(tls).connect_outside(&endpoint.host, tcp).await?.into()),
                 None => Ok(Stream::Plain(tcp).into()),

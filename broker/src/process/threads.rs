@@ -13,8 +13,8 @@ use crate::platform::standby::STANDBY;
 const BLOCKING_THREADS: usize = 64;
 /// This many tasks can be stuck on a disk at once while the others go on.
 const STANDBY_THREADS: usize = 64;
-/// How long a disk can hold up a network thread's other tasks.
-const TAKEOVER_INTERVAL: Duration = Duration::from_millis(20);
+/// How long a disk can hold up a network thread's other tasks. Each look costs two wakeups, also on an idle broker.
+const TAKEOVER_INTERVAL: Duration = Duration::from_millis(100);
 
 fn start(builder: &mut Builder, name: &str) -> io::Result<Handle> {
     Ok(Box::leak(Box::new(builder.thread_name(name).build()?)).handle().clone())
@@ -53,7 +53,6 @@ fn park_one_thread(runtime: &Handle) {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::HashSet;
     use std::sync::{Arc, Barrier, mpsc};
 
     use super::*;
@@ -84,7 +83,6 @@ mod tests {
         });
         let (mut threads, releases) = network.block_on(brief_calls).unwrap();
         threads.dedup();
-        let distinct = HashSet::<_>::from_iter(&threads).len();
-        assert!(threads.len() <= STANDBY_THREADS + 4 * releases, "{} changes among {distinct}", threads.len());
+        assert!(threads.len() <= STANDBY_THREADS + 4 * releases, "{} changes of thread", threads.len());
     }
 }

@@ -15,6 +15,7 @@
 //! Any other change needs a new format. A release reads every format up to its newest. It stores values in the
 //! cluster's format, which rises only once every broker knows the new one, as Kafka's metadata version does (KIP-778).
 
+mod body;
 mod format;
 pub mod kinds;
 
@@ -23,11 +24,11 @@ use std::io::Read;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::body::Body;
 pub use self::format::{Changed, Format, changed, since};
 
 const HEADER_BYTES: usize = 11;
 const CHECKSUM_BYTES: usize = 4;
-const COMPRESS_FROM_BYTES: usize = 2048;
 
 /// The most that one value may take once decompressed. A million partitions need about half of it.
 pub const MAX_VALUE_BYTES: u64 = 512 << 20;
@@ -79,15 +80,13 @@ impl Kind {
         if format > self.newest {
             return Err(unwritable(format!("this release knows only up to {}; run a newer release", self.newest)));
         }
-        let encoded = format::within(format, || rmp_serde::to_vec_named(value));
-        let mut body = encoded.map_err(|error| unwritable(error.to_string()))?;
-        if body.len() as u64 > MAX_VALUE_BYTES {
+        let mut body = Body::default();
+        let encoded = format::within(format, || rmp_serde::encode::write_named(&mut body, value));
+        encoded.map_err(|error| unwritable(error.to_string()))?;
+        if body.plain_bytes() > MAX_VALUE_BYTES {
             return Err(self.malformed(format_args!("it takes more than {MAX_VALUE_BYTES} bytes")));
         }
-        let compressed = body.len() >= COMPRESS_FROM_BYTES;
-        if compressed {
-            body = zstd::bulk::compress(&body, 1).map_err(|error| self.malformed(error))?;
-        }
+        let (body, compressed) = body.finish().map_err(|error| self.malformed(error))?;
         let length = u32::try_from(body.len()).map_err(|error| self.malformed(error))?;
         let mut sealed = Vec::with_capacity(HEADER_BYTES + body.len() + CHECKSUM_BYTES);
         sealed.extend_from_slice(&self.magic);
@@ -160,6 +159,14 @@ mod tests {
         let (first, rest) = NOTE.unseal_next::<String>(&journal).unwrap();
         assert_eq!(first, "short");
         assert_eq!(NOTE.unseal::<String>(rest).unwrap(), long);
+    }
+
+    #[test]
+    fn value_that_is_compressed_in_pieces_round_trips() {
+        let numbers: Vec<u64> = (0..1_000_000).map(|number| number % 1000 * 100_000).collect();
+        let sealed = NOTE.seal(Format(1), &numbers).unwrap();
+        assert!(sealed.len() < 100_000);
+        assert!(NOTE.unseal::<Vec<u64>>(&sealed).unwrap() == numbers);
     }
 
     #[test]

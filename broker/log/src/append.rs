@@ -8,7 +8,7 @@ use paceline_protocol::{LeaderEpoch, Offset, invariant};
 use paceline_records::{Batch, HEADER_BYTES, Header, Marker, PREFIX_BYTES, batches};
 
 use crate::error::{During, LogError, Result};
-use crate::producers::{History, Producer};
+use crate::producers::{History, Producer, is_ahead};
 use crate::segment::{Segment, Summary};
 use crate::storage::{Access, File};
 use crate::{Log, LogConfig, Refusal};
@@ -89,7 +89,7 @@ impl Log {
 
     fn staged_producer(&self, id: i64) -> Option<(Producer, bool)> {
         let staged = self.staging.producers.iter().find(|(producer, _)| producer.id == id).copied();
-        staged.or_else(|| Some((*self.producers.get(id)?, self.producers.transactions.first_offset(id).is_some())))
+        staged.or_else(|| Some((self.producers.get(id)?, self.producers.transactions.first_offset(id).is_some())))
     }
 
     /// Returns the base offset of the earlier copy, if the batch is a retry.
@@ -104,9 +104,11 @@ impl Log {
         let is_waived = is_first_staged && self.awaited.admits(header);
         let history =
             History { in_transaction: known.is_some_and(|(_, open)| open), gaps_to: self.producers.gaps_to, is_waived };
-        if let Some((known, _)) = &known
-            && let Some(earlier) = known.check(header, marker, history)?
-        {
+        let checked = known.map_or(Ok(None), |(known, _)| known.check(header, marker, history));
+        if self.producers.evicted.is_some() && self.may_repeat_evicted_batch(header, known.map(|it| it.0), checked) {
+            return Err(Refusal::TooManyProducers);
+        }
+        if let Some(earlier) = checked? {
             return Ok(Some(earlier));
         }
         if !is_waived && !known.is_some_and(|(known, _)| known.has_sequence()) {
@@ -116,11 +118,7 @@ impl Log {
             }
         }
         // A marker has to be written, or its transaction could never end.
-        let (newcomers, limit) = (self.staging.producers.len() + 1, self.folder.disk.max_producers());
-        if known.is_none()
-            && !header.is_control()
-            && !self.producers.make_room(newcomers, limit, self.folder.storage().now_ms())
-        {
+        if known.is_none() && !header.is_control() && !self.make_room_for_producers(self.staging.producers.len() + 1) {
             return Err(Refusal::TooManyProducers);
         }
         let open = header.is_transactional() && !header.is_control();
@@ -130,6 +128,22 @@ impl Log {
             None => self.staging.producers.push(after),
         }
         Ok(None)
+    }
+
+    /// Whether the log may hold this batch and not know, because it has evicted the producer since.
+    fn may_repeat_evicted_batch(
+        &mut self,
+        header: &Header,
+        known: Option<Producer>,
+        checked: std::result::Result<Option<Offset>, Refusal>,
+    ) -> bool {
+        self.producers.end_evictions(self.folder.storage().now_ms());
+        let is_unknown = match checked {
+            Err(Refusal::OutOfOrder { found, expected, .. }) => is_ahead(expected, found),
+            Err(_) => false,
+            Ok(_) => header.base_sequence >= 0 && !known.is_some_and(|known| known.has_sequence()),
+        };
+        is_unknown && self.producers.has_evicted(header.producer_id)
     }
 
     /// Writes the staged batches to the page cache. If it fails, the log is as if they had never been staged.

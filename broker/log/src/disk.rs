@@ -23,11 +23,13 @@ pub struct Limits {
     pub reserved_bytes: u64,
     /// The most producer IDs that a leader tracks for one partition.
     pub max_producers: usize,
+    /// `max.producers.per.broker`. It counts the logs of all volumes that share their [`Files`].
+    pub max_broker_producers: usize,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Limits { reserved_bytes: 32 << 20, max_producers: 100_000 }
+        Limits { reserved_bytes: 32 << 20, max_producers: 100_000, max_broker_producers: usize::MAX }
     }
 }
 
@@ -119,6 +121,7 @@ impl Disk {
     pub fn limit(&self, limits: Limits) {
         self.reserved_bytes.store(limits.reserved_bytes, Relaxed);
         self.max_producers.store(limits.max_producers, Relaxed);
+        self.files.producers.set_limit(limits.max_broker_producers);
     }
 
     pub fn max_producers(&self) -> usize {
@@ -177,17 +180,23 @@ impl Disk {
         }
     }
 
-    /// Measures the free space, and returns whether `wanted` bytes fit above the reserve.
-    pub fn measure(&self, wanted: u64) -> Result<bool> {
+    /// Measures the free space above the reserve.
+    pub fn room(&self) -> Result<u64> {
         let (total, free) = self.directory.space().during("measure", &self.path)?;
         let reserve = self.reserved_bytes.load(Relaxed).min(total / RESERVE_DIVISOR);
         // Without a margin, a volume at its limit would flap between the two states.
         let floor = if self.full.load(Relaxed) { reserve + reserve / 2 } else { reserve };
         // A filesystem with no stated size, such as ramfs, reports zeros.
         let room = if total == 0 { u64::MAX } else { free.saturating_sub(floor) };
-        let fits = room > wanted;
         self.total_bytes.store(total, Relaxed);
         self.free_bytes.store(free, Relaxed);
+        Ok(room)
+    }
+
+    /// Measures the free space, and returns whether `wanted` bytes fit above the reserve.
+    pub fn measure(&self, wanted: u64) -> Result<bool> {
+        let room = self.room()?;
+        let fits = room > wanted;
         self.full.store(!fits, Relaxed);
         // Only part of it, because other processes may write to the same filesystem.
         self.allowance.store(if fits { ((room - wanted) / 4) as i64 } else { 0 }, Relaxed);

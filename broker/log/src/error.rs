@@ -95,7 +95,9 @@ pub enum Refusal {
     #[error("the marker for producer {producer} is from coordinator epoch {found}, but {current} has replaced it")]
     OldCoordinator { producer: i64, found: i32, current: i32 },
     /// POLICY_VIOLATION.
-    #[error("the partition already has max.producers.per.partition recently active producer IDs; reuse producers")]
+    #[error(
+        "too many producer IDs are active for max.producers.per.partition or max.producers.per.broker; reuse producers"
+    )]
     TooManyProducers,
     /// INVALID_RECORD.
     #[error("the header is not that of the batch")]

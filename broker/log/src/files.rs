@@ -8,12 +8,14 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use crate::error::{During, Result};
+use crate::producers::BrokerProducers;
 use crate::storage::{Access, File, Filesystem, Storage};
 
 /// How many recent batch boundaries all logs together may remember, beyond a few each.
 const SHARED_BATCH_ENDS: usize = 512 << 10;
 
-/// What all the logs of a process share: their storage, a limit on open files, and one on memory for finding recent batches.
+/// What all the logs of a process share: their storage, and the limits on open files, on memory for finding recent
+/// batches, and on producers.
 #[derive(Debug)]
 pub struct Files {
     pub(crate) storage: Arc<dyn Storage>,
@@ -23,6 +25,7 @@ pub struct Files {
     /// More than `limit` are open, and all are in use.
     exhausted: AtomicBool,
     pub(crate) spare_batch_ends: AtomicUsize,
+    pub(crate) producers: BrokerProducers,
 }
 
 /// A file that is opened on demand.
@@ -53,6 +56,7 @@ impl Files {
             open: Mutex::default(),
             exhausted: AtomicBool::new(false),
             spare_batch_ends: AtomicUsize::new(SHARED_BATCH_ENDS),
+            producers: BrokerProducers::default(),
         })
     }
 

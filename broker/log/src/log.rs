@@ -11,7 +11,7 @@ use crate::append::Staging;
 use crate::awaited::AwaitedBatches;
 use crate::error::Result;
 use crate::folder::Folder;
-use crate::producers::Producers;
+use crate::producers::{ProducerCount, Producers};
 use crate::segment::{Damage, Segment};
 use crate::tail::{BatchEnd, Tail};
 use crate::transactions::RecentAborts;
@@ -46,6 +46,7 @@ pub struct Log {
     pub(crate) synced_end: Offset,
     pub(crate) epochs: EpochTable,
     pub(crate) producers: Producers,
+    pub(crate) producer_count: ProducerCount,
     pub(crate) recent_aborts: RecentAborts,
     pub(crate) tail: Tail,
     pub(crate) staging: Staging,
@@ -256,8 +257,11 @@ impl Log {
             self.rewritten_to = self.rewritten_to.max(header.next_offset());
         }
         self.awaited.supersede(header);
+        let known = self.producers.known.len();
         let abort = self.producers.apply(header, marker, now_ms);
-        self.producers.trim(self.folder.disk.max_producers());
+        if self.producers.known.len() > known {
+            self.trim_producers(now_ms);
+        }
         if let Some(abort) = abort {
             self.recent_aborts.push(abort);
         }

@@ -18,6 +18,7 @@ use crate::error::Result;
 use crate::folder::{DRAFT, FIRST, Folder, LOG, base_of, list_segments};
 use crate::forgotten::Forgotten;
 use crate::log::Progress;
+use crate::producers::ProducerCount;
 use crate::scan::Step;
 use crate::segment::{Damage, Rebuilt, Segment, Summary};
 use crate::storage::StorageExt;
@@ -68,6 +69,7 @@ impl Log {
         let mut log = Log {
             id,
             tail: Tail::new(folder.disk.files.clone()),
+            producer_count: ProducerCount::new(folder.disk.files.clone()),
             folder,
             config,
             segments,
@@ -97,6 +99,7 @@ impl Log {
             },
         };
         log.restart_tail();
+        log.count_producers();
         log
     }
 

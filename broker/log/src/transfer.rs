@@ -166,6 +166,7 @@ impl Transfer {
         log.high_watermark = source.high_watermark;
         log.epochs.clone_from(&source.epochs);
         log.producers.clone_from(&source.producers);
+        log.count_producers();
         log.cleaned_to = self.began.map_or(Offset(0), |began| began.cleaned_to.min(source.cleaned_to));
         (log.rewritten_to, log.purged) = (source.rewritten_to, source.purged);
         log.changes += 1;

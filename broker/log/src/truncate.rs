@@ -84,6 +84,7 @@ impl Log {
         self.epochs.restart();
         let forgotten = if offset == Offset(0) { Forgotten::default() } else { Forgotten::any() };
         self.producers = Producers { forgotten, ..Producers::default() };
+        self.count_producers();
         (self.cleaned_to, self.rewritten_to, self.purged.to) = (Offset(0), Offset(0), Offset(0));
         self.damage.clear();
         self.to_delete.clear();
@@ -154,12 +155,13 @@ impl Log {
             let transactions = Transactions::from_open(first.open.clone());
             let is_whole = first.base == Offset(0) && self.rewritten_to == Offset(0);
             let forgotten = if is_whole { Forgotten::default() } else { Forgotten::any() };
-            let producers = Producers { known: known.collect(), transactions, forgotten, gaps_to: Offset(0) };
+            let evicted = self.producers.evicted.clone();
+            let producers = Producers { known: known.collect(), transactions, forgotten, gaps_to: Offset(0), evicted };
             Arc::new(Snapshot { offset: first.base, producers })
         };
         let committed = Some(checkpoint.committed()).filter(usable).cloned().unwrap_or_else(oldest);
         let snapshot = Some(&checkpoint.latest).filter(usable).unwrap_or(&committed);
-        if self.producers.known.is_empty() && snapshot.producers.known.is_empty() {
+        if self.producers.known.is_empty() && self.producers.evicted.is_none() && snapshot.producers.known.is_empty() {
             return Ok(committed);
         }
         let mut producers = snapshot.producers.clone();
@@ -171,6 +173,7 @@ impl Log {
             segment.replay(snapshot.offset, &mut producers, self.high_watermark)?;
         }
         self.producers = producers;
+        self.count_producers();
         Ok(committed)
     }
 }

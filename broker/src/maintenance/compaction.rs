@@ -5,15 +5,13 @@ use std::time::Duration;
 
 use paceline_log::{CompactionConfig, Expiry};
 use paceline_protocol::Offset;
-use paceline_protocol::config::TopicConfig;
+use paceline_protocol::config::{BrokerConfig, TopicConfig};
 
 use super::{Interrupted, Periodic, VolumeContext, checkpoint, complete, millis};
 use crate::platform::clock;
 use crate::replicas::partition::{Partition, State};
 use crate::replicas::view::View;
 
-/// A hash map's entry, its control byte, its spare room, and its older half while it grows.
-const BYTES_PER_KEY: u64 = 36;
 const SHORTEST_BACKOFF: Duration = Duration::from_millis(10);
 /// Longer than a repair waits for one piece, or between two attempts.
 const PURGES_HELD_FOR: Duration = Duration::from_secs(30);
@@ -33,7 +31,7 @@ impl Periodic for Cleaner {
         let mut busy = true;
         while std::mem::take(&mut busy) && context.is_live() {
             let view = context.view();
-            let max_keys = (view.config.cleaner_buffer_bytes / BYTES_PER_KEY) as usize;
+            let broker = view.config.clone();
             let compacted = view.topics.values().filter(|topic| topic.config.cleanup_policy.compact);
             // A purge would make a copy on its way to another volume begin again.
             let staying = |partition: &&Arc<Partition>| super::moves::destination(&view, partition).is_none();
@@ -41,7 +39,7 @@ impl Periodic for Cleaner {
             let partitions: Vec<_> = partitions.filter(|one| context.holds(one)).filter(staying).cloned().collect();
             drop(view);
             for partition in partitions {
-                let outcome = compact(context, &partition, max_keys).await;
+                let outcome = compact(context, &partition, &broker).await;
                 busy |= context.check("compact a log", &partition, outcome) == Some(true);
             }
         }
@@ -61,22 +59,27 @@ pub fn hold_purges(partition: &Arc<Partition>) {
     }
 }
 
-fn config(topic: &TopicConfig, max_keys: usize) -> CompactionConfig {
+fn config(topic: &TopicConfig, broker: &BrokerConfig) -> CompactionConfig {
     CompactionConfig {
         min_dirty_ratio: topic.min_cleanable_dirty_ratio,
         min_lag_ms: millis(topic.min_compaction_lag),
         max_lag_ms: topic.max_compaction_lag.map_or(i64::MAX, millis),
         delete_retention_ms: millis(topic.delete_retention),
-        max_keys,
+        max_keys: broker.cleaner_buffer_bytes as usize / CompactionConfig::BYTES_PER_KEY,
+        max_sort_bytes: broker.cleaner_sort_bytes,
         has_retention: topic.cleanup_policy.delete,
     }
 }
 
 /// Returns whether a pass was due.
-async fn compact(context: &VolumeContext, partition: &Arc<Partition>, max_keys: usize) -> Result<bool, Interrupted> {
+async fn compact(
+    context: &VolumeContext,
+    partition: &Arc<Partition>,
+    broker: &BrokerConfig,
+) -> Result<bool, Interrupted> {
     let (config, is_unsettled) = {
         let mut state = partition.lock()?;
-        let mut config = config(&state.config, max_keys);
+        let mut config = config(&state.config, broker);
         if state.following().is_some() {
             config.delete_retention_ms = config.delete_retention_ms.saturating_add(millis(MIRRORED_PURGE_DELAY));
         }
@@ -95,6 +98,9 @@ async fn compact(context: &VolumeContext, partition: &Arc<Partition>, max_keys: 
     })?;
     let Some((job, bytes_before)) = planned else { return Ok(false) };
     let mut pass = complete(partition, job).await?;
+    if pass.has_sorted() {
+        tracing::debug!(%partition, "sorted a log's keys on its volume");
+    }
     loop {
         let next = partition.lock().map(|mut state| {
             let expiry = expiry(&state);

@@ -24,8 +24,11 @@ impl Periodic for Health {
 
     async fn round(&mut self, VolumeContext { shared, disk }: &VolumeContext) {
         let config = shared.cache.view().config.clone();
-        let limits =
-            Limits { reserved_bytes: config.reserved_bytes, max_producers: config.max_producers_per_partition };
+        let limits = Limits {
+            reserved_bytes: config.reserved_bytes,
+            max_producers: config.max_producers_per_partition,
+            max_broker_producers: config.max_producers_per_broker,
+        };
         disk.volume.limit(limits);
         let Ok(space) = disk.check(disk.volume.measure_space()) else { return };
         let (volume, free_bytes) = (disk.volume.path().display(), space.free_bytes);

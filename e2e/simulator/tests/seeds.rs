@@ -76,11 +76,13 @@ fn no_seed_breaks_a_mirror() {
 fn no_seed_breaks_a_log() {
     let total = run_all(storage::run, STORAGE_SEEDS);
     for name in [
+        "batches of evicted producers refused",
         "batches overtaken",
         "jobs that met a full disk",
         "fetches overtaken by a change",
         "logs begun again after a purge",
         "moves between volumes",
+        "passes that sorted their keys",
         "power cuts",
         "purges",
         "retentions checked",

@@ -59,6 +59,8 @@ settings! {
         cleaner_backoff: Duration = "log.cleaner.backoff.ms", Long(0), "15000", Live;
         /// The memory that compaction may use for its table of keys.
         cleaner_buffer_bytes: u64 = "log.cleaner.dedupe.buffer.size", Long(1024), "16777216", PerBroker;
+        /// The most space on a volume for sorting keys that do not fit into that memory. 0 turns sorting off.
+        cleaner_sort_bytes: u64 = "log.cleaner.sort.max.bytes", Long(0), "9223372036854775807", PerBroker;
         /// Bytes a second that each broker reads in the background to find damaged batches. 0 turns the scrub off.
         scrub_rate: u64 = "log.scrub.bytes.per.second", Long(0), "4194304", PerBroker;
         /// A volume with less free space refuses writes, so that retention and metadata still have room.
@@ -153,6 +155,8 @@ settings! {
         max_transactional_ids: usize = "max.transactional.ids", Int(1, MAX), "100000", Live;
         /// The most producer IDs that one partition remembers.
         max_producers_per_partition: usize = "max.producers.per.partition", Int(1, MAX), "100000", Live;
+        /// A broker refuses new producers once its replicas remember this many IDs. Each counts once for each partition.
+        max_producers_per_broker: usize = "max.producers.per.broker", Int(1, MAX), "4000000", Live;
         /// Adds series for each partition to `/metrics`.
         per_partition_metrics: bool = "metrics.per.partition.enable", Boolean, "false", PerBroker;
     }

@@ -6,7 +6,7 @@ use paceline_protocol::Offset;
 use paceline_records::{Batch, BatchError, Builder, Header};
 
 use super::Expiry;
-use super::keys::OffsetMap;
+use super::superseded::Superseded;
 use crate::producers::Producers;
 
 /// How much longer a marker is left alone when it has expired as its producer's last batch.
@@ -28,7 +28,7 @@ struct Selection {
 }
 
 pub(super) struct Filter {
-    keys: OffsetMap,
+    pub superseded: Superseded,
     start: Offset,
     producers: Producers,
     delete_retention_ms: i64,
@@ -37,8 +37,8 @@ pub(super) struct Filter {
 }
 
 impl Filter {
-    pub fn new(keys: OffsetMap, start: Offset, producers: Producers, delete_retention_ms: i64) -> Filter {
-        Filter { keys, start, producers, delete_retention_ms, with_records: HashSet::new() }
+    pub fn new(superseded: Superseded, start: Offset, producers: Producers, delete_retention_ms: i64) -> Filter {
+        Filter { superseded, start, producers, delete_retention_ms, with_records: HashSet::new() }
     }
 
     pub fn start(&self) -> Offset {
@@ -47,7 +47,7 @@ impl Filter {
 
     /// Once the pass is over, no record is left that one below this offset supersedes.
     pub fn mapped_to(&self) -> Offset {
-        self.keys.range.end
+        self.superseded.range.end
     }
 
     /// Also returns whether that purges a tombstone or a marker.
@@ -75,15 +75,18 @@ impl Filter {
         Ok((Verdict::Rewritten(builder), purges))
     }
 
-    /// A replica that refills learns a producer's epoch and sequence from that batch.
+    /// A replica that refills learns a producer's epoch and sequence from that batch. Any batch of an evicted
+    /// producer may be its last.
     fn is_last_of_producer(&self, header: &Header) -> bool {
-        self.producers.get(header.producer_id).is_some_and(|producer| producer.rests_on(header.base_offset))
+        let known = self.producers.get(header.producer_id);
+        known.is_some_and(|producer| producer.rests_on(header.base_offset))
+            || (!known.is_some_and(|known| known.has_sequence()) && self.producers.has_evicted(header.producer_id))
     }
 
     /// A horizon counts only where an earlier pass over this very copy has ended. One that came from the leader, or
     /// from a pass that stopped, does not show that the older records are gone from here.
     fn trusted_horizon(&self, header: &Header) -> Option<i64> {
-        header.delete_horizon().filter(|_| header.next_offset() <= self.keys.range.start)
+        header.delete_horizon().filter(|_| header.next_offset() <= self.superseded.range.start)
     }
 
     fn fresh_horizon(&self, expiry: Expiry) -> i64 {
@@ -110,11 +113,11 @@ impl Filter {
         let header = &batch.header;
         let horizon = self.trusted_horizon(header);
         let expired = expiry.covers(horizon, header.next_offset());
-        // The map may have filled inside the batch. Then the older records of its later tombstones are still there.
+        // The pass may end inside the batch. Then the older records of its later tombstones are still there.
         let is_mapped = header.next_offset() <= self.mapped_to();
         let mut selection = Selection::default();
         batch.visit(|record| {
-            let is_latest = !aborted && record.offset >= self.start && !self.keys.supersedes(&record);
+            let is_latest = !aborted && record.offset >= self.start && !self.superseded.contains(&record);
             let is_tombstone = is_latest && record.key.is_some() && record.value.is_none();
             if is_tombstone && expired {
                 selection.purges = true;

@@ -1,7 +1,6 @@
-//! The latest offset of each key in the part of a log that no pass has covered.
+//! Reading the keys that count in compaction, as hashes.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{DefaultHasher, Hasher};
 use std::ops::Range;
 
 use paceline_protocol::Offset;
@@ -10,64 +9,78 @@ use paceline_records::Record;
 use super::aborts::AbortedRanges;
 use crate::draft::{Pace, keep_pace};
 use crate::error::Result;
+use crate::job::Origin;
 use crate::segment::Segment;
 
-/// Keys are known by a 128-bit hash. Its secret seeds keep a producer from forging a collision.
-pub(super) struct OffsetMap {
-    seeds: [RandomState; 2],
-    latest: HashMap<[u64; 2], Offset>,
-    /// It holds every committed key at these offsets. The range may end inside a batch.
-    pub range: Range<Offset>,
+pub(super) type KeyHash = [u64; 2];
+
+/// Keys are known by a 128-bit hash. Its secret keeps a producer from forging a collision.
+#[derive(Clone)]
+pub(super) struct KeyHasher([DefaultHasher; 2]);
+
+impl KeyHasher {
+    /// The secrets are passed in, so that a simulation replays exactly.
+    pub fn new(secrets: [u128; 2]) -> KeyHasher {
+        KeyHasher(secrets.map(|secret| {
+            let mut hasher = DefaultHasher::new();
+            hasher.write_u128(secret);
+            hasher
+        }))
+    }
+
+    pub fn hash(&self, key: &[u8]) -> KeyHash {
+        self.0.clone().map(|mut hasher| {
+            hasher.write_usize(key.len());
+            hasher.write(key);
+            hasher.finish()
+        })
+    }
 }
 
-impl OffsetMap {
-    /// Maps `range`, or as much of its beginning as has `max_keys` keys.
-    pub fn build(
-        dirty: &[Segment],
-        with_aborts: &[Segment],
-        range: Range<Offset>,
-        max_keys: usize,
-        pace: &Pace,
-    ) -> Result<OffsetMap> {
+/// The part of a log that a pass may cover.
+pub(super) struct Keys<'a> {
+    pub segments: &'a [Segment],
+    pub with_aborts: &'a [Segment],
+    pub hasher: KeyHasher,
+    pub origin: &'a Origin,
+    pub pace: &'a Pace,
+}
+
+impl Keys<'_> {
+    /// Offers each committed record in `range` that has a key, until `take` declines one. Returns that record's offset,
+    /// which may be inside a batch, or else the range's end.
+    pub fn visit(
+        &self,
+        mut range: Range<Offset>,
+        mut take: impl FnMut(KeyHash, &Record<'_>) -> Result<bool>,
+    ) -> Result<Offset> {
         let from = range.start;
-        let mut map = OffsetMap { seeds: Default::default(), latest: HashMap::new(), range };
-        for segment in dirty {
-            let aborted = AbortedRanges::of(segment, with_aborts)?;
+        for segment in self.segments.iter().filter(|segment| segment.summary.end > from) {
+            let aborted = AbortedRanges::of(segment, self.with_aborts)?;
             let mut scanner = segment.scan_from(segment.locate(from)?)?.verifying();
             while let Some(header) = scanner.header(from)? {
-                if header.base_offset >= map.range.end {
-                    return Ok(map);
+                if header.base_offset >= range.end {
+                    return Ok(range.end);
                 }
                 if !header.is_control() && !aborted.contain(&header) {
+                    let mut taken = Ok(true);
                     let visited = scanner.batch(&header)?.visit(|record| {
-                        map.insert(&record, max_keys.max(1));
+                        if let Some(key) = record.key.filter(|_| taken == Ok(true) && range.contains(&record.offset)) {
+                            taken = take(self.hasher.hash(key), &record);
+                            if taken != Ok(true) {
+                                range.end = record.offset;
+                            }
+                        }
                         Ok(())
                     });
+                    taken?;
                     visited.map_err(|cause| scanner.damaged(cause))?;
                 }
                 scanner.advance(&header);
-                keep_pace(pace, header.bytes)?;
+                self.origin.check()?;
+                keep_pace(self.pace, header.bytes)?;
             }
         }
-        Ok(map)
-    }
-
-    fn hash(&self, key: &[u8]) -> [u64; 2] {
-        [self.seeds[0].hash_one(key), self.seeds[1].hash_one(key)]
-    }
-
-    fn insert(&mut self, record: &Record<'_>, max_keys: usize) {
-        let Some(key) = record.key.filter(|_| self.range.contains(&record.offset)) else { return };
-        let hash = self.hash(key);
-        if self.latest.len() < max_keys || self.latest.contains_key(&hash) {
-            self.latest.insert(hash, record.offset);
-        } else {
-            self.range.end = record.offset;
-        }
-    }
-
-    /// Whether it holds a later record of this one's key.
-    pub fn supersedes(&self, record: &Record<'_>) -> bool {
-        record.key.and_then(|key| self.latest.get(&self.hash(key))).is_some_and(|&latest| latest > record.offset)
+        Ok(range.end)
     }
 }

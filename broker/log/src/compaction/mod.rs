@@ -1,8 +1,8 @@
 //! Keeping only the latest record of each key.
 //!
-//! A pass first maps the keys of the part that no pass has covered to their latest offsets, as far as a bounded map
-//! allows. Then it rewrites the log up to there, oldest segments first, merging small ones. Each rewrite stands alone,
-//! so a pass may stop at any point.
+//! A pass first finds the records that are superseded by one in the part that no pass has covered, as far as memory or
+//! the volume has room for that. Then it rewrites the log up to there, oldest segments first, merging small ones. Each
+//! rewrite stands alone, so a pass may stop at any point.
 //!
 //! Tombstones, and markers whose transaction has no records left, go in two steps. One pass stamps their batch with a
 //! delete horizon (KIP-534), and a pass after that time *purges* them. Readers that saw the earlier records have that
@@ -11,7 +11,11 @@
 mod aborts;
 mod filter;
 mod keys;
+mod offset_map;
 mod rewrite;
+mod scratch;
+mod sort;
+mod superseded;
 
 use std::sync::Arc;
 
@@ -20,11 +24,12 @@ use paceline_protocol::{Offset, invariant};
 
 pub(crate) use self::aborts::AbortedRanges;
 use self::filter::Filter;
-use self::keys::OffsetMap;
+use self::keys::{KeyHasher, Keys};
+use self::superseded::Superseded;
 use crate::draft::{Pace, Replaced};
 use crate::job::{Finish, Origin};
 use crate::segment::Segment;
-use crate::{Job, Log};
+use crate::{Job, Log, LogError};
 
 /// The most segments that one job reads, which bounds the work that is lost if the log changes under it.
 const MAX_MERGED_SEGMENTS: usize = 256;
@@ -40,10 +45,17 @@ pub struct CompactionConfig {
     pub max_lag_ms: i64,
     /// `delete.retention.ms`.
     pub delete_retention_ms: i64,
-    /// The most keys in one pass. Each takes about 28 bytes.
+    /// The most keys that a pass holds in memory. See [`CompactionConfig::BYTES_PER_KEY`].
     pub max_keys: usize,
+    /// `log.cleaner.sort.max.bytes`.
+    pub max_sort_bytes: u64,
     /// Retention drops whole segments by their newest record, so old records must not be merged with new ones.
     pub has_retention: bool,
+}
+
+impl CompactionConfig {
+    /// A slot of the map, its spare room, and the smaller table that the map grows out of. A sort takes less.
+    pub const BYTES_PER_KEY: usize = 36;
 }
 
 impl Default for CompactionConfig {
@@ -54,6 +66,7 @@ impl Default for CompactionConfig {
             max_lag_ms: i64::MAX,
             delete_retention_ms: 24 * 60 * 60 * 1000,
             max_keys: 900_000,
+            max_sort_bytes: u64::MAX,
             has_retention: false,
         }
     }
@@ -87,6 +100,13 @@ pub struct Compaction {
     origin: Origin,
     /// The segments below have been rewritten.
     next: Offset,
+}
+
+impl Compaction {
+    /// Whether it has more keys than memory holds, and has sorted them on the volume.
+    pub fn has_sorted(&self) -> bool {
+        self.filter.superseded.is_sorted()
+    }
 }
 
 impl Log {
@@ -136,14 +156,33 @@ impl Log {
             unmapped,
             self.last_stable_offset(self.high_watermark)
         );
-        let dirty: Vec<Segment> = dirty.into_iter().cloned().collect();
-        let (with_aborts, producers, start) = (self.segments_with_aborts(from), self.producers.clone(), self.start);
+        let segments: Vec<Segment> = clean.into_iter().chain(dirty).cloned().collect();
+        let (start, producers) = (self.start, self.producers.clone());
+        let with_aborts = self.segments_with_aborts(start);
         let origin = Origin::of(self).surviving_rewrites();
-        Some(Job::reading(self, move |_| {
-            let keys = OffsetMap::build(&dirty, &with_aborts, unmapped, config.max_keys, &pace)?;
-            let filter = Filter::new(keys, start, producers, config.delete_retention_ms);
-            Ok(Compaction { filter, has_retention: config.has_retention, pace, origin, next: Offset(0) })
+        // Reading a long log can take longer than retention leaves between two deletions.
+        Some(Job::new(Origin::of(self).surviving_rewrites(), move |_| {
+            let hasher = KeyHasher::new([(); 2].map(|()| origin.folder.storage().unique()));
+            let keys = Keys { segments: &segments, with_aborts: &with_aborts, hasher, origin: &origin, pace: &pace };
+            let superseded = Superseded::find(&keys, start, unmapped, config)?;
+            let filter = Filter::new(superseded, start, producers, config.delete_retention_ms);
+            let pass = Compaction { filter, has_retention: config.has_retention, pace, origin, next: Offset(0) };
+            Ok(Box::new(move |log: &mut Log| {
+                if log.has_replaced(&segments) || log.has_replaced(&with_aborts) {
+                    Err(LogError::Stale)
+                } else {
+                    Ok(pass)
+                }
+            }) as Finish<_>)
         }))
+    }
+
+    /// Whether any of these segments is neither in the log as it was, nor dropped from its start.
+    fn has_replaced(&self, segments: &[Segment]) -> bool {
+        segments.iter().filter(|old| old.summary.end > self.segments[0].summary.base).any(|old| {
+            let found = self.segments.binary_search_by_key(&old.summary.base, |segment| segment.summary.base);
+            !found.is_ok_and(|index| Arc::ptr_eq(&self.segments[index].parts, &old.parts))
+        })
     }
 
     /// The job that rewrites the pass's next segments, or None once it is over.

@@ -91,6 +91,7 @@ impl Compaction {
     ) -> Result<()> {
         let mut scanner = segment.scan_from(segment.start())?.verifying();
         while let Some(header) = scanner.header(self.filter.start())? {
+            self.filter.superseded.advance(&header)?;
             let batch = scanner.batch(&header)?;
             let pushed = self.filter.judge(&batch, aborted.contain(&header), expiry).and_then(|(verdict, purges)| {
                 if purges {

@@ -230,6 +230,61 @@ fn producers_are_bounded() {
     assert!(follower.log.producers().count() <= 20 && follower.log.producers().any(|producer| producer.id == 49));
 }
 
+fn limit_broker(fixture: &Fixture, max_broker_producers: usize) {
+    fixture.volume.limit(Limits { max_broker_producers, ..Limits::default() });
+}
+
+#[test]
+fn broker_at_its_limit_refuses_new_producers_beyond_a_partitions_share() {
+    let mut fixture = Fixture::new(1 << 30);
+    limit_broker(&fixture, 20);
+    let mut other = fixture.volume.create("other", ID, fixture.config).unwrap();
+    let admitted = |log: &mut Log, ids: std::ops::Range<i64>| {
+        let fits = |&id: &i64| {
+            let (bytes, header) = sequenced(id, 0, 0);
+            log.stage(bytes, header, EPOCH).is_ok() && log.write_staged().is_ok()
+        };
+        ids.take_while(fits).count()
+    };
+    assert_eq!((admitted(&mut other, 0..99), admitted(&mut fixture.log, 0..99)), (20, 10));
+    assert_eq!(stage(&mut fixture, sequenced(10, 0, 0)), Err(44));
+    assert_eq!(stage(&mut fixture, sequenced(0, 0, 0)), duplicate(0));
+    let now_ms = other.last_write_ms().unwrap();
+    other.expire_producers(now_ms + 300_000, i64::MAX);
+    assert_eq!(other.producers().count(), 20);
+    other.expire_producers(now_ms + 360_000, i64::MAX);
+    assert_eq!(admitted(&mut other, 100..105), 5);
+    assert_eq!(admitted(&mut fixture.log, 100..199), 5);
+    drop(other);
+    fixture.log.truncate(Offset(12)).unwrap();
+    assert_eq!(admitted(&mut fixture.log, 200..299), 8);
+}
+
+#[test]
+fn follower_far_beyond_the_brokers_limit_evicts_and_takes_no_retry_for_a_new_batch() {
+    let (mut leader, mut follower) = (Fixture::new(1 << 30), Fixture::new(1 << 30));
+    (0..100).for_each(|producer| _ = leader.write(sequenced(producer, 0, 0)));
+    (1..3).for_each(|sequence| _ = leader.write(sequenced(7, 0, sequence)));
+    limit_broker(&follower, 10);
+    follower.log.append(&leader.contents(), EPOCH).unwrap();
+    assert!(follower.log.producers().count() <= 20);
+    follower.settle();
+    limit_broker(&follower, 1000);
+    let mut follower = follower.crash(|_| {});
+    assert_eq!(stage(&mut follower, sequenced(99, 0, 0)), duplicate(99));
+    assert_eq!(stage(&mut follower, sequenced(7, 0, 1)), duplicate(100));
+    assert_eq!([3, 7].map(|producer| stage(&mut follower, sequenced(producer, 0, 0))), [Err(44); 2]);
+    follower.write(sequenced(100, 0, 0));
+
+    assert!(follower.compact(CompactionConfig::default(), 0, 99));
+    let mut refilled = Fixture::new(1 << 30);
+    refilled.log.append(&follower.contents(), EPOCH).unwrap();
+    assert_eq!(stage(&mut refilled, sequenced(3, 0, 0)), duplicate(3));
+
+    follower.log.expire_producers(follower.log.last_write_ms().unwrap() + 360_000, i64::MAX);
+    follower.write(sequenced(3, 0, 1));
+}
+
 #[test]
 fn follower_takes_all_of_a_buffer_or_nothing() {
     let at = |offset, epoch| record(Builder::new().at(Offset(offset), LeaderEpoch(epoch)), "key", None).0;

@@ -1,5 +1,8 @@
 //! What compaction removes, and when. The model test shows what it keeps.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use paceline_log::*;
 use paceline_protocol::Offset;
 use paceline_records::{Builder, batches};
@@ -12,6 +15,7 @@ const CONFIG: CompactionConfig = CompactionConfig {
     max_lag_ms: i64::MAX,
     delete_retention_ms: 100,
     max_keys: 100,
+    max_sort_bytes: 0,
     has_retention: false,
 };
 
@@ -63,6 +67,73 @@ fn small_map_takes_several_passes_and_segments_merge() {
     assert!(files(fixture.log.path(), "log").len() <= 4);
 }
 
+const SORTING: CompactionConfig =
+    CompactionConfig { max_keys: 16, max_sort_bytes: u64::MAX, min_dirty_ratio: 0.0, ..CONFIG };
+
+fn put_keys(fixture: &mut Fixture, keys: std::ops::Range<i64>) {
+    keys.for_each(|key| put(fixture, &key.to_string(), Some("value")));
+    fixture.settle();
+}
+
+#[test]
+fn keys_beyond_memory_take_one_pass_which_also_reaches_the_compacted_part() {
+    let mut fixture = Fixture::new(5000);
+    put_keys(&mut fixture, 0..600);
+    put_keys(&mut fixture, 0..600);
+    assert_eq!([0, 0].map(|now_ms| fixture.compact(SORTING, now_ms, 999)), [true, false]);
+    assert_eq!(offsets(&mut fixture), Vec::from_iter(600..1200));
+    put_keys(&mut fixture, 100..700);
+    assert_eq!([0, 0].map(|now_ms| fixture.compact(SORTING, now_ms, 999)), [true, false]);
+    assert_eq!(offsets(&mut fixture), Vec::from_iter((600..700).chain(1200..1800)));
+}
+
+#[test]
+fn sort_covers_what_it_has_room_for_and_leaves_the_rest_to_the_map() {
+    let mut fixture = Fixture::new(5000);
+    put_keys(&mut fixture, 0..100);
+    put_keys(&mut fixture, 0..100);
+    fixture.compact(CompactionConfig { max_sort_bytes: 150 * 48, ..SORTING }, 0, 999);
+    assert_eq!(offsets(&mut fixture), Vec::from_iter(50..200));
+    fixture.compact(CompactionConfig { max_sort_bytes: 50 * 48, ..SORTING }, 0, 999);
+    assert_eq!(offsets(&mut fixture), Vec::from_iter(66..200));
+}
+
+#[test]
+fn sort_that_is_stopped_anywhere_leaves_no_file() {
+    let mut fixture = Fixture::new(5000);
+    put_keys(&mut fixture, 0..100);
+    put_keys(&mut fixture, 0..100);
+    let before = files(fixture.log.path(), "");
+    for allowed in 0.. {
+        let calls = AtomicUsize::new(0);
+        let pace = Arc::new(move |_| calls.fetch_add(1, Relaxed) < allowed);
+        let job = fixture.log.plan_compaction(SORTING, Expiry::at(0), pace).unwrap();
+        let outcome = fixture.log.run(job);
+        assert_eq!(files(fixture.log.path(), ""), before);
+        match outcome {
+            Ok(pass) => return assert!(pass.has_sorted() && allowed > 300),
+            Err(error) => assert_eq!(error, LogError::Stopped),
+        }
+    }
+}
+
+#[test]
+fn sort_outlasts_retention_but_not_a_rewrite() {
+    let mut fixture = Fixture::new(5000);
+    put_keys(&mut fixture, 0..100);
+    put_keys(&mut fixture, 50..100);
+    let plan = |log: &Log| log.plan_compaction(SORTING, Expiry::at(0), Arc::new(|_| true)).unwrap().run();
+    let (first, second) = (plan(&fixture.log), plan(&fixture.log));
+    fixture.log.expire(Retention { ms: None, bytes: Some(fixture.log.bytes() - 5000) }, 0).unwrap();
+    assert!(fixture.log.start() > Offset(50));
+    let mut pass = fixture.log.finish(first).unwrap();
+    while let Some(job) = fixture.log.compact(pass, Expiry::at(0)) {
+        pass = fixture.log.run(job).unwrap().0;
+    }
+    assert_eq!(offsets(&mut fixture), Vec::from_iter(100..150));
+    assert_eq!(fixture.log.finish(second).err(), Some(LogError::Stale));
+}
+
 #[test]
 fn tombstone_that_was_truncated_away_leaves_the_log_due_only_once() {
     let mut fixture = Fixture::new(1 << 20);
@@ -91,7 +162,8 @@ fn compacted_log_that_loses_committed_records_begins_again() {
 fn deleted_key_never_returns_wherever_the_map_fills_and_the_pass_stops() {
     let batch =
         [("a", Some("1")), ("gone", Some("old")), ("gone", None), ("b", Some("1")), ("early", None), ("c", Some("1"))];
-    for (max_keys, steps) in (1..7).flat_map(|max_keys| [1, 2, 99].map(|steps| (max_keys, steps))) {
+    let limits = (1..7).flat_map(|max_keys| (0..8).map(move |sorted_records| (max_keys, sorted_records * 48)));
+    for ((max_keys, max_sort_bytes), steps) in limits.flat_map(|limits| [1, 2, 99].map(|steps| (limits, steps))) {
         let mut fixture = Fixture::new(100);
         put(&mut fixture, "early", Some("old"));
         let mut builder = Builder::new();
@@ -100,8 +172,9 @@ fn deleted_key_never_returns_wherever_the_map_fills_and_the_pass_stops() {
         for round in 0..20 {
             fixture.settle();
             let steps = if round % 2 == 0 { steps } else { 99 };
-            fixture.compact(CompactionConfig { max_keys, min_dirty_ratio: 0.0, ..CONFIG }, round * 100, steps);
-            assert_eq!(live_keys(&mut fixture), ["a", "b", "c"], "{max_keys} keys, {steps} steps, round {round}");
+            let config = CompactionConfig { max_keys, max_sort_bytes, min_dirty_ratio: 0.0, ..CONFIG };
+            fixture.compact(config, round * 100, steps);
+            assert_eq!(live_keys(&mut fixture), ["a", "b", "c"], "{config:?}, {steps} steps, round {round}");
         }
         assert_eq!(offsets(&mut fixture), [1, 4, 6]);
     }
@@ -131,7 +204,7 @@ fn tombstone_stays_while_another_replica_needs_it() {
     fixture.compact(CONFIG, 0, 99);
     let is_due = |needed_from| {
         let expiry = Expiry { now_ms: 1000, needed_from: Offset(needed_from) };
-        fixture.log.plan_compaction(CONFIG, expiry, std::sync::Arc::new(|_| true)).is_some()
+        fixture.log.plan_compaction(CONFIG, expiry, Arc::new(|_| true)).is_some()
     };
     assert_eq!([0, 1].map(is_due), [false, true]);
 }

@@ -12,6 +12,7 @@ const CONFIG: CompactionConfig = CompactionConfig {
     max_lag_ms: i64::MAX,
     delete_retention_ms: 1,
     max_keys: 100,
+    max_sort_bytes: u64::MAX,
     has_retention: false,
 };
 

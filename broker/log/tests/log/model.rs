@@ -39,6 +39,7 @@ enum Step {
     LateCheckpoint,
     Compact {
         max_keys: usize,
+        max_sort_bytes: u64,
         steps: usize,
     },
     Kill,
@@ -51,7 +52,8 @@ enum Step {
 fn steps(compacting: bool) -> impl Strategy<Value = Vec<Step>> {
     let records = prop::collection::vec((0..6u8, prop::bool::weighted(0.15), 0..500i64), 1..4);
     let write = (0..4i64, records, prop::bool::weighted(0.3), any::<bool>());
-    let compact = (2..10usize, 1..8usize).prop_map(|(max_keys, steps)| Step::Compact { max_keys, steps });
+    let compact = (2..10usize, prop_oneof![Just(0), 0..2000u64, Just(u64::MAX)], 1..8usize)
+        .prop_map(|(max_keys, max_sort_bytes, steps)| Step::Compact { max_keys, max_sort_bytes, steps });
     let unclean = prop::bool::weighted(if compacting { 0.0 } else { 0.3 });
     let step = prop_oneof![
         24 => write.prop_map(|(producer, records, large, as_follower)| Step::Write { producer, records, large, as_follower }),
@@ -280,10 +282,15 @@ fn run(segment_bytes: u64, steps: Vec<Step>) {
                     assert!(matches!(log.run(job), Ok(()) | Err(LogError::Stale)));
                 }
             }
-            Step::Compact { max_keys, steps } => {
+            Step::Compact { max_keys, max_sort_bytes, steps } => {
                 model.now_ms += 1;
-                let config =
-                    CompactionConfig { min_dirty_ratio: 0.0, delete_retention_ms: 1, max_keys, ..Default::default() };
+                let config = CompactionConfig {
+                    min_dirty_ratio: 0.0,
+                    delete_retention_ms: 1,
+                    max_keys,
+                    max_sort_bytes,
+                    ..Default::default()
+                };
                 model.compacted |= fixture.compact(config, model.now_ms, steps);
             }
             Step::Kill | Step::PowerCut { .. } => {

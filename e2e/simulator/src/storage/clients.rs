@@ -30,6 +30,8 @@ pub struct Producer {
     id: i64,
     next_sequence: i32,
     in_transaction: bool,
+    /// It has had an error that clients do not retry. It ends its transaction, and a new producer takes its place.
+    is_refused: bool,
     /// It is cut off until then.
     silent_until: Moment,
     requests: VecDeque<Request>,
@@ -37,7 +39,14 @@ pub struct Producer {
 
 impl Producer {
     pub fn new(id: i64) -> Producer {
-        Producer { id, next_sequence: 0, in_transaction: false, silent_until: Moment(0), requests: VecDeque::new() }
+        Producer {
+            id,
+            next_sequence: 0,
+            in_transaction: false,
+            is_refused: false,
+            silent_until: Moment(0),
+            requests: VecDeque::new(),
+        }
     }
 
     pub fn is_done(&self) -> bool {
@@ -83,10 +92,11 @@ impl Producer {
 
     fn prepare(&mut self, env: &mut Env, healing: bool) {
         let is_ending = self.requests.front().is_some_and(|request| request.batch.1.is_control());
-        let batch = if self.in_transaction && self.requests.is_empty() && (healing || env.rng.bool()) {
+        let batch = if self.in_transaction && self.requests.is_empty() && (healing || self.is_refused || env.rng.bool())
+        {
             self.in_transaction = false;
             Marker { commit: !env.one_in(3), coordinator_epoch: 0 }.batch(self.id, 0, 0)
-        } else if self.is_done() && env.one_in(30) {
+        } else if self.is_done() && (self.is_refused || env.one_in(30)) {
             return *self = Producer::new(self.id + PRODUCERS_AT_ONCE);
         } else if !healing && !is_ending && self.requests.len() < MAX_IN_FLIGHT && env.one_in(4) {
             self.next_batch(env)
@@ -161,6 +171,11 @@ impl Producer {
                 history.check_acknowledged(&header, None)?;
                 env.note(leader.broker, "retries that came too late to be recognized");
                 request.is_answered = true;
+            }
+            Err(Refusal::TooManyProducers) if env.evicts_producers && !header.is_control() => {
+                env.note(leader.broker, "batches of evicted producers refused");
+                self.is_refused = true;
+                self.requests.clear();
             }
             Err(refusal) => return Err(Violation("sequences", refusal.to_string())),
         }

@@ -2,6 +2,7 @@
 
 use std::io::IoSlice;
 
+use paceline_log::Limits;
 use paceline_protocol::Offset;
 use paceline_records::HEADER_BYTES;
 
@@ -71,6 +72,20 @@ pub fn strike(env: &mut Env, world: &mut World) -> Result {
         _ => {}
     }
     Ok(())
+}
+
+/// Has a broker find itself far beyond its limit on producers, as if its other partitions had many. No time in a run is
+/// long enough to excuse a duplicate after that.
+pub fn evict_producers(env: &mut Env, world: &mut World) {
+    let Some(process) = &mut world.cluster.processes[env.rng.usize(..BROKERS)] else { return };
+    let before = process.log.producers().count();
+    process.volumes[0].limit(Limits { max_broker_producers: env.rng.usize(..3), ..Limits::default() });
+    process.log.expire_producers(env.now.0 as i64, i64::MAX);
+    process.volumes[0].limit(Limits::default());
+    if process.log.producers().count() < before {
+        world.history.may_be_forgotten = true;
+        env.note(process.broker, "evictions of producers");
+    }
 }
 
 /// Now and then, kills a broker that has just put a rewritten segment in place.

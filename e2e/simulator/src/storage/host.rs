@@ -7,6 +7,7 @@ use paceline_log::{Files, Log, LogError, Volume};
 use paceline_protocol::control::IsrRequest;
 use paceline_protocol::{BrokerId, Moment, Offset, PartitionId, TopicId};
 use paceline_replica::{Context, Effect, Replica};
+use paceline_storage::Storage;
 
 use super::maintenance::Jobs;
 use super::{Env, Result, require};
@@ -87,6 +88,9 @@ impl Process {
             machine.disk.state().sync_all();
         }
         volumes.swap(0, slot);
+        let is_draft = |path: &Path| path.extension().is_some_and(|extension| extension == "draft");
+        let draft = machine.disk.list(log.path())?.into_iter().find(|(path, _)| is_draft(path));
+        require(draft.is_none(), "durable", || format!("recovery has left {draft:?}"))?;
         let ((start, end), is_sound) = (machine.synced, !lost && log.damage().is_empty());
         require(log.start() >= start && log.end() >= end && (is_sound || machine.is_excused), "durable", || {
             let found = format!("{}..{}, lost: {lost}, {:?}", log.start(), log.end(), log.damage());

@@ -79,12 +79,23 @@ impl Process {
         };
         self.jobs.pass = match self.jobs.pass.take() {
             None => {
-                let Env { max_keys, delete_retention_ms, .. } = *env;
-                let config =
-                    CompactionConfig { min_dirty_ratio: 0.0, max_keys, delete_retention_ms, ..Default::default() };
+                let Env { max_keys, max_sort_bytes, delete_retention_ms, .. } = *env;
+                let config = CompactionConfig {
+                    min_dirty_ratio: 0.0,
+                    max_keys,
+                    max_sort_bytes,
+                    delete_retention_ms,
+                    ..Default::default()
+                };
                 log.plan_compaction(config, expiry, Arc::new(|_| true)).map(Pass::Planned)
             }
-            Some(Pass::Planned(job)) => Some(Pass::Between(log.run(job)?.into())),
+            Some(Pass::Planned(job)) => {
+                let pass = log.run(job)?;
+                if pass.has_sorted() {
+                    env.note(self.broker, "passes that sorted their keys");
+                }
+                Some(Pass::Between(pass.into()))
+            }
             Some(Pass::Between(pass)) => log.compact(*pass, expiry).map(Pass::Prepared),
             Some(Pass::Prepared(job)) if env.one_in(4) => Some(Pass::Written(job.run())),
             Some(Pass::Prepared(job)) => log.run(job).map(|done| log.compact(go_on(done), expiry))?.map(Pass::Prepared),

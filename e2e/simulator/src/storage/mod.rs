@@ -71,12 +71,14 @@ struct Env {
     /// Records are deleted by their timestamps, which then advance much faster than the clock.
     backfills: bool,
     forgets_producers: bool,
+    evicts_producers: bool,
     /// The broker whose compaction falls behind the others'.
     slow_compactor: Option<usize>,
     /// A move between volumes takes one in this many of its turns.
     move_pause: u32,
     keys: u8,
     max_keys: usize,
+    max_sort_bytes: u64,
     log_config: LogConfig,
     delete_retention_ms: i64,
 }
@@ -94,10 +96,12 @@ impl Env {
             deletes_records: backfills || rng.u8(..4) == 0,
             backfills,
             forgets_producers: rng.bool(),
+            evicts_producers: rng.u8(..3) == 0,
             slow_compactor: rng.bool().then(|| rng.usize(..BROKERS)),
             move_pause: rng.u32(1..8),
             keys: rng.u8(4..40),
             max_keys: if rng.bool() { rng.usize(2..8) } else { 100 },
+            max_sort_bytes: [0, rng.u64(..4000), u64::MAX][rng.usize(..3)],
             log_config: LogConfig { segment_bytes: rng.u64(150..1500), segment_ms: rng.i64(20..500) },
             delete_retention_ms: rng.i64(0..100),
             rng,
@@ -138,6 +142,9 @@ impl World {
         let producers = (0..4).map(Producer::new).collect();
         let mut world = World { cluster: Cluster::new(env)?, producers, history: History::default(), reader: None };
         for _ in 0..STEPS {
+            if env.evicts_producers && env.one_in(100) {
+                faults::evict_producers(env, &mut world);
+            }
             let struck = if env.one_in(25) { faults::strike(env, &mut world) } else { Ok(()) };
             let outcome = struck.and_then(|()| world.step(env, false));
             faults::follow_up(env, &mut world.cluster, outcome)?;

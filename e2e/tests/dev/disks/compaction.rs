@@ -107,7 +107,11 @@ fn replica_that_was_away_during_a_purge_serves_no_deleted_key_and_no_aborted_rec
 #[test]
 fn deleted_key_stays_deleted_when_the_map_of_keys_fills_inside_its_batch() {
     const MAP_BYTES: usize = 1024;
-    let cluster = quick_cleaner().brokers(1).set("log.cleaner.dedupe.buffer.size", MAP_BYTES).start();
+    let cluster = quick_cleaner()
+        .brokers(1)
+        .set("log.cleaner.dedupe.buffer.size", MAP_BYTES)
+        .set("log.cleaner.sort.max.bytes", 0)
+        .start();
     cluster.create_topic(TOPIC, 1, 1, &[("cleanup.policy", "compact"), ("min.compaction.lag.ms", "3600000")]);
     let fillers = MAP_BYTES / 36 - 2;
     put(&cluster, &(0..fillers).map(|key| format!("{key}:v\n")).collect::<String>());

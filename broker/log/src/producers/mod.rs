@@ -1,16 +1,21 @@
 //! What a log remembers of each idempotent producer, to answer retries and fence old epochs.
 
+mod limits;
+mod packing;
+mod table;
+
 use paceline_protocol::Offset;
 use paceline_protocol::mirror::COPIED_PRODUCER_IDS;
 use paceline_records::{Header, Marker};
 use serde::{Deserialize, Serialize};
 
+use self::limits::Evicted;
+pub(crate) use self::limits::{BrokerProducers, ProducerCount};
+use self::table::ProducerTable;
 use crate::forgotten::Forgotten;
 use crate::transactions::{Abort, Transactions};
 use crate::{Log, Refusal};
 
-/// At the limit, a producer that has been silent this long is forgotten. Clients stop retrying sooner by default.
-const EVICTABLE_AFTER_MS: i64 = 6 * 60 * 1000;
 /// A client has at most this many batches in flight.
 const REMEMBERED_BATCHES: usize = 5;
 
@@ -167,16 +172,17 @@ impl Producer {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Producers {
-    /// By ID. IDs are issued in order, so new ones land near the end.
-    pub known: Vec<Producer>,
+    pub known: ProducerTable,
     pub transactions: Transactions,
     #[serde(default = "Forgotten::any")]
     pub forgotten: Forgotten,
     /// Below this, compaction had removed batches before these producers were read from the log.
     #[serde(default)]
     pub gaps_to: Offset,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evicted: Option<Evicted>,
 }
 
 impl Producers {
@@ -185,8 +191,8 @@ impl Producers {
         (self.forgotten, self.gaps_to) = (Forgotten::any(), header.next_offset());
     }
 
-    pub fn get(&self, id: i64) -> Option<&Producer> {
-        self.known.get(self.known.binary_search_by_key(&id, |producer| producer.id).ok()?)
+    pub fn get(&self, id: i64) -> Option<Producer> {
+        self.known.get(id)
     }
 
     /// Takes in a batch that is in the log, whatever the checks would say of it.
@@ -194,41 +200,8 @@ impl Producers {
         if header.producer_id < 0 {
             return None;
         }
-        match self.known.binary_search_by_key(&header.producer_id, |producer| producer.id) {
-            Ok(index) => self.known[index] = Producer::after(Some(&self.known[index]), header, marker, now_ms),
-            Err(index) => {
-                if self.known.is_empty() {
-                    self.known.reserve_exact(1);
-                }
-                self.known.insert(index, Producer::after(None, header, marker, now_ms));
-            }
-        }
+        self.known.update(header.producer_id, |known| Producer::after(known.as_ref(), header, marker, now_ms));
         self.transactions.apply(header, marker)
-    }
-
-    /// A follower cannot refuse producers. It keeps the newest, which are those that its leader still knows.
-    pub fn trim(&mut self, limit: usize) {
-        if self.known.len() > limit.saturating_mul(2) {
-            let mut offsets: Vec<_> = self.known.iter().map(|producer| producer.last_offset).collect();
-            let oldest_kept = *offsets.select_nth_unstable(self.known.len() - limit.max(1)).1;
-            self.forget(|producer| producer.last_offset < oldest_kept);
-        }
-    }
-
-    /// Returns whether any was forgotten. One with an open transaction never is.
-    fn forget(&mut self, old: impl Fn(&Producer) -> bool) -> bool {
-        let before = self.known.len();
-        let idle = |producer: &mut Producer| old(producer) && self.transactions.first_offset(producer.id).is_none();
-        self.known.extract_if(.., idle).for_each(|producer| self.forgotten.insert(producer.id));
-        self.known.len() < before
-    }
-
-    /// Whether `newcomers` more producers fit.
-    pub fn make_room(&mut self, newcomers: usize, limit: usize, now_ms: i64) -> bool {
-        if self.known.len() + newcomers > limit {
-            self.forget(|producer| now_ms.saturating_sub(producer.seen_ms) >= EVICTABLE_AFTER_MS);
-        }
-        self.known.len() + newcomers <= limit
     }
 }
 
@@ -244,7 +217,7 @@ impl Log {
         (known.is_some() || transaction_start.is_some()).then(|| ActiveProducer {
             id,
             epoch: known.map_or(0, |known| known.epoch),
-            last_sequence: known.map_or(-1, Producer::last_sequence),
+            last_sequence: known.map_or(-1, |known| known.last_sequence()),
             last_timestamp: known.map_or(-1, |known| known.last_timestamp),
             coordinator_epoch: known.map_or(-1, |known| known.coordinator_epoch),
             transaction_start,
@@ -268,13 +241,5 @@ impl Log {
         let deleted = Vec::from_iter(self.producers_in_transactions().filter(|id| is_deleted(*id)));
         self.producers.transactions.open.retain(|open| !deleted.contains(&open.producer_id));
         self.changes += deleted.len() as u64;
-    }
-
-    /// Forgets producers that have been silent for `expiration_ms` and have no open transaction.
-    pub fn expire_producers(&mut self, now_ms: i64, expiration_ms: i64) {
-        if self.producers.forget(|producer| now_ms.saturating_sub(producer.seen_ms) >= expiration_ms) {
-            self.producers.known.shrink_to_fit();
-            self.changes += 1;
-        }
     }
 }

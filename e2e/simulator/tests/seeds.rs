@@ -49,6 +49,7 @@ fn no_seed_breaks_a_promise() {
         "moves between volumes",
         "moves completed",
         "offsets read",
+        "passes that sorted their keys",
         "rebuilds",
         "store writes with unknown outcome",
         "torn tails cut",

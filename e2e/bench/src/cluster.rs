@@ -64,6 +64,10 @@ impl Cluster {
             .collect()
     }
 
+    pub fn controller_pid(&self) -> Result<i32> {
+        Ok(fs::read_to_string(self.dir.join("controller.pid"))?.trim().parse()?)
+    }
+
     /// It is started again a second later.
     pub fn kill(&self, broker: usize) -> Result<()> {
         Ok(kill_process(Pid::from_raw(self.pids()?[broker]).context("bad pid file")?, Signal::KILL)?)
@@ -103,7 +107,7 @@ pub fn busiest_core_share(pids: &[i32], period: Duration) -> Result<f64> {
     })
 }
 
-fn cpu_seconds(pid: i32) -> Result<f64> {
+pub fn cpu_seconds(pid: i32) -> Result<f64> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
     let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
     let ticks: f64 = fields.skip(11).take(2).map(str::parse::<f64>).sum::<Result<_, _>>()?;

@@ -1,7 +1,7 @@
 //! Apache Kafka to compare with, from what `e2e/setup` installs.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
 use anyhow::{Context, Result, ensure};
@@ -11,6 +11,8 @@ use crate::cluster::binary;
 
 const PORT: usize = 19592;
 const CONTROLLER_PORT: usize = PORT + 10;
+/// By default a deleted topic's files stay for a minute, and would be written to disk during the next measurement.
+const DELETE_DELAY_MS: u32 = 1000;
 
 /// A program that runs until this is dropped.
 pub struct Program(pub Child);
@@ -40,11 +42,12 @@ pub fn java(folder: &str, class: &str) -> Result<Command> {
 /// Its first broker is also its controller.
 pub struct Kafka {
     brokers: Vec<Program>,
+    dir: PathBuf,
 }
 
 impl Kafka {
     pub fn start(dir: &Path, brokers: usize) -> Result<Self> {
-        let mut kafka = Kafka { brokers: Vec::new() };
+        let mut kafka = Kafka { brokers: Vec::new(), dir: dir.into() };
         for id in 0..brokers {
             let (roles, controller) = match id {
                 0 => ("broker,controller", format!(",CONTROLLER://127.0.0.1:{CONTROLLER_PORT}")),
@@ -52,12 +55,13 @@ impl Kafka {
             };
             let (file, min_isr) = (dir.join(format!("kafka-{id}.properties")), brokers.min(2));
             let properties = format!(
-                "process.roles={roles}\nnode.id={id}\nlog.dirs={}/kafka-{id}\nlisteners=PLAINTEXT://{}{controller}\n\
+                "process.roles={roles}\nnode.id={id}\nlog.dirs={}\nlisteners=PLAINTEXT://{}{controller}\n\
                  listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT\n\
                  controller.listener.names=CONTROLLER\ncontroller.quorum.voters=0@127.0.0.1:{CONTROLLER_PORT}\n\
                  offsets.topic.replication.factor={brokers}\ntransaction.state.log.replication.factor={brokers}\n\
-                 transaction.state.log.min.isr={min_isr}\nmin.insync.replicas={min_isr}\n",
-                dir.display(),
+                 transaction.state.log.min.isr={min_isr}\nmin.insync.replicas={min_isr}\n\
+                 log.segment.delete.delay.ms={DELETE_DELAY_MS}\n",
+                kafka.broker_dir(id).display(),
                 kafka.address(id),
             );
             fs::write(&file, properties)?;
@@ -78,6 +82,14 @@ impl Kafka {
 
     pub fn address(&self, broker: usize) -> String {
         format!("127.0.0.1:{}", PORT + broker)
+    }
+
+    pub fn broker_dir(&self, broker: usize) -> PathBuf {
+        self.dir.join(format!("kafka-{broker}"))
+    }
+
+    pub fn pids(&self) -> Vec<i32> {
+        self.brokers.iter().map(|broker| broker.0.id().cast_signed()).collect()
     }
 
     /// How many connections its first broker has from clients.

@@ -11,11 +11,13 @@ mod kafka;
 mod load;
 mod mirror;
 mod neighbours;
+mod page_cache;
 mod relay;
 mod scale;
 mod speed;
 mod table;
 mod tls;
+mod versus;
 
 use std::path::PathBuf;
 
@@ -65,6 +67,10 @@ enum Benchmark {
     Tls,
     /// A mirror from Apache Kafka, against a consumer and MirrorMaker 2.
     Mirror,
+    /// Real clients' workloads against Apache Kafka: latency, rates and the brokers' CPU time.
+    Kafka(versus::Args),
+    #[command(hide = true)]
+    LibrdkafkaLoad(versus::job::Job),
     #[command(hide = true)]
     ServeRelay,
 }
@@ -81,6 +87,8 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Neighbours { rounds } => neighbours::run(&dir, rounds),
         Benchmark::Tls => tls::run(&dir),
         Benchmark::Mirror => mirror::run(&dir),
+        Benchmark::Kafka(args) => versus::run(&dir, &args),
+        Benchmark::LibrdkafkaLoad(job) => versus::librdkafka::run(job),
         Benchmark::ServeRelay => relay::serve(&dir),
     }
 }

@@ -1,18 +1,17 @@
 //! The latency of steady writes, alone and beside work that reads or fills a disk.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rustix::fs::{Advice, fadvise};
 
 use crate::client::{Topic, leaders, patiently};
 use crate::cluster::{Cluster, recycle_pages};
 use crate::load::{BULK, LATENCY, Workload, consume};
-use crate::table;
+use crate::{page_cache, table};
 
 const REFILLED: usize = 2;
 
@@ -61,14 +60,7 @@ fn settled(cluster: &Cluster, topic: &Topic) -> Result<Topic> {
 }
 
 fn drop_from_page_cache(cluster: &Cluster, topic: &Topic, partition: usize) -> Result<()> {
-    for broker in 0..3 {
-        for entry in fs::read_dir(cluster.broker_dir(broker).join(format!("{}-{partition}", topic.name)))? {
-            if let Ok(file) = File::open(entry?.path()) {
-                fadvise(&file, 0, None, Advice::DontNeed)?;
-            }
-        }
-    }
-    Ok(())
+    (0..3).try_for_each(|broker| page_cache::evict(&cluster.broker_dir(broker), &topic.name, partition))
 }
 
 /// Also returns the reader's MB/s. It reads as fast as it can.

@@ -34,6 +34,8 @@ impl Drop for Program {
 pub fn java(folder: &str, class: &str) -> Result<Command> {
     let installed = binary()?.with_file_name("../applications");
     let mut command = Command::new(installed.join("java"));
+    // Compiler threads that ended would take the record of their CPU time with them.
+    command.arg("-XX:-UseDynamicNumberOfCompilerThreads");
     command.args(["-Xms1g", "-Xmx1g", "-XX:+UseG1GC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp"]);
     command.arg(format!("{0}:{0}/*", installed.join(folder).display())).arg(class);
     Ok(command)

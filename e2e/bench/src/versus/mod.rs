@@ -3,6 +3,7 @@
 //! The clusters run one after the other, since even an idle JVM compiles and collects garbage on the shared cores.
 
 mod brokers;
+mod compilers;
 pub mod job;
 pub mod librdkafka;
 mod process;
@@ -28,7 +29,7 @@ use self::workloads::Workload;
 use crate::cluster::recycle_pages;
 
 /// A new Kafka cluster has all of its code to compile, and not only that of one workload.
-const FIRST_WARM_UPS: u32 = 4;
+const FIRST_WARM_UPS: u32 = 6;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,13 +45,17 @@ pub struct Args {
     /// How long to measure each workload. Latency is measured for three times as long.
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u64).range(1..=3600))]
     seconds: u64,
-    /// The longest warm-up before each workload, or four times that before the first. It ends earlier when the
+    /// The longest warm-up before each workload, or six times that before the first. It ends earlier when the
     /// JVMs have stopped compiling.
-    #[arg(long, default_value_t = 10, value_parser = value_parser!(u64).range(..=3600))]
+    #[arg(long, default_value_t = 8, value_parser = value_parser!(u64).range(..=3600))]
     warm_up_seconds: u64,
     /// Records a second, in the workloads that measure latency.
     #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(1..))]
     rate: u32,
+    /// How far the backlog's consumer gives way to other processes. A real one has cores of its own. Use 0 on a busy
+    /// machine, where it would not run at all.
+    #[arg(long, default_value_t = 19, value_parser = value_parser!(u8).range(..=19))]
+    backlog_niceness: u8,
 }
 
 /// Those that were asked for, or else all.
@@ -88,7 +93,7 @@ pub fn run(dir: &Path, args: &Args) -> Result<()> {
                 longest_warm_up: Duration::from_secs(args.warm_up_seconds) * warm_ups,
                 duration: Duration::from_secs(args.seconds),
             };
-            let outcome = workload.run(&trial, args.rate);
+            let outcome = workload.run(&trial, args.rate, args.backlog_niceness);
             eprint!("{:4} s  {}: ", began.elapsed().as_secs(), trial.name);
             match outcome {
                 Ok((figures, window)) => {

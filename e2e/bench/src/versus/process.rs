@@ -66,7 +66,10 @@ impl ClientProcess {
         let Some(answer) = asked.and_then(|()| self.answers.recv_timeout(PATIENCE).ok()) else {
             let log = fs::read_to_string(&self.log)?;
             let lines: Vec<_> = log.lines().collect();
-            bail!("the client did not answer `{command}`: {}", lines[lines.len().saturating_sub(30)..].join("\n"));
+            bail!(
+                "the client ended or took over {PATIENCE:?} to answer `{command}`. Its log:\n{}",
+                lines[lines.len().saturating_sub(30)..].join("\n")
+            );
         };
         let numbers: Result<_, _> = answer.split_whitespace().map(str::parse).collect();
         numbers.with_context(|| format!("the client answered `{command}` with `{answer}`"))

@@ -7,13 +7,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use super::brokers::{BROKERS, Brokers};
+use super::compilers::Compilers;
 use super::job::{Job, Traffic};
 use super::process::{Client, ClientProcess};
-use super::usage::{compiling_or_waiting_seconds, compiling_seconds, working_seconds};
+use super::usage::working_seconds;
 use crate::client::Topic;
 
 /// The JVMs are warm once their compilers together have work for less than this share of the time.
 const WARM_COMPILING_SHARE: f64 = 0.1;
+/// With the usual priority, the compilers get so little of the busy cores that a warm-up takes minutes.
+const WARM_UP_COMPILER_NICENESS: i32 = -10;
 const WARM_UP_STEP: Duration = Duration::from_secs(2);
 /// How far the records done in a window may be from those due in it.
 const RATE_TOLERANCE: f64 = 0.05;
@@ -72,16 +75,22 @@ impl Trial<'_> {
 
     /// Lets `process` work until the brokers' and its own compilers are nearly idle, or the time for that is over.
     pub fn warm_up(&self, process: &ClientProcess) -> Result<()> {
-        let (began, pids) = (Instant::now(), [self.brokers.pids()?, vec![process.pid()]].concat());
+        let began = Instant::now();
         process.count()?;
+        let compilers = Compilers::of(&[self.brokers.pids()?, vec![process.pid()]].concat())?;
+        compilers.try_set_niceness(WARM_UP_COMPILER_NICENESS);
         loop {
-            let before = compiling_or_waiting_seconds(&pids)?;
+            let before = compilers.busy_seconds()?;
             thread::sleep(WARM_UP_STEP);
-            let share = (compiling_or_waiting_seconds(&pids)? - before) / WARM_UP_STEP.as_secs_f64();
+            let share = (compilers.busy_seconds()? - before) / WARM_UP_STEP.as_secs_f64();
             if share < WARM_COMPILING_SHARE || began.elapsed() + WARM_UP_STEP / 2 > self.longest_warm_up {
-                return Ok(());
+                break;
             }
         }
+        compilers.try_set_niceness(0);
+        // Lets the work that the compilers held up drain away.
+        thread::sleep(WARM_UP_STEP / 4);
+        Ok(())
     }
 
     /// Adds to `window` what happens during `work`.
@@ -92,9 +101,8 @@ impl Trial<'_> {
         work: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let (brokers, client) = (self.brokers.pids()?, [process.pid()]);
-        let all = [&brokers[..], &client].concat();
-        // A client's threads are read first and last, since there can be hundreds.
-        let (client_before, compiling_before) = (working_seconds(&client)?, compiling_seconds(&all)?);
+        let compilers = Compilers::of(&[&brokers[..], &client].concat())?;
+        let (client_before, compiling_before) = (working_seconds(&client)?, compilers.cpu_seconds()?);
         let brokers_before = working_seconds(&brokers)?;
         let (before, began) = (process.begin()?, Instant::now());
         work()?;
@@ -103,7 +111,7 @@ impl Trial<'_> {
         window.latencies_us.extend(process.latencies_us()?);
         window.broker_seconds += working_seconds(&brokers)? - brokers_before;
         window.client_seconds += working_seconds(&client)? - client_before;
-        window.compiling_seconds += compiling_seconds(&all)? - compiling_before;
+        window.compiling_seconds += compilers.cpu_seconds()? - compiling_before;
         window.acknowledged += after.acknowledged - before.acknowledged;
         window.read += after.read - before.read;
         window.latencies_us.sort_unstable();

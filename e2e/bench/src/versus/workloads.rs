@@ -10,11 +10,11 @@ use super::job::Traffic;
 use super::report::{Figure, Target};
 use super::trial::{Trial, Window};
 use super::usage::disk_read_bytes;
-use crate::load::BULK;
+use crate::load::{self, BULK};
 use crate::page_cache;
 
-/// A real consumer of a backlog has cores of its own.
-const BACKLOG_NICENESS: u8 = 19;
+/// 768 MiB in few requests, since writing it is not what is measured.
+const HISTORY: load::Workload = load::Workload { records_per_batch: 256, requests_per_connection: 512, ..BULK };
 /// The p99.9 needs more records than an average does.
 const LATENCY_DURATIONS: u32 = 3;
 
@@ -38,7 +38,7 @@ pub enum Workload {
 }
 
 impl Workload {
-    pub fn run(self, trial: &Trial, rate: u32) -> Result<(Vec<Figure>, Window)> {
+    pub fn run(self, trial: &Trial, rate: u32, backlog_niceness: u8) -> Result<(Vec<Figure>, Window)> {
         let small = Traffic { value_bytes: 100, ..Traffic::default() };
         let compressed = |codec: &str| Traffic {
             producers: 4,
@@ -53,7 +53,7 @@ impl Workload {
             Workload::Zstd => throughput(trial, 12, &compressed("zstd")),
             Workload::Transactions => throughput(trial, 6, &Traffic { producers: 10, transactional: true, ..small }),
             Workload::Groups => throughput(trial, 6, &Traffic { groups: 20, burst: 500, ..Traffic::default() }),
-            Workload::Backlog => backlog(trial, rate),
+            Workload::Backlog => backlog(trial, rate, backlog_niceness),
             Workload::Latency => latency(trial, rate),
         }
     }
@@ -98,14 +98,14 @@ fn latency(trial: &Trial, rate: u32) -> Result<(Vec<Figure>, Window)> {
 }
 
 /// Reads the backlog again and again, and evicts it before each pass. Only the passes are measured.
-fn backlog(trial: &Trial, rate: u32) -> Result<(Vec<Figure>, Window)> {
+fn backlog(trial: &Trial, rate: u32, niceness: u8) -> Result<(Vec<Figure>, Window)> {
     let (history, live) = (trial.create_topic("history", 6)?, trial.create_topic("live", 6)?);
     let writes = Traffic { rate, ..Traffic::default() };
-    let reads = Traffic { producers: 0, value_bytes: BULK.record_bytes, ..Traffic::default() };
-    BULK.run(&history)?;
+    let reads = Traffic { producers: 0, value_bytes: HISTORY.record_bytes, ..Traffic::default() };
+    HISTORY.run(&history)?;
     let (records, pids) = (u64::try_from(history.records()?)?, trial.brokers.pids()?);
     let writer = trial.start_client(&live, &writes, 0)?;
-    let reader = trial.start_client(&history, &reads, BACKLOG_NICENESS)?;
+    let reader = trial.start_client(&history, &reads, niceness)?;
     rustix::fs::sync();
     // One pass warms up the consumer.
     reader.drain(records)?;
@@ -114,9 +114,8 @@ fn backlog(trial: &Trial, rate: u32) -> Result<(Vec<Figure>, Window)> {
 
     let (mut draining, mut drained, began) = (Window::default(), 0, Instant::now());
     while began.elapsed() < trial.duration {
-        for (broker, partition) in (0..BROKERS).flat_map(|broker| (0..history.leaders.len()).map(move |p| (broker, p)))
-        {
-            page_cache::evict(&trial.brokers.dir(broker), &history.name, partition)?;
+        for dir in (0..BROKERS).map(|broker| trial.brokers.dir(broker)) {
+            (0..history.leaders.len()).try_for_each(|partition| page_cache::evict(&dir, &history.name, partition))?;
         }
         let before = disk_read_bytes(&pids)?;
         trial.measure(&writer, &mut draining, || {
@@ -124,7 +123,7 @@ fn backlog(trial: &Trial, rate: u32) -> Result<(Vec<Figure>, Window)> {
             ensure!(read == records, "the consumer read {read} records of {records}");
             Ok(())
         })?;
-        let cold_share = (disk_read_bytes(&pids)? - before) as f64 / BULK.bytes() as f64;
+        let cold_share = (disk_read_bytes(&pids)? - before) as f64 / HISTORY.bytes() as f64;
         ensure!(cold_share > 0.9, "only {:.0}% of the backlog came from a disk; try another --dir", cold_share * 100.0);
         drained += records;
     }
@@ -134,7 +133,7 @@ fn backlog(trial: &Trial, rate: u32) -> Result<(Vec<Figure>, Window)> {
     quiet.check_rate(rate)?;
     draining.check_rate(rate)?;
 
-    let megabytes = drained as f64 * BULK.record_bytes as f64 / 1e6;
+    let megabytes = drained as f64 * HISTORY.record_bytes as f64 / 1e6;
     let (quiet_p99, draining_p99) = (quiet.latency_us(0.99), draining.latency_us(0.99));
     let figures = vec![
         Figure::new("MB/s drained", megabytes / draining.seconds, Target::RatioAtLeast(1.0)),

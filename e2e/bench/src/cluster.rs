@@ -19,7 +19,7 @@ pub fn binary() -> Result<PathBuf> {
 
 pub struct Cluster {
     supervisor: Child,
-    dir: PathBuf,
+    pub dir: PathBuf,
     port: usize,
 }
 

@@ -6,7 +6,9 @@ mod client;
 mod cluster;
 mod compare;
 mod costs;
+mod endurance;
 mod footprint;
+mod growth;
 mod kafka;
 mod load;
 mod mirror;
@@ -56,6 +58,16 @@ enum Benchmark {
     },
     /// Start-up, restart and memory as the logs grow to 10 GB.
     Footprint,
+    /// What each kind of work costs at two sizes.
+    Growth {
+        /// By default, all of them.
+        cases: Vec<growth::Case>,
+    },
+    /// Memory under a long, light, mixed load.
+    Endurance {
+        #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
+        minutes: u32,
+    },
     /// What syncing every write and a real client cost.
     Costs,
     /// What a consumer of cold history and a refill do to the latency of other writes.
@@ -83,6 +95,8 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Scale { topics } => scale::run(&dir, topics),
         Benchmark::Spread { rounds } => scale::spread(&dir, rounds),
         Benchmark::Footprint => footprint::run(&dir),
+        Benchmark::Growth { cases } => growth::run(&dir, &cases),
+        Benchmark::Endurance { minutes } => endurance::run(&dir, minutes),
         Benchmark::Costs => costs::run(&dir),
         Benchmark::Neighbours { rounds } => neighbours::run(&dir, rounds),
         Benchmark::Tls => tls::run(&dir),

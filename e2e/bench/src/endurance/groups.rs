@@ -1,11 +1,11 @@
 //! Groups that come, commit offsets and go. Every other one has a new name, and in every third the member goes silent
 //! instead of leaving.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bytes::Bytes;
 use paceline_wire::{
-    ConsumerGroupHeartbeatRequest, HeartbeatRequest, LeaveGroupRequest, OffsetCommitRequest, Str, SyncGroupRequest,
-    SyncGroupRequestAssignment,
+    ConsumerGroupHeartbeatRequest, ErrorCode, HeartbeatRequest, JoinGroupResponse, LeaveGroupRequest,
+    OffsetCommitRequest, Str, SyncGroupRequest, SyncGroupRequestAssignment,
 };
 
 use super::workload::{PARTITIONS, Round};
@@ -38,7 +38,8 @@ pub fn classic(round: &mut Round) -> Result<()> {
     let (group_id, coordinator) = find(round, "classic")?;
     let mut join_as =
         |id: &Str| round.client.call(&coordinator, &join(&group_id, id, SESSION_TIMEOUT_MS, Bytes::from(vec![0; 64])));
-    let member_id = join_as(&Str::default())?.member_id;
+    let JoinGroupResponse { error_code, member_id, .. } = join_as(&Str::default())?;
+    ensure!(error_code == ErrorCode::MEMBER_ID_REQUIRED, "a new member got {error_code}");
     let joined = join_as(&member_id)?;
     check(joined.error_code)?;
     let generation_id = joined.generation_id;

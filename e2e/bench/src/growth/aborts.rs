@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use paceline_records::batches;
 use paceline_wire::FetchRequest;
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::Plan;
 use super::connections::Client;
@@ -50,6 +51,10 @@ fn measure(cluster: &Cluster, aborts: usize) -> Result<Vec<Figure>> {
         Ok(())
     })?;
 
+    restart_first_broker(cluster)?;
+    patiently(|| topic.records())?;
+
+    let mut client = Client::new(cluster.address(0));
     let mut cpu_seconds = |fetch_bytes| -> Result<f64> {
         let read_all = |_| {
             let (committed, aborted) = read(&mut client, end, fetch_bytes)?;
@@ -62,6 +67,16 @@ fn measure(cluster: &Cluster, aborts: usize) -> Result<Vec<Figure>> {
         Figure::seconds("brokers' CPU for ten reads, 1 MiB a fetch", cpu_seconds(1 << 20)?, Target::Linear),
         Figure::seconds("the same, 16 KiB a fetch", cpu_seconds(16 << 10)?, Target::Linear),
     ])
+}
+
+/// The index of aborts stays in memory until a checkpoint, which only the larger size would be sure to have had.
+fn restart_first_broker(cluster: &Cluster) -> Result<()> {
+    let stopped = cluster.pids()?[0];
+    kill_process(Pid::from_raw(stopped).context("bad pid file")?, Signal::TERM)?;
+    patiently(|| {
+        ensure!(cluster.pids()?[0] != stopped, "the broker has not been started again");
+        Ok(())
+    })
 }
 
 /// Counts the batches that a consumer would keep, and those that it would drop.

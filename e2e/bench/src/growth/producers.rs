@@ -1,14 +1,12 @@
 //! Idempotent producers that each write once to 12 partitions, of which every broker has a replica.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Result, ensure};
 use paceline_records::Builder;
 
 use super::Plan;
 use super::connections::{Client, check};
 use super::figures::{Figure, Target};
-use super::requests::{batch, check_produced, init_producer, produce};
+use super::requests::{batch, by_leader, check_produced, init_producer, produce};
 use super::usage::{Meter, settle};
 use crate::client::Topic;
 use crate::cluster::Cluster;
@@ -21,8 +19,7 @@ const BYTES_FOR_EACH: f64 = 54.0;
 fn measure(cluster: &Cluster, size: usize) -> Result<Vec<Figure>> {
     let (bootstrap, mut client) = (cluster.address(0), Client::new(cluster.address(0)));
     let topic = Topic::create(&bootstrap, "produced", PARTITIONS as i32, &[])?;
-    let mut led = BTreeMap::<_, Vec<i32>>::new();
-    (0..).zip(&topic.leaders).for_each(|(index, leader)| led.entry(leader).or_default().push(index));
+    let led = by_leader(&topic);
 
     let meter = Meter::start(cluster)?;
     let producers = client.call_all((0..size).map(|_| (&bootstrap, init_producer(None))))?;

@@ -1,5 +1,6 @@
 //! The requests that several cases send, and the checks of their answers.
 
+use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
@@ -155,6 +156,13 @@ pub fn create_on_first_broker(client: &mut Client, name: &str, partitions: i32) 
     let leaders = patiently(|| crate::client::leaders(&client.bootstrap, name, 1))?;
     let topic = Topic::led_by(name, leaders);
     patiently(|| topic.records()).map(|_| topic)
+}
+
+/// The partitions that each address leads.
+pub fn by_leader(topic: &Topic) -> BTreeMap<&String, Vec<i32>> {
+    let mut led = BTreeMap::<_, Vec<i32>>::new();
+    (0..).zip(&topic.leaders).for_each(|(index, leader)| led.entry(leader).or_default().push(index));
+    led
 }
 
 /// A transactional producer.

@@ -39,7 +39,7 @@ impl Groups {
         let id =
             if is_new { self.new_member_id(instance_id.unwrap_or(client.id)) } else { request.member_id.to_string() };
         let (group, env) = self.consumer_group(group_id, now)?;
-        let is_shared = |name: &str| group.members.values().all(|other| !other.is_classic() || other.supports(name));
+        let is_shared = |name: &str| group.supporters.get(name).copied().unwrap_or(0) == group.classic_members;
         let fits = request.protocol_type == PROTOCOL_TYPE && joining.protocols.iter().any(|(name, _)| is_shared(name));
         let (metadata, owned) =
             convert(joining, env.metadata).filter(|_| fits).ok_or(ErrorCode::INCONSISTENT_GROUP_PROTOCOL)?;
@@ -62,8 +62,10 @@ impl Groups {
         let member = group.members.get_mut(&id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
         member.renew(&env.group_config(group_id), now);
         member.act_by = Some(member.rebalance_deadline(now));
+        let generation_id = member.current.epoch;
+        group.note_deadline(&id);
         Ok(JoinGroupResponse {
-            generation_id: member.current.epoch,
+            generation_id,
             protocol_type: Some(PROTOCOL_TYPE.into()),
             protocol_name: joining.protocols.first().map(|(name, _)| name.into()),
             member_id: id.into(),
@@ -82,6 +84,7 @@ impl ConsumerGroup {
             return Err(ErrorCode::ILLEGAL_GENERATION);
         }
         member.renew(&env.group_config(&self.id), env.now);
+        self.note_deadline(id);
         self.check_topics(env);
         self.assign_if_due(env);
         Ok(())
@@ -92,12 +95,12 @@ impl ConsumerGroup {
         self.hear_from(Identity { member_id, instance_id, generation: request.generation_id }, env)?;
         let member = self.members.get_mut(member_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
         if request.protocol_type.as_ref().is_some_and(|kind| kind != PROTOCOL_TYPE)
-            || request.protocol_name.as_ref().is_some_and(|name| !member.supports(name))
+            || request.protocol_name.as_ref().is_some_and(|name| !member.protocol_names().contains(name))
         {
             return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
         }
         if member.current.epoch != self.assignment_epoch && member.current.state != MemberState::Unrevoked {
-            return member.ask_to_rejoin(env.now);
+            return self.ask_to_rejoin(member_id, env.now);
         }
         member.act_by = None;
         Ok(SyncGroupResponse {
@@ -110,7 +113,7 @@ impl ConsumerGroup {
 
     pub fn classic_heartbeat(&mut self, identity: Identity<'_>, env: &Env<'_>) -> Result<(), ErrorCode> {
         self.hear_from(identity, env)?;
-        let member = self.members.get_mut(identity.member_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
+        let member = self.members.get(identity.member_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
         let is_awaited = |partition| self.held.contains(partition) && !member.current.assigned.contains_key(partition);
         let must_rejoin = match member.current.state {
             _ if member.current.epoch != self.assignment_epoch => true,
@@ -118,7 +121,14 @@ impl ConsumerGroup {
             MemberState::Unrevoked => true,
             MemberState::Unreleased => !member.target.iter().any(is_awaited),
         };
-        if must_rejoin { member.ask_to_rejoin(env.now) } else { Ok(()) }
+        if must_rejoin { self.ask_to_rejoin(identity.member_id, env.now) } else { Ok(()) }
+    }
+
+    fn ask_to_rejoin<T>(&mut self, id: &str, now: Now) -> Result<T, ErrorCode> {
+        let member = self.members.get_mut(id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
+        member.act_by = member.act_by.or(Some(member.rebalance_deadline(now)));
+        self.note_deadline(id);
+        Err(ErrorCode::REBALANCE_IN_PROGRESS)
     }
 
     /// An administrator may remove any member so, and names a static one by its instance ID alone.
@@ -136,13 +146,8 @@ impl Member {
         self.metadata.classic.as_ref()?.supported_protocols.first()
     }
 
-    fn supports(&self, name: &str) -> bool {
-        self.metadata.classic.iter().flat_map(|classic| &classic.supported_protocols).any(|own| own.name == name)
-    }
-
-    fn ask_to_rejoin<T>(&mut self, now: Now) -> Result<T, ErrorCode> {
-        self.act_by = self.act_by.or(Some(self.rebalance_deadline(now)));
-        Err(ErrorCode::REBALANCE_IN_PROGRESS)
+    pub(super) fn protocol_names(&self) -> BTreeSet<&Str> {
+        self.metadata.classic.iter().flat_map(|classic| &classic.supported_protocols).map(|own| &own.name).collect()
     }
 
     /// In the version of its subscription.

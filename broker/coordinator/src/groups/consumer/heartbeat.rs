@@ -106,9 +106,11 @@ impl Groups {
             let topics = topics.map(|(topic, partitions)| MemberTopicPartitions { topic_id: topic.0, partitions });
             MemberAssignment { topic_partitions: topics.collect() }
         });
+        let member_epoch = member.current.epoch;
+        group.note_deadline(&id);
         Ok(Response {
             member_id: Some(id.into()),
-            member_epoch: member.current.epoch,
+            member_epoch,
             heartbeat_interval_ms: millis(config.heartbeat_interval) as i32,
             assignment,
             ..Default::default()

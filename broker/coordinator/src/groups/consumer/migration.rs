@@ -95,7 +95,9 @@ impl Group {
     pub(in crate::groups) fn downgrade_if_due(&mut self, env: &mut Env<'_>) {
         let Some(consumer) = &self.consumer else { return };
         let Some(generation) = consumer.members.values().next().map(|first| first.current.epoch) else { return };
-        if !consumer.members.values().all(|member| member.is_classic() && member.current.epoch == generation) {
+        if consumer.classic_members < consumer.members.len()
+            || consumer.members.values().any(|member| member.current.epoch != generation)
+        {
             return;
         }
         let members = Vec::from_iter(consumer.members.iter().map(|(id, member)| (id.clone(), member.to_classic(env))));

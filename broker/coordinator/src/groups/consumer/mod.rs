@@ -71,7 +71,14 @@ pub(super) struct ConsumerGroup {
     held: Partitions,
     /// How many members subscribe to each topic.
     subscribers: BTreeMap<Str, usize>,
-    /// Of those topics' IDs and sizes, as of the group epoch.
+    /// How many members speak the classic protocol.
+    classic_members: usize,
+    /// How many of those support each assignor.
+    supporters: BTreeMap<Str, usize>,
+    /// No member's deadline is earlier. It is exact only after [`Self::expire_members`], so that a request need not
+    /// look at other members.
+    earliest_deadline: Option<Moment>,
+    /// Of the subscribed topics' IDs and sizes, as of the group epoch.
     metadata_hash: i64,
     /// The metadata for which the hash was last checked.
     checked_in: Option<Version>,
@@ -88,6 +95,18 @@ fn duration(ms: i32) -> Duration {
 /// Text that does not keep the request that it came in.
 fn copy(text: &str) -> Str {
     text.into()
+}
+
+fn count_in<'a>(counts: &mut BTreeMap<Str, usize>, names: impl IntoIterator<Item = &'a Str>) {
+    names.into_iter().for_each(|name| *counts.entry(name.clone()).or_default() += 1);
+}
+
+fn count_out<'a>(counts: &mut BTreeMap<Str, usize>, names: impl IntoIterator<Item = &'a Str>) {
+    for name in names {
+        if let Some(count) = counts.remove(name).filter(|count| *count > 1) {
+            counts.insert(name.clone(), count - 1);
+        }
+    }
 }
 
 impl Env<'_> {
@@ -132,7 +151,9 @@ impl ConsumerGroup {
 
     fn attach(&mut self, id: &str, member: Member) {
         self.instances.extend(member.metadata.instance_id.as_ref().map(|instance| (instance.to_string(), id.into())));
-        member.topics.iter().for_each(|topic| *self.subscribers.entry(topic.clone()).or_default() += 1);
+        count_in(&mut self.subscribers, &member.topics);
+        count_in(&mut self.supporters, member.protocol_names());
+        self.classic_members += usize::from(member.is_classic());
         self.hold(id, &member.current);
         self.members.insert(id.into(), member);
     }
@@ -144,11 +165,9 @@ impl ConsumerGroup {
         {
             self.instances.remove(instance);
         }
-        for topic in &member.topics {
-            if let Some(count) = self.subscribers.remove(topic).filter(|count| *count > 1) {
-                self.subscribers.insert(topic.clone(), count - 1);
-            }
-        }
+        count_out(&mut self.subscribers, &member.topics);
+        count_out(&mut self.supporters, member.protocol_names());
+        self.classic_members -= usize::from(member.is_classic());
         self.release(&member.current);
         Some(member)
     }
@@ -170,10 +189,22 @@ impl ConsumerGroup {
     pub fn expire_members(&mut self, env: &Env<'_>) {
         let overdue = self.members.iter().filter(|(_, member)| member.deadline() <= env.now.moment);
         Vec::from_iter(overdue.map(|(id, _)| id.clone())).iter().for_each(|id| self.remove_member(id, env));
+        self.find_earliest_deadline();
     }
 
+    /// It may be too early.
     pub fn next_deadline(&self) -> Option<Moment> {
-        self.members.values().map(Member::deadline).min()
+        self.earliest_deadline
+    }
+
+    fn find_earliest_deadline(&mut self) {
+        self.earliest_deadline = self.members.values().map(Member::deadline).min();
+    }
+
+    /// Call it after any request of the member that may have brought its deadline forward.
+    fn note_deadline(&mut self, id: &str) {
+        let deadline = self.members.get(id).map(Member::deadline);
+        self.earliest_deadline = self.earliest_deadline.into_iter().chain(deadline).min();
     }
 
     /// Starts the sessions of the members that were replayed.
@@ -184,5 +215,6 @@ impl ConsumerGroup {
             member.act_by =
                 (member.current.state == MemberState::Unrevoked).then(|| member.rebalance_deadline(env.now));
         }
+        self.find_earliest_deadline();
     }
 }

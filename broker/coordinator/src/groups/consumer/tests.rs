@@ -7,7 +7,7 @@ use paceline_protocol::delta::Change;
 use paceline_protocol::metadata::{self, Metadata, Topic};
 use paceline_wire::*;
 
-use crate::groups::{Client, Committed, Groups, Identity};
+use crate::groups::{Client, Committed, Groups, Identity, Reply};
 use crate::tests::at;
 use crate::{Machine, Write};
 
@@ -167,6 +167,45 @@ fn member_that_keeps_a_partition_too_long_is_removed_despite_its_heartbeats() {
     }
     assert_eq!(scene.send(&stubborn), Err(ErrorCode::UNKNOWN_MEMBER_ID));
     assert_eq!(scene.heartbeat("b").len(), 12);
+}
+
+#[test]
+fn deadline_before_the_end_of_any_session_is_kept() {
+    let mut scene = Scene::new();
+    scene.settle(&["a"]);
+    let stubborn = ConsumerGroupHeartbeatRequest { rebalance_timeout_ms: 2000, ..scene.request("a") };
+    scene.heartbeat("b");
+    scene.send(&stubborn).unwrap();
+    scene.wait(1999);
+    scene.send(&stubborn).unwrap();
+    scene.wait(1);
+    assert_eq!(scene.send(&stubborn), Err(ErrorCode::UNKNOWN_MEMBER_ID));
+}
+
+#[test]
+fn classic_member_needs_an_assignor_that_all_classic_members_of_the_moment_have() {
+    let mut scene = Scene::new();
+    scene.settle(&["a"]);
+    let join = |scene: &mut Scene, assignors: &[&str]| {
+        let metadata = internal::encode_consumer(&internal::FullSubscription::default(), 0);
+        let protocols =
+            assignors.iter().map(|&name| JoinGroupRequestProtocol { name: name.into(), metadata: metadata.clone() });
+        let request = JoinGroupRequest {
+            group_id: "g".into(),
+            session_timeout_ms: 10_000,
+            protocol_type: "consumer".into(),
+            protocols: protocols.collect(),
+            ..Default::default()
+        };
+        scene.groups.handle_join(0, &request, CLIENT, at(scene.ms));
+        matches!(scene.groups.poll_reply(), Some((_, Reply::Join(joined))) if joined.error_code.is_ok())
+    };
+    assert!(join(&mut scene, &["range", "range"]));
+    scene.wait(5000);
+    assert!(join(&mut scene, &["sticky", "range"]));
+    assert!(!join(&mut scene, &["sticky"]));
+    scene.wait(5000);
+    assert!(join(&mut scene, &["sticky"]));
 }
 
 #[test]

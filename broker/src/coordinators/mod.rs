@@ -144,6 +144,8 @@ impl<H: Hosted> Coordinators<H> {
                 Err(ErrorCode::NOT_COORDINATOR) => {}
                 Err(error) => return Err(error),
             }
+            // Reading a large one takes tens of milliseconds, on a thread that also replicates.
+            tokio::task::yield_now().await;
         }
         Ok(gathered)
     }

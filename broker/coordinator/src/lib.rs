@@ -78,6 +78,12 @@ pub trait Machine {
 
     /// The next write. They must be appended in this order.
     fn poll_write(&mut self) -> Option<Write>;
+
+    /// Whether there are writes to poll, and all of them are cheaper if that waits until they can be appended. Rule 1
+    /// holds for them as if they had been polled.
+    fn has_only_deferred_writes(&self) -> bool {
+        false
+    }
 }
 
 /// The partition of an internal topic that holds `id`. It is Kafka's choice, which tools also compute.

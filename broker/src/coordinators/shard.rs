@@ -31,7 +31,7 @@ const UNREADABLE_PAUSE: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Progress {
     Loading,
-    /// This many entries are committed.
+    /// All that was issued up to this count is committed.
     Committed(u64),
     Resigned,
 }
@@ -46,7 +46,7 @@ struct Active<H> {
     hosted: H,
     queue: Vec<Entry>,
     queued_bytes: usize,
-    /// How many entries have ever been queued.
+    /// Rises with each entry that is queued, and with each input that leaves deferred writes in the machine.
     issued: u64,
 }
 
@@ -97,7 +97,9 @@ impl<H: Hosted> Shard<H> {
             // So that no request sees a session or a transaction that should have ended since the last tick.
             active.hosted.machine().handle_tick(super::now());
             let output = input(&mut active.hosted);
-            while let Some(write) = active.hosted.machine().poll_write() {
+            while !active.hosted.machine().has_only_deferred_writes()
+                && let Some(write) = active.hosted.machine().poll_write()
+            {
                 let is_superseded = |last: &mut Entry| {
                     H::SKIPS_SUPERSEDED_WRITES && matches!(last, Entry::Records(last) if write.supersedes(last))
                 };
@@ -106,6 +108,9 @@ impl<H: Hosted> Shard<H> {
                 }
                 active.queued_bytes += write.bytes();
                 self.push(active, Entry::Records(write));
+            }
+            if active.hosted.machine().has_only_deferred_writes() {
+                self.issue(active);
             }
             active.hosted.deliver();
             output
@@ -155,6 +160,11 @@ impl<H: Hosted> Shard<H> {
 
     fn push(&self, active: &mut Active<H>, entry: Entry) {
         active.queue.push(entry);
+        self.issue(active);
+    }
+
+    /// Has answers from now on wait for the next round of appends.
+    fn issue(&self, active: &mut Active<H>) {
         active.issued += 1;
         self.queued.notify_one();
     }
@@ -219,6 +229,7 @@ impl<H: Hosted> Shard<H> {
         loop {
             let (entries, issued, due) = self.with_active(|active| {
                 active.queued_bytes = 0;
+                active.queue.extend(std::iter::from_fn(|| active.hosted.machine().poll_write()).map(Entry::Records));
                 let due: Vec<_> = std::iter::from_fn(|| active.hosted.poll_task(self)).collect();
                 (std::mem::take(&mut active.queue), active.issued, due)
             })?;

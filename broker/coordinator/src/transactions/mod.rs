@@ -67,6 +67,8 @@ pub struct Transactions {
     spare_producer_ids: Vec<i64>,
     next_sweep: Moment,
     writes: VecDeque<Write>,
+    /// The IDs whose records are made only when they are polled, after `writes`.
+    deferred: BTreeSet<String>,
     endings: VecDeque<Ending>,
 }
 
@@ -84,6 +86,7 @@ impl Transactions {
             spare_producer_ids: Vec::new(),
             next_sweep: Moment(0),
             writes: VecDeque::new(),
+            deferred: BTreeSet::new(),
             endings: VecDeque::new(),
         }
     }
@@ -367,14 +370,30 @@ impl Transactions {
 
     /// Writes the entry as it is now, or a tombstone if it is gone.
     fn store(&mut self, id: &str, now: Now) {
-        let value = self.entries.get_mut(id).map(|entry| {
+        self.note_change(id, now);
+        self.deferred.remove(id);
+        self.writes.push_back(self.record(id));
+    }
+
+    /// As [`Self::store`], but changes in a row share one record. A record lists all of a transaction's partitions, and
+    /// they are added one by one.
+    fn store_deferred(&mut self, id: &str, now: Now) {
+        self.note_change(id, now);
+        self.deferred.insert(id.into());
+    }
+
+    fn note_change(&mut self, id: &str, now: Now) {
+        if let Some(entry) = self.entries.get_mut(id) {
             entry.check_and_record(id);
             entry.updated_unix_ms = now.unix_ms;
-            entry.to_value().to_bytes()
-        });
+        }
         self.index(id);
+    }
+
+    fn record(&self, id: &str) -> Write {
         let key = TransactionKey { transactional_id: id.into() }.to_bytes();
-        self.writes.push_back(Write { transaction: None, records: vec![(key, value)] });
+        let value = self.entries.get(id).map(|entry| entry.to_value().to_bytes());
+        Write { transaction: None, records: vec![(key, value)] }
     }
 }
 
@@ -415,6 +434,10 @@ impl Machine for Transactions {
     }
 
     fn poll_write(&mut self) -> Option<Write> {
-        self.writes.pop_front()
+        self.writes.pop_front().or_else(|| self.deferred.pop_first().map(|id| self.record(&id)))
+    }
+
+    fn has_only_deferred_writes(&self) -> bool {
+        self.writes.is_empty() && !self.deferred.is_empty()
     }
 }

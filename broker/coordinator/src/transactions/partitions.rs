@@ -62,7 +62,7 @@ impl Transactions {
         if known != Some(start) {
             entry.begin(now);
             entry.partitions.insert(partition.clone(), start);
-            self.store(id, now);
+            self.store_deferred(id, now);
         }
         Ok(earlier)
     }

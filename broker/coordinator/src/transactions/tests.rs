@@ -25,7 +25,8 @@ fn ongoing() -> (Transactions, Producer) {
     (coordinator, producer)
 }
 
-fn fail_over(old: Transactions) -> Transactions {
+fn fail_over(mut old: Transactions) -> Transactions {
+    old.writes = std::iter::from_fn(|| old.poll_write()).collect();
     let mut new = Transactions::new(Arc::default(), LeaderEpoch(0), None);
     for (key, value) in old.writes.iter().flat_map(|write| &write.records) {
         new.replay(None, key, value.as_deref(), at(0)).unwrap();
@@ -61,6 +62,22 @@ fn decided_transaction_is_completed_by_the_next_coordinator() {
     );
     assert_eq!(coordinator.handle_end("job", producer, true, OLD, at(0)), Ok(producer));
     assert_eq!(fail_over(coordinator).poll_ending(), None);
+}
+
+#[test]
+fn partitions_that_writes_add_in_a_row_share_one_record() {
+    let mut coordinator = coordinator();
+    let producer = coordinator.handle_init("job", 60_000, None, at(0)).unwrap();
+    coordinator.poll_write().unwrap();
+    for index in 0..100 {
+        let partition = &("orders".into(), index);
+        let write = Verification { transactional_id: "job", producer, partition, adds_partition: true, log: None };
+        coordinator.handle_verification(&write, at(0)).unwrap();
+        assert!(coordinator.has_only_deferred_writes());
+    }
+    let loaded = fail_over(coordinator);
+    assert_eq!(loaded.writes.len(), 1);
+    assert_eq!(loaded.describe("job").unwrap().topics[0].partitions, Vec::from_iter(0..100));
 }
 
 #[test]

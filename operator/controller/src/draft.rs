@@ -9,7 +9,7 @@ use paceline_protocol::delta::{Change, Delta};
 use paceline_protocol::metadata::{Broker, Cluster, Metadata, Partition, Topic, TopicSettings, Version};
 use paceline_protocol::reassignment::Reassignment;
 use paceline_protocol::users::User;
-use paceline_protocol::{BrokerId, ControllerEpoch, PartitionId, TopicId, declared, dynamic, invariant};
+use paceline_protocol::{BrokerId, ControllerEpoch, PartitionId, TopicId, config, declared, dynamic, invariant};
 
 use crate::{Commit, failover, invariants};
 
@@ -22,6 +22,8 @@ pub(crate) struct Draft {
     branch: u32,
     dirty: Dirty,
     partition_count: usize,
+    config_bytes: usize,
+    acl_bytes: usize,
     leaderless: BTreeSet<PartitionId>,
     moving: BTreeSet<PartitionId>,
 }
@@ -75,6 +77,8 @@ impl Draft {
             branch,
             dirty: Dirty::default(),
             partition_count: state.topics().map(|topic| topic.partitions.len()).sum(),
+            config_bytes: state.topics().map(|topic| config::size(&topic.settings.config)).sum(),
+            acl_bytes: state.dynamic.acls.iter().map(|acl| acl_size(acl)).sum(),
             leaderless: ids(|partition| partition.leader.is_none()),
             moving: ids(is_moving),
             state,
@@ -135,6 +139,21 @@ impl Draft {
         self.partition_count
     }
 
+    /// Of all topics' configs.
+    pub fn config_bytes(&self) -> usize {
+        self.config_bytes
+    }
+
+    /// That of one topic's.
+    fn config_size(&self, id: TopicId) -> usize {
+        self.topic(id).map_or(0, |topic| config::size(&topic.settings.config))
+    }
+
+    /// Of the ACLs that clients have created.
+    pub fn acl_bytes(&self) -> usize {
+        self.acl_bytes
+    }
+
     pub fn leaderless(&self) -> &BTreeSet<PartitionId> {
         &self.leaderless
     }
@@ -186,11 +205,13 @@ impl Draft {
         topic.indexed().for_each(|(id, partition)| invariants::check_partition(id, None, partition));
         self.dirty.created.insert(topic.id);
         self.partition_count += topic.partitions.len();
+        self.config_bytes += config::size(&topic.settings.config);
         self.state.change(&Change::CreateTopic(Arc::new(topic)));
     }
 
     pub fn delete_topic(&mut self, id: TopicId) {
         self.partition_count -= self.topic(id).map_or(0, |topic| topic.partitions.len());
+        self.config_bytes -= self.config_size(id);
         self.leaderless.retain(|partition| partition.topic != id);
         self.moving.retain(|partition| partition.topic != id);
         self.dirty.deleted.insert(id);
@@ -201,6 +222,7 @@ impl Draft {
     pub fn put_settings(&mut self, id: TopicId, settings: TopicSettings) -> bool {
         let changed = self.topic(id).is_some_and(|topic| topic.settings != settings);
         if changed {
+            self.config_bytes = self.config_bytes - self.config_size(id) + config::size(&settings.config);
             self.dirty.settings.insert(id);
             self.state.change(&Change::TopicSettings(id, settings));
         }
@@ -234,6 +256,11 @@ impl Draft {
 
     /// Unlike the other writes, this is recorded even if it changes nothing.
     pub fn change_dynamic(&mut self, change: dynamic::Change) {
+        match &change {
+            dynamic::Change::AddAcl(acl) if !self.dynamic.acls.contains(acl) => self.acl_bytes += acl_size(acl),
+            dynamic::Change::RemoveAcl(acl) if self.dynamic.acls.contains(acl) => self.acl_bytes -= acl_size(acl),
+            _ => {}
+        }
         self.state.change(&Change::Dynamic(change.clone()));
         self.dirty.dynamic.push(change);
     }
@@ -298,6 +325,49 @@ impl Draft {
     }
 }
 
+pub(crate) fn acl_size(acl: &dynamic::AclBinding) -> usize {
+    acl.principal.len() + acl.resource_name.len() + acl.host.len()
+}
+
 fn is_moving(partition: &Partition) -> bool {
     partition.movement.is_some() || partition.replicas.iter().any(|replica| replica.next_volume.is_some())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn settings(value: &str) -> TopicSettings {
+        TopicSettings { config: [("key".to_owned(), value.to_owned())].into(), ..Default::default() }
+    }
+
+    fn acl(name: &str) -> Arc<dynamic::AclBinding> {
+        Arc::new(dynamic::AclBinding {
+            principal: "User:app".into(),
+            resource_type: 2,
+            pattern_type: 3,
+            resource_name: name.into(),
+            host: "*".into(),
+            operation: 3,
+            permission_type: 3,
+        })
+    }
+
+    #[test]
+    fn running_totals_equal_those_of_a_new_count() {
+        let mut draft = Draft::following(Metadata::default(), 0);
+        for (id, name) in [(TopicId(1), "orders"), (TopicId(2), "refunds")] {
+            draft.create_topic(Topic { id, name: name.into(), settings: settings(name), partitions: Vec::new() });
+            draft.change_dynamic(dynamic::Change::AddAcl(acl(name)));
+            draft.change_dynamic(dynamic::Change::AddAcl(acl(name)));
+        }
+        draft.put_settings(TopicId(1), settings("a longer value"));
+        for _ in 0..2 {
+            draft.delete_topic(TopicId(2));
+            draft.change_dynamic(dynamic::Change::RemoveAcl(acl("refunds")));
+        }
+        let counted = Draft::following(draft.state.clone(), 0);
+        assert_eq!((draft.config_bytes(), draft.acl_bytes()), (counted.config_bytes(), counted.acl_bytes()));
+        assert_eq!(draft.acl_bytes(), acl_size(&acl("orders")));
+    }
 }

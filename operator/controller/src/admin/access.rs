@@ -10,6 +10,7 @@ use paceline_protocol::tokens::Issuer;
 use paceline_protocol::users::{Credential, Mechanism, User};
 
 use crate::Controller;
+use crate::draft::acl_size;
 
 /// How many of the declared ACLs that a filter matches are named in the answer.
 const MOST_REFUSALS: usize = 20;
@@ -69,9 +70,8 @@ impl Controller {
             return Ok(());
         }
         check_count("ACLs", acls.iter().len() + 1, MAX_ACLS)?;
-        let bytes = |acl: &AclBinding| acl.principal.len() + acl.resource_name.len() + acl.host.len();
-        if bytes(&binding) > SMALL_ACL_BYTES {
-            check_count("bytes of ACLs", acls.iter().map(|acl| bytes(acl)).sum(), MAX_ACL_BYTES)?;
+        if acl_size(&binding) > SMALL_ACL_BYTES {
+            check_count("bytes of ACLs", self.draft.acl_bytes(), MAX_ACL_BYTES)?;
         }
         self.draft.change_dynamic(Change::AddAcl(Arc::new(binding)));
         Ok(())
@@ -80,9 +80,10 @@ impl Controller {
     fn delete_acls(&mut self, filter: &AclFilter) -> Outcome {
         let kept = self.draft.declared_acls().filter(|(_, binding)| filter.matches(binding)).take(MOST_REFUSALS);
         let mut results = Vec::from_iter(kept.map(|(name, binding)| (binding, Err(declared(name, "ACLs")))));
-        for binding in Vec::from_iter(self.draft.dynamic.acls.iter().filter(|binding| filter.matches(binding)).cloned())
-        {
-            results.push(((*binding).clone(), Ok(())));
+        let matched = Vec::from_iter(self.draft.dynamic.acls.iter().filter(|binding| filter.matches(binding)).cloned());
+        results.extend(matched.iter().map(|binding| ((**binding).clone(), Ok(()))));
+        // Each removal moves all later ACLs, here and on every broker, so the last goes first.
+        for binding in matched.into_iter().rev() {
             self.draft.change_dynamic(Change::RemoveAcl(binding));
         }
         Outcome::DeletedAcls(results)

@@ -147,9 +147,7 @@ impl Controller {
     pub(super) fn check_room_for(&self, name: &str, config: &Configs) -> Result<(), Refusal> {
         let size_of = |topic: &Arc<Topic>| config::size(&topic.settings.config);
         let (size, before) = (config::size(config), self.draft.topic_named(name).map_or(0, size_of));
-        if size > before.max(SMALL_CONFIG_BYTES)
-            && self.draft.topics().map(size_of).sum::<usize>() + size - before > ALL_CONFIGS_BYTES
-        {
+        if size > before.max(SMALL_CONFIG_BYTES) && self.draft.config_bytes() + size - before > ALL_CONFIGS_BYTES {
             return Err(Reason::Policy.because(format!(
                 "the topics' configs take {ALL_CONFIGS_BYTES} bytes, so none may grow past {SMALL_CONFIG_BYTES}"
             )));

@@ -1,7 +1,7 @@
 //! Just enough of a Kafka client to set a benchmark up.
 
 use std::collections::BTreeSet;
-use std::io::{Read, Write};
+use std::io::{self, BufReader, IoSlice, Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
 use std::thread;
@@ -18,6 +18,7 @@ use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
 pub const CLIENT_ID: &str = "paceline-bench";
 const PATIENCE: Duration = Duration::from_secs(120);
+const READ_AHEAD_BYTES: usize = 128 << 10;
 
 pub fn connect(address: &str) -> Result<TcpStream> {
     let stream = TcpStream::connect(address).with_context(|| format!("cannot connect to {address}"))?;
@@ -27,7 +28,7 @@ pub fn connect(address: &str) -> Result<TcpStream> {
 }
 
 /// Reads one frame, with its length prefix, into `frame`.
-pub fn read_frame(stream: &mut impl Read, frame: &mut Vec<u8>) -> std::io::Result<()> {
+pub fn read_frame(stream: &mut impl Read, frame: &mut Vec<u8>) -> io::Result<()> {
     let mut prefix = [0; 4];
     stream.read_exact(&mut prefix)?;
     frame.resize(4 + u32::from_be_bytes(prefix) as usize, 0);
@@ -69,6 +70,29 @@ pub trait Duplex: Read + Write {}
 
 impl<T: Read + Write> Duplex for T {}
 
+/// By itself rustls makes a system call for every 4 KiB, while a plain connection reads a whole frame with one.
+struct ReadAhead(BufReader<TcpStream>);
+
+impl Read for ReadAhead {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer)
+    }
+}
+
+impl Write for ReadAhead {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.get_mut().write(bytes)
+    }
+
+    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.0.get_mut().write_vectored(slices)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 impl Topic {
     pub fn led_by(name: &str, leaders: Vec<String>) -> Self {
         Topic { name: name.to_owned(), leaders, tls: None }
@@ -78,7 +102,7 @@ impl Topic {
         let tcp = connect(&self.leaders[partition])?;
         let Some(tls) = &self.tls else { return Ok(Box::new(tcp)) };
         let session = ClientConnection::new(tls.clone(), tcp.peer_addr()?.ip().into())?;
-        Ok(Box::new(StreamOwned::new(session, tcp)))
+        Ok(Box::new(StreamOwned::new(session, ReadAhead(BufReader::with_capacity(READ_AHEAD_BYTES, tcp)))))
     }
 
     pub fn create(bootstrap: &str, name: &str, partitions: i32, config: &[(&str, &str)]) -> Result<Self> {

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -16,7 +16,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::{JoinSet, spawn_blocking};
+use tokio::runtime::{self, Runtime};
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tonic::transport::Channel;
 
@@ -75,7 +76,7 @@ macro_rules! causes {
     )+};
 }
 
-causes!(io::Error, tonic::Status, tonic::transport::Error, EncodingError, tokio::task::JoinError);
+causes!(io::Error, tonic::Status, tonic::transport::Error, EncodingError);
 
 impl From<tokio::time::error::Elapsed> for RpcError {
     fn from(_: tokio::time::error::Elapsed) -> Self {
@@ -89,10 +90,16 @@ impl From<RpcError> for tonic::Status {
     }
 }
 
+/// Runs `work` on a pool of its own. That of a broker's network runtime starts work only several times a second.
+pub async fn run_aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
+    static POOL: LazyLock<io::Result<Runtime>> = LazyLock::new(|| runtime::Builder::new_current_thread().build());
+    Ok(POOL.as_ref().map_err(io::Error::other)?.spawn_blocking(work).await?)
+}
+
 /// A value that may be `large` is sealed on another thread.
 pub(crate) async fn seal<T: Serialize + Send + 'static>(value: T, large: bool) -> Result<Sealed, RpcError> {
     let sealed =
-        if large { spawn_blocking(move || MESSAGE.seal_message(&value)).await? } else { MESSAGE.seal_message(&value) };
+        if large { run_aside(move || MESSAGE.seal_message(&value)).await? } else { MESSAGE.seal_message(&value) };
     Ok(Sealed { value: sealed?.into() })
 }
 
@@ -100,7 +107,7 @@ pub(crate) async fn unseal<T: DeserializeOwned + Send + 'static>(sealed: Sealed)
     if sealed.value.len() <= INLINE_BYTES {
         return Ok(MESSAGE.unseal(&sealed.value)?);
     }
-    Ok(spawn_blocking(move || MESSAGE.unseal(&sealed.value)).await??)
+    Ok(run_aside(move || MESSAGE.unseal(&sealed.value)).await??)
 }
 
 pub(crate) async fn connect(endpoint: &Endpoint) -> io::Result<TcpStream> {

@@ -22,7 +22,7 @@ mod stream;
 
 pub use admin::{AdminClient, AdminReply, AdminRequest, Ask, serve_admin};
 pub use broker::{Queries, QueryRuntime, dial, serve_broker};
-pub use grpc::RpcError;
+pub use grpc::{RpcError, run_aside};
 pub use probes::serve_http;
 pub use security::{Credentials, Role, Security, SecurityError};
 pub use session::{BrokerSession, ControllerSession, Session};

@@ -14,11 +14,9 @@ use paceline_wire::{
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Semaphore;
-use tokio::task::spawn_blocking;
 
 use super::sasl::{Exchange, Step};
 use super::{Principal, token};
-use crate::platform::standby::STANDBY;
 
 /// All that a client may send before it has logged in.
 const MAX_BYTES: usize = 16 << 10;
@@ -140,9 +138,7 @@ impl<'a> Login<'a> {
 async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
     static TURNS: Semaphore = Semaphore::const_new(1);
     let turn = TURNS.acquire().await.map_err(io::Error::other)?;
-    let result = spawn_blocking(move || (work(), turn).0);
-    STANDBY.release();
-    Ok(result.await?)
+    paceline_rpc::run_aside(move || (work(), turn).0).await
 }
 
 async fn check_token(message: Bytes, listener: Arc<str>, metadata: Arc<Metadata>) -> Result<token::Verified, String> {

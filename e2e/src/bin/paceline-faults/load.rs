@@ -10,7 +10,7 @@ use crate::pipeline::Pipeline;
 pub const BROKERS: usize = 3;
 pub const PARTITIONS: i32 = 3;
 pub const DELETE_RETENTION: Duration = Duration::from_secs(3);
-pub const SETTINGS: &[&str] = &["log.cleaner.backoff.ms=500"];
+pub const SETTINGS: &[&str] = &["log.cleaner.backoff.ms=500", "log.cleaner.dedupe.buffer.size=1024"];
 /// The second is written in transactions, and is also the transactional ID.
 pub const COMPACTED: [&str; 2] = ["table", "accounts"];
 const PLAIN: [(&str, &[(&str, &str)]); 4] = [

@@ -130,6 +130,28 @@ fn deleted_key_stays_deleted_when_the_map_of_keys_fills_inside_its_batch() {
 }
 
 #[test]
+fn passes_that_sort_their_keys_and_are_killed_leave_exactly_the_live_ones() {
+    let cluster = quick_cleaner().brokers(1).set("log.cleaner.dedupe.buffer.size", 4096).start();
+    cluster.create_topic(TOPIC, 1, 1, &[&QUICK[..], &[("segment.bytes", "50000")]].concat());
+    let (mut random, mut is_live) = (fastrand::Rng::with_seed(7), BTreeMap::new());
+    for round in 0..5 {
+        let writes = Vec::from_iter((0..6000).map(|_| (format!("key-{}", random.u32(..8000)), random.u8(..3) > 0)));
+        let line = |(key, has_value): &(String, bool)| format!("{key}:{}\n", if *has_value { "value" } else { "" });
+        put(&cluster, &String::from_iter(writes.iter().map(line)));
+        is_live.extend(writes);
+        // So that the kill falls into another part of a pass each time.
+        std::thread::sleep(std::time::Duration::from_millis(150 + 100 * round));
+        cluster.crash(0);
+        cluster.revive(0);
+        cluster.wait_healthy();
+    }
+    wait_purged(&cluster, 0);
+    is_live.retain(|_, has_value| *has_value);
+    assert!(live_keys(&cluster) == Vec::from_iter(is_live.into_keys()));
+    wait_until("one record for each key", || cluster.client().read_all(TOPIC).len() == live_keys(&cluster).len());
+}
+
+#[test]
 fn repair_of_a_compacted_log_brings_back_no_key_that_its_peers_still_hold() {
     let cluster = quick_cleaner().start();
     cluster.create_topic(TOPIC, 1, 3, &QUICK);

@@ -96,6 +96,25 @@ fn compressed_batches_are_stored_and_replicated_as_they_were_sent() {
 }
 
 #[test]
+fn broker_at_its_limit_refuses_new_producers_and_its_successor_knows_the_old_ones() {
+    const LIMIT: i64 = 20;
+    let (cluster, leader, mut connection) =
+        with_topic(Cluster::builder().set("max.producers.per.broker", LIMIT).start(), &[]);
+    let ids = Vec::from_iter((0..=LIMIT).map(|_| connection.call(4, &InitProducerIdRequest::default()).producer_id));
+    let answers = |connection: &mut Connection| {
+        let first_batch = |id: &i64| batch_of(Builder::new().producer(*id, 0, 0), &["value"]);
+        let responses = ids.iter().map(|id| produce(connection, -1, first_batch(id)));
+        Vec::from_iter(responses.map(|response| (response.error_code, response.base_offset)))
+    };
+    let accepted = (0..LIMIT).map(|offset| (ErrorCode::NONE, offset));
+    let expected = Vec::from_iter(accepted.chain([(ErrorCode::POLICY_VIOLATION, -1)]));
+    assert_eq!(answers(&mut connection), expected);
+    cluster.crash(leader);
+    cluster.wait_for_partition(TOPIC, 0, "another leader", |one| one.leader.is_some_and(|new| new.0 != leader));
+    assert_eq!(answers(&mut to_leader(&cluster, cluster.leader(TOPIC, 0))), expected);
+}
+
+#[test]
 fn retry_gets_its_first_offset_from_the_next_leader_and_after_a_restart() {
     let (mut cluster, leader, mut connection) = with_topic(Cluster::start(), &[]);
     let producer = connection.call(4, &InitProducerIdRequest::default()).producer_id;

@@ -25,11 +25,16 @@ fn measure(cluster: &Cluster, size: usize) -> Result<Vec<Figure>> {
     let writes = led.iter().map(|(leader, indexes)| (*leader, produce(TOPIC, indexes.iter().copied(), &first)));
     client.call_all(writes)?.iter().try_for_each(check_produced)?;
     let mut producer = patiently(|| Transactor::start(&mut client, "wide".into()))?;
+    let mut attempts = 0;
     let cost = cost_of(cluster, || {
         for transaction in 1..=TRANSACTIONS {
-            let writes =
-                led.iter().map(|(leader, indexes)| (*leader, producer.produce(TOPIC, indexes.iter().copied(), 0)));
-            client.call_all(writes)?.iter().try_for_each(check_produced)?;
+            // A partition that has waited too long for the coordinator gives an error on which producers retry.
+            patiently(|| {
+                attempts += 1;
+                let writes =
+                    led.iter().map(|(leader, indexes)| (*leader, producer.produce(TOPIC, indexes.iter().copied(), 0)));
+                client.call_all(writes)?.iter().try_for_each(check_produced)
+            })?;
             producer.handle_ended(&client.call(&producer.coordinator, &producer.end(true))?)?;
             led.iter()
                 .try_for_each(|(leader, indexes)| await_markers(&mut client, leader, indexes, 2 * transaction))?;
@@ -41,6 +46,7 @@ fn measure(cluster: &Cluster, size: usize) -> Result<Vec<Figure>> {
         Figure::seconds("brokers' CPU for a transaction", cost.brokers.cpu_seconds / transactions, Target::Linear),
         Figure::mebibytes("written for it", cost.brokers.written_mib / transactions, Target::None),
         Figure::seconds("its wall time", cost.wall_seconds / transactions, Target::None),
+        Figure::new("writes sent again, in all", (attempts - TRANSACTIONS) as f64, "times", Target::None),
     ])
 }
 

@@ -51,7 +51,8 @@ fn measure(cluster: &Cluster, size: usize) -> Result<Vec<Figure>> {
     for consumer in &mut consumers {
         let partitions = fetched(consumer.receive::<FetchRequest>()?)?;
         let bytes: usize = partitions.iter().map(|partition| partition.records.len()).sum();
-        ensure!(bytes >= MIN_BYTES as usize / 2, "a consumer got only {bytes} bytes");
+        // A broker whose memory pool is full answers with less than was asked for.
+        ensure!(bytes >= PARTITION_BYTES, "a consumer got only {bytes} bytes");
     }
     let (added_mib, cpu_seconds) = (waited.brokers.added_mib, waited.brokers.cpu_seconds - arrived.brokers.cpu_seconds);
     Ok(vec![

@@ -77,17 +77,22 @@ async fn gather(call: &Call, request: &FetchRequest, session: &Session) -> Vec<F
         let limit = usize::try_from(request.max_bytes).unwrap_or(0).min(reader.view.config.fetch_max_bytes as usize);
         let mut all = Vec::with_capacity(session.wanted.len());
         let (mut bytes, mut slices, mut copied) = (0, 0, 0);
-        let max_copied = if call.client.pool.is_full() { COPY_BELOW_BYTES } else { MAX_COPIED_BYTES };
-        let is_full = |slices: usize, copied: usize| slices >= MAX_SLICES || copied >= max_copied;
+        // One write may release many consumers, whose reads then take turns. Their copies count before they are answers.
+        let mut charges = Vec::new();
+        let max_copied = || if call.client.pool.is_full() { COPY_BELOW_BYTES } else { MAX_COPIED_BYTES };
+        let is_full = |slices: usize, copied: usize| slices >= MAX_SLICES || copied >= max_copied();
         for wanted in &session.wanted {
             let room = if is_full(slices, copied) { 0 } else { limit.saturating_sub(bytes) };
             let must_copy = call.services.disks.files.is_exhausted();
-            let room = if must_copy { room.min(max_copied) } else { room };
+            let room = if must_copy { room.min(max_copied()) } else { room };
             let mut found = reader.read(wanted, room, bytes == 0).await;
             match found.slice.take() {
                 Some(slice) if is_counting => found.data.records = Records::Spliced(slice.length),
                 Some(slice) if must_copy || slice.length < COPY_BELOW_BYTES => match slice.to_bytes() {
-                    Ok(records) => found.data.records = Records::Bytes(records),
+                    Ok(records) => {
+                        charges.push(call.client.pool.charge_answer(records.len()));
+                        found.data.records = Records::Bytes(records);
+                    }
                     Err(_) => found.data.error_code = ErrorCode::KAFKA_STORAGE_ERROR,
                 },
                 Some(slice) => (found.data.records, found.slice) = (Records::Spliced(slice.length), Some(slice)),
@@ -107,6 +112,7 @@ async fn gather(call: &Call, request: &FetchRequest, session: &Session) -> Vec<F
         let enough = bytes >= usize::try_from(request.min_bytes).unwrap_or(0) || is_full(slices, copied);
         let urgent = all.is_empty() || all.iter().any(|found| found.is_urgent(bytes > 0));
         let is_ready = enough || urgent || is_due;
+        drop(charges);
         if !is_ready {
             is_due = timeout_at(deadline, any_change(&all)).await.is_err();
         }

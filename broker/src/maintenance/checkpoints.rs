@@ -18,6 +18,8 @@ const INTERVAL: Duration = Duration::from_secs(5);
 const ROUNDS_PER_CHECKPOINT: u64 = 6;
 /// A log gets one sooner once recovery would have this much to read.
 const UNCHECKED_BYTES: u64 = 1 << 30;
+/// So many checkpoints share their syncs. Each takes a kilobyte of memory meanwhile.
+const LOGS_AT_ONCE: usize = 10_000;
 const SYNCS_AT_ONCE: usize = 16;
 const FLUSH_NAPS: (Duration, Duration) = (Duration::from_millis(2), Duration::from_secs(1));
 
@@ -43,7 +45,7 @@ impl Periodic for Checkpoints {
 
     async fn round(&mut self, context: &VolumeContext) {
         let all = self.rounds.is_multiple_of(ROUNDS_PER_CHECKPOINT);
-        let due = context.partitions().into_iter().filter_map(|partition| {
+        let mut due = context.partitions().into_iter().filter_map(|partition| {
             let mut state = partition.lock().ok().filter(|_| context.holds(&partition))?;
             state.log.rest();
             let due = state.log.needs_checkpoint() && (all || state.log.bytes_since_checkpoint() >= UNCHECKED_BYTES);
@@ -51,18 +53,23 @@ impl Periodic for Checkpoints {
             drop(state);
             Some((partition, job))
         });
-        let (partitions, jobs): (Vec<Arc<Partition>>, Vec<CheckpointJob>) = due.unzip();
-        context.disk.delay().await;
-        let done = context.disk.volume.checkpoint(jobs);
-        context.disk.delay().await;
-        for (partition, done) in partitions.iter().zip(done) {
-            let finish = || {
-                let mut state = partition.lock()?;
-                state.log.finish(done)?;
-                state.log_changed();
-                Ok(())
-            };
-            context.check("write a checkpoint", partition, finish());
+        loop {
+            let (partitions, jobs): (Vec<Arc<Partition>>, Vec<CheckpointJob>) = due.by_ref().take(LOGS_AT_ONCE).unzip();
+            if jobs.is_empty() {
+                return;
+            }
+            context.disk.delay().await;
+            let done = context.disk.volume.checkpoint(jobs);
+            context.disk.delay().await;
+            for (partition, done) in partitions.iter().zip(done) {
+                let finish = || {
+                    let mut state = partition.lock()?;
+                    state.log.finish(done)?;
+                    state.log_changed();
+                    Ok(())
+                };
+                context.check("write a checkpoint", partition, finish());
+            }
         }
     }
 }

@@ -47,10 +47,10 @@ pub struct Args {
     seconds: u64,
     /// The longest warm-up before each workload, or six times that before the first. It ends earlier when the
     /// JVMs have stopped compiling.
-    #[arg(long, default_value_t = 8, value_parser = value_parser!(u64).range(..=3600))]
+    #[arg(long, default_value_t = 16, value_parser = value_parser!(u64).range(..=3600))]
     warm_up_seconds: u64,
     /// Records a second, in the workloads that measure latency.
-    #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 300, value_parser = value_parser!(u32).range(1..))]
     rate: u32,
     /// How far the backlog's consumer gives way to other processes. A real one has cores of its own. Use 0 on a busy
     /// machine, where it would not run at all.

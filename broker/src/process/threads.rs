@@ -8,11 +8,9 @@ use std::{io, thread};
 
 use tokio::runtime::{Builder, Handle};
 
-use crate::platform::standby::STANDBY;
+use crate::platform::standby::{STANDBY, STANDBY_THREADS};
 
 const BLOCKING_THREADS: usize = 64;
-/// This many tasks can be stuck on a disk at once while the others go on.
-const STANDBY_THREADS: usize = 64;
 /// How long a disk can hold up a network thread's other tasks. Each look costs two wakeups, also on an idle broker.
 const TAKEOVER_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -30,6 +28,9 @@ pub fn blocking() -> io::Result<Handle> {
 }
 
 pub fn network(threads: usize) -> io::Result<Handle> {
+    let discard = Builder::new_current_thread().build()?;
+    STANDBY.discard_offers_with(discard.handle().clone());
+    discard.shutdown_background();
     let mut builder = Builder::new_multi_thread();
     builder.worker_threads(threads).max_blocking_threads(STANDBY_THREADS).enable_all();
     let network = start(builder.on_thread_start(|| STANDBY.adopt_this_thread()), "network")?;
@@ -64,6 +65,8 @@ mod tests {
         let network = network(1).unwrap();
         let (sender, passed) = mpsc::channel();
         for round in 0..3 {
+            // So that the offer of the first to get stuck is not its thread's first.
+            network.block_on(network.spawn(async { (0..100_000).for_each(|_| may_block(|| ())) })).unwrap();
             // None passes until all are inside, which takes a takeover for each.
             let barrier = Arc::new(Barrier::new(10));
             for _ in 0..10 {
@@ -75,7 +78,7 @@ mod tests {
 
         let brief_calls = network.spawn(async {
             let (began, mut threads) = (std::time::Instant::now(), Vec::new());
-            for _ in 0..10_000 {
+            for _ in 0..200_000 {
                 threads.push(may_block(|| thread::current().id()));
                 tokio::task::yield_now().await;
             }

@@ -72,6 +72,12 @@ impl Committed {
         self.records.get(usize::try_from(offset.0).ok()?).copied()
     }
 
+    /// Whether that is what was committed at `offset`. An empty batch that was committed below the log's start was never
+    /// seen, and shows up if a crash brings the earlier start back.
+    pub fn has(&self, offset: Offset, record: Record) -> bool {
+        self.get(offset).is_some_and(|own| own == record || (own == BETWEEN_BATCHES && record.content == GAP))
+    }
+
     /// Each record names the one before it, so the last stands for all.
     pub fn is_held_by(&self, log: Option<&Log>) -> bool {
         let Some(last) = self.records.last() else { return true };

@@ -24,7 +24,7 @@ pub fn check(scene: Scene<'_>, note: &Note) -> Result<(), String> {
             let Some(history) = scene.history.committed(partition) else { return Ok(()) };
             let (high_watermark, last) = (position.high_watermark, position.high_watermark + -1);
             let served = scene.machines[broker].log(partition).and_then(|log| log.readable(last));
-            if high_watermark > history.end() || served.is_some_and(|served| Some(served) != history.get(last)) {
+            if high_watermark > history.end() || served.is_some_and(|served| !history.has(last, served)) {
                 let committed = history.get(last);
                 return Err(format!("broker {broker} serves {served:?} at {last} of {partition}, not {committed:?}"));
             }
@@ -49,10 +49,8 @@ pub fn finish(scene: Scene<'_>) -> Result<(), String> {
             return Err(format!("the replicas of {id} differ after healing"));
         }
         let Some(history) = scene.history.committed(id) else { continue };
-        if let Some(offset) = (start.0..history.end().0)
-            .map(Offset)
-            .find(|at| *at >= first.end() || differ(first.get(*at), history.get(*at)))
-        {
+        let is_kept = |at| first.get(at).map_or(compacted, |record| history.has(at, record));
+        if let Some(offset) = (start.0..history.end().0).map(Offset).find(|at| *at >= first.end() || !is_kept(*at)) {
             return Err(format!("the committed record at {offset} of {id} is gone after healing"));
         }
     }

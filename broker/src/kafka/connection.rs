@@ -17,7 +17,7 @@ use paceline_wire::{ApiKey, DecodeError, RequestHeader, decode_counted};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::client::Client;
-use super::failovers::{self, Entry};
+use super::failovers::Entry;
 use super::queue::{InFlight, Queue, Work};
 use crate::kafka::api::produce::Intake;
 use crate::kafka::api::{self, Call, Services};
@@ -95,7 +95,6 @@ pub struct Connection {
     quota_charge: Option<QuotaCharge>,
     /// None until it has written, read or asked for metadata.
     entry: Option<Entry>,
-    is_java: bool,
     /// Its task's.
     waker: Waker,
     /// What the broker had appended when the last answer went out.
@@ -120,7 +119,6 @@ impl Connection {
             queue: Queue::default(),
             quota_charge: None,
             entry: None,
-            is_java: false,
             waker: Waker::noop().clone(),
             appended_bytes: 0,
             opened_at: Instant::now(),
@@ -260,20 +258,14 @@ impl Connection {
             {
                 return Err(Closed::OutOfTouch);
             }
-            let mut rebootstrap_for = None;
             if matches!(key, ApiKey::Produce | ApiKey::Fetch | ApiKey::Metadata) {
                 let entry = self.entry.get_or_insert_with(|| self.services.connections.enter(self.waker.clone()));
                 if key == ApiKey::Metadata {
-                    rebootstrap_for = entry.note_metadata(&view.metadata);
+                    entry.note_metadata(&view.metadata);
                 }
-            } else if key == ApiKey::ApiVersions {
-                self.is_java = failovers::is_from_java(&body, header.api_version);
             }
             let (work, charge) = if key == ApiKey::Produce {
                 let (request, elements) = decode_counted(&body, header.api_version)?;
-                if let Some(entry) = self.entry.as_ref().filter(|_| self.is_java) {
-                    entry.note_java_write(&request);
-                }
                 self.client.counters.produced_bytes.fetch_add(body.len() as u64, Ordering::Relaxed);
                 let position = self.queue.len();
                 let mut produce = self.intake.admit(
@@ -287,8 +279,8 @@ impl Connection {
                 produce.note_throttled(quota_charge.map_or(Duration::ZERO, |quota_charge| quota_charge.wait));
                 (Work::Produce(produce), (elements > FREE_ELEMENTS).then(|| pool.charge_elements(elements)))
             } else {
-                let call = Call::new(self.services.clone(), self.client.clone(), &header, rebootstrap_for);
-                let charge = pool.charge(body.len());
+                let (call, charge) =
+                    (Call::new(self.services.clone(), self.client.clone(), &header), pool.charge(body.len()));
                 // It may wait for long, so it must not keep the read buffer alive.
                 (Work::Other(api::dispatch(call, key, Bytes::copy_from_slice(&body))?), Some(charge))
             };

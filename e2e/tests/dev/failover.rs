@@ -1,6 +1,6 @@
 //! One broker fails under load.
 
-use paceline_e2e::{Application, Client, Cluster, Workload, disk, java, wait_until};
+use paceline_e2e::{Cluster, Workload, disk};
 use paceline_protocol::BrokerId;
 
 fn loaded_cluster(partitions: i32) -> (Cluster, Workload) {
@@ -97,39 +97,14 @@ fn wiped_broker_refills_and_never_leads_while_empty() {
     history.verify(&cluster.client());
 }
 
-/// By itself, it would wait for a silent broker for longer than any test does.
-fn patient(cluster: &Cluster) -> Client {
-    let timeouts = ["socket.timeout.ms", "request.timeout.ms", "topic.metadata.refresh.interval.ms"];
-    timeouts.iter().fold(cluster.client(), |client, key| client.with(key, 300_000))
-}
-
-#[test]
-fn java_producer_leaves_a_silent_leader_because_it_is_told_to_rebootstrap() {
-    let cluster = Cluster::start();
-    cluster.create_topic("orders", 3, 3, &[]);
-    let leader = cluster.leader("orders", 0);
-    let mut command = java("java-4", "Steady");
-    command.args([
-        &cluster.address((leader + 1) % 3),
-        "produce",
-        "request.timeout.ms=300000",
-        "delivery.timeout.ms=400000",
-    ]);
-    let producer = Application::start(cluster.scratch(), &mut command);
-    let count = |partition: &str| producer.output().lines().filter(|line| *line == partition).count();
-    wait_until("writes to every broker", || ["0", "1", "2"].into_iter().all(|partition| count(partition) > 10));
-    cluster.freeze(leader);
-    wait_out_of_isr(&cluster, leader);
-    let before = count("0");
-    wait_until("writes to the new leader", || count("0") > before + 10);
-    cluster.thaw(leader);
-}
-
 #[test]
 fn default_librdkafka_leaves_a_silent_leader_because_the_others_close_its_connections() {
     let cluster = Cluster::start();
     cluster.create_topic("orders", 3, 3, &[]);
-    let workload = Workload::start(&patient(&cluster), "orders");
+    // By itself, it would wait for longer than any test does.
+    let patient = ["socket.timeout.ms", "request.timeout.ms", "topic.metadata.refresh.interval.ms"];
+    let client = patient.iter().fold(cluster.client(), |client, key| client.with(key, 300_000));
+    let workload = Workload::start(&client, "orders");
     let leader = cluster.leader("orders", 0);
     cluster.freeze(leader);
     wait_out_of_isr(&cluster, leader);

@@ -58,11 +58,7 @@ pub async fn handle(call: Call, request: MetadataRequest) -> MetadataResponse {
         .collect();
     // Any broker forwards admin requests. Naming this one lets the client read its own changes here.
     let controller = brokers.iter().find(|broker| broker.node_id == view.me.0).or(brokers.first());
-    let names = || topics.iter().filter_map(|topic| topic.name.as_deref());
-    let must_rebootstrap = call.rebootstrap_for.as_ref().is_some_and(|silent| names().any(|it| silent.contains(it)));
     MetadataResponse {
-        // A client that does not rebootstrap uses the rest.
-        error_code: if must_rebootstrap { ErrorCode::REBOOTSTRAP_REQUIRED } else { ErrorCode::NONE },
         controller_id: controller.map_or(-1, |broker| broker.node_id),
         cluster_id: Some(view.metadata.cluster.id.to_string().into()),
         cluster_authorized_operations: if request.include_cluster_authorized_operations {

@@ -34,7 +34,6 @@ use paceline_protocol::admin::{Answer, Command};
 use paceline_wire::{ApiKey, DecodeError, Request, RequestHeader, decode_counted};
 
 use crate::kafka::client::Client;
-use crate::kafka::failovers::Topics;
 use crate::kafka::security::{Guarded, Screened};
 use crate::platform::net::Charge;
 use crate::replicas::view::View;
@@ -52,26 +51,12 @@ pub struct Call {
     pub version: i16,
     pub client_id: Arc<str>,
     correlation_id: i32,
-    /// See [`crate::kafka::failovers::Entry::note_metadata`].
-    rebootstrap_for: Option<Topics>,
 }
 
 impl Call {
-    pub fn new(
-        services: Arc<Services>,
-        client: Arc<Client>,
-        header: &RequestHeader,
-        rebootstrap_for: Option<Topics>,
-    ) -> Self {
+    pub fn new(services: Arc<Services>, client: Arc<Client>, header: &RequestHeader) -> Self {
         let client_id = header.client_id.as_deref().unwrap_or_default().into();
-        Call {
-            services,
-            client,
-            version: header.api_version,
-            client_id,
-            correlation_id: header.correlation_id,
-            rebootstrap_for,
-        }
+        Call { services, client, version: header.api_version, client_id, correlation_id: header.correlation_id }
     }
 
     pub fn view(&self) -> Arc<View> {

@@ -63,12 +63,10 @@ pub fn run(closes_connections: bool) {
         }
     };
     let roles = ["librdkafka", "Java", "franz-go"].into_iter().flat_map(|it| [(it, "produce"), (it, "consume")]);
-    let more = ["produce request.timeout.ms=5000", "produce bootstrap.servers=SURVIVOR"].map(|role| ("Java", role));
-    let (cases, leader) = (Vec::from_iter(roles.chain(more)), cluster.leader("orders", 0));
+    let cases = Vec::from_iter(roles.chain([("Java", "produce request.timeout.ms=5000")]));
     let (sender, events) = mpsc::channel();
     let _running = Vec::from_iter(cases.iter().enumerate().map(|(index, (client, role))| {
         let mut command = program(client);
-        let role = role.replace("SURVIVOR", &cluster.address((leader + 1) % 3));
         command.arg(cluster.bootstrap()).args(role.split(' ')).stdout(Stdio::piped()).stderr(Stdio::null());
         let (mut child, sender) = (command.spawn().unwrap(), sender.clone());
         let lines = BufReader::new(child.stdout.take().unwrap()).lines().map_while(Result::ok);
@@ -88,6 +86,7 @@ pub fn run(closes_connections: bool) {
         first
     };
     assert!(!first_after(Instant::now() + Duration::from_secs(10)).contains(&None), "some client never began");
+    let leader = cluster.leader("orders", 0);
     cluster.freeze(leader);
     let frozen_at = Instant::now();
     println!("| Client | Role | Wait |\n|---|---|---|");

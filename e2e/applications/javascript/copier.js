@@ -26,9 +26,24 @@ async function copy(producer, { topic, partition, messages }, commits) {
   await (commits ? transaction.commit() : transaction.abort());
 }
 
+/**
+ * Ends the transaction that an earlier producer left, and tells whether the batch was committed.
+ * @param {import("kafkajs").Producer} producer
+ * @param {import("kafkajs").Batch} batch
+ * @returns {Promise<boolean>}
+ */
+async function wasCopied(producer, { topic, partition, messages }) {
+  await (await producer.transaction()).abort();
+  const admin = kafka.admin();
+  await admin.connect();
+  const [{ partitions }] = await admin.fetchOffsets({ groupId, topics: [topic] }).finally(() => admin.disconnect());
+  const last = Number(messages[messages.length - 1].offset);
+  return partitions.some((committed) => committed.partition === partition && Number(committed.offset) > last);
+}
+
 /** @returns {Promise<void>} */
 async function main() {
-  const producer = await connectProducer();
+  let producer = await connectProducer();
   const consumer = kafka.consumer({ groupId });
   await consumer.connect();
   await consumer.subscribe({ topic: "source", fromBeginning: true });
@@ -40,8 +55,21 @@ async function main() {
     eachBatch: async ({ batch }) => {
       batch.messages = batch.messages.filter(({ offset }) => Number(offset) >= (next.get(batch.partition) ?? 0));
       if (batch.messages.length === 0) return;
-      if (++number % 3 === 0) await copy(producer, batch, false);
-      await copy(producer, batch, true);
+      // KafkaJS gives up on some retriable errors in a transaction, and its producer is then of no further use.
+      for (let hasFailed = false; ; hasFailed = true) {
+        try {
+          if (hasFailed) {
+            await producer.disconnect();
+            producer = await connectProducer();
+            if (await wasCopied(producer, batch)) break;
+          }
+          if (++number % 3 === 0) await copy(producer, batch, false);
+          await copy(producer, batch, true);
+          break;
+        } catch (error) {
+          console.error("starting over:", error);
+        }
+      }
       next.set(batch.partition, Number(batch.messages[batch.messages.length - 1].offset) + 1);
     },
   });

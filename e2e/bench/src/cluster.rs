@@ -91,11 +91,14 @@ pub fn recycle_pages(dir: &Path) -> Result<()> {
 
 /// The resident memory of the largest of these processes.
 pub fn largest_rss_mib(pids: &[i32]) -> Result<f64> {
-    pids.iter().try_fold(0.0, |largest: f64, pid| {
-        let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("no VmRSS")?;
-        Ok(largest.max(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0))
-    })
+    pids.iter().try_fold(0.0, |largest: f64, pid| Ok(largest.max(proc_field(*pid, "status", "VmRSS:")? / 1024.0)))
+}
+
+/// The number after `name` in one of a process's files in /proc.
+pub fn proc_field(pid: i32, file: &str, name: &str) -> Result<f64> {
+    let text = fs::read_to_string(format!("/proc/{pid}/{file}"))?;
+    let value = text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
+    Ok(value.with_context(|| format!("/proc/{pid}/{file} has no {name}"))?.parse()?)
 }
 
 /// The share of a core that the busiest of these processes uses over the next `period`.

@@ -5,9 +5,9 @@ use std::ffi::OsString;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use crate::cluster::{Cluster, cpu_seconds};
+use crate::cluster::{Cluster, cpu_seconds, proc_field};
 
 /// User and system time are each rounded down to a tick of 10 ms.
 const TICK_ERROR_SECONDS: f64 = 0.02;
@@ -46,12 +46,6 @@ struct Sample {
     rss_kib: f64,
 }
 
-fn field(pid: i32, file: &str, name: &str) -> Result<f64> {
-    let text = fs::read_to_string(format!("/proc/{pid}/{file}"))?;
-    let value = text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
-    Ok(value.with_context(|| format!("/proc/{pid}/{file} has no {name}"))?.parse()?)
-}
-
 impl Sample {
     fn take(pid: i32) -> Result<Self> {
         let threads = fs::read_dir(format!("/proc/{pid}/task"))?.flatten().filter_map(|thread| {
@@ -62,13 +56,13 @@ impl Sample {
             pid,
             thread_nanoseconds: threads.collect(),
             tick_seconds: cpu_seconds(pid)?,
-            written_bytes: field(pid, "io", "write_bytes:")?,
-            rss_kib: field(pid, "status", "VmRSS:")?,
+            written_bytes: proc_field(pid, "io", "write_bytes:")?,
+            rss_kib: proc_field(pid, "status", "VmRSS:")?,
         })
     }
 
     fn usage_since(&self) -> Result<Usage> {
-        let (now, peak_kib) = (Sample::take(self.pid)?, field(self.pid, "status", "VmHWM:")?);
+        let (now, peak_kib) = (Sample::take(self.pid)?, proc_field(self.pid, "status", "VmHWM:")?);
         let before = |thread| self.thread_nanoseconds.get(thread).copied().unwrap_or(0);
         let nanoseconds: u64 = now.thread_nanoseconds.iter().map(|(id, ran)| ran.saturating_sub(before(id))).sum();
         Ok(Usage {

@@ -126,17 +126,20 @@ impl<K: Object> Cache<K> {
         watches: Arc<Watches>,
         mut restores: watch::Receiver<()>,
     ) {
+        let mut failing = false;
         loop {
             tokio::select! {
-                () = self.list_and_watch(&source, &watches) => return,
+                () = self.list_and_watch(&source, &watches, &mut failing) => {}
                 Ok(()) = restores.changed() => {}
             }
         }
     }
 
-    async fn list_and_watch(&self, source: &Source<K>, watches: &Watches) {
+    /// Returns when the watch cannot be opened. The API server may come back from a backup of etcd, and would then accept
+    /// the version that the watch has reached, and send it nothing.
+    async fn list_and_watch(&self, source: &Source<K>, watches: &Watches, failing: &mut bool) {
         let mut events = pin!(watcher::watcher(source.api.clone(), source.config.clone().timeout(WATCH_SECONDS)));
-        let (mut listing, mut failing) = (Vec::new(), false);
+        let mut listing = Vec::new();
         let id = source.id();
         while let Some(event) = events.next().await {
             let event = match event {
@@ -148,15 +151,18 @@ impl<K: Object> Cache<K> {
                 Err(error) => {
                     let place = id.0.as_ref().map(|name| format!(" in namespace {name}")).unwrap_or_default();
                     let failure = format!("cannot watch {}{place}: {}", id.1, explain(&error));
-                    if !std::mem::replace(&mut failing, true) {
+                    if !std::mem::replace(failing, true) {
                         tracing::warn!("{failure}");
                     }
                     watches.note_failure(&id, failure);
                     tokio::time::sleep(Duration::from_secs(1)).await;
+                    if matches!(error, watcher::Error::WatchStartFailed(_)) {
+                        return;
+                    }
                     continue;
                 }
             };
-            failing &= matches!(event, Event::Init);
+            *failing &= matches!(event, Event::Init);
             let mut content = self.content.lock();
             let changed = match event {
                 Event::Init => {
@@ -265,5 +271,45 @@ pub(super) struct Source<K> {
 impl<K: Object> Source<K> {
     pub fn id(&self) -> WatchId {
         (self.namespace.clone(), K::plural(&()).into_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use k8s_openapi::api::core::v1::Pod;
+    use kube::client::Body;
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn objects_are_listed_again_after_the_api_server_was_away() {
+        let requests = Arc::new(AtomicUsize::new(0));
+        let server = tower::service_fn(move |request: http::Request<Body>| {
+            let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
+            let number = requests.fetch_add(1, Ordering::Relaxed);
+            async move {
+                let (name, version) = match (number, is_watch) {
+                    (0, _) => ("forgotten", "900"),
+                    (1, _) => return Err("connection refused"),
+                    (_, false) => ("restored", "5"),
+                    (_, true) => std::future::pending().await,
+                };
+                let pod = json!({"metadata": {"namespace": "n", "name": name, "resourceVersion": version}});
+                let list = json!({"metadata": {"resourceVersion": version}, "items": [pod]});
+                Ok(http::Response::new(Body::from(list.to_string().into_bytes())))
+            }
+        });
+        let (api, config) = (Api::all(kube::Client::new(server, "n")), watcher::Config::default());
+        let source = Source::<Pod> { api, namespace: None, config, slim: |_| {}, remember_deletions: false };
+        let (cache, (_restored, restores)) = (Cache::new(), watch::channel(()));
+        let mut changes = cache.changes();
+        tokio::spawn(cache.clone().follow(source, Arc::default(), restores));
+        while cache.get("n", "restored").is_none() {
+            tokio::time::timeout(Duration::from_secs(20), changes.changed()).await.unwrap().unwrap();
+        }
+        assert!(cache.get("n", "forgotten").is_none());
     }
 }

@@ -1,6 +1,7 @@
 //! Noticing that etcd has been restored from a backup.
 //!
-//! Resource versions then go back. A watch from a later one reports no error, and nothing else either.
+//! Resource versions then go back. A watch from a later one reports no error, and nothing else either. A watch
+//! lists again by itself if it has found the API server down. This is for an operator that was cut off or frozen meanwhile.
 
 use std::time::Duration;
 

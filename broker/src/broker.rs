@@ -26,6 +26,7 @@ use crate::mirror::{self, Mirrors};
 use crate::platform::net::Socket;
 use crate::platform::{Platform, Pool};
 use crate::queries::Answerer;
+use crate::remote::{self, Remote};
 use crate::replicas::disks::Disks;
 use crate::replicas::partition::{self, State, Ticker};
 use crate::replicas::{MetadataCache, Notices};
@@ -121,6 +122,16 @@ impl Broker {
             metrics: metrics.clone(),
             statuses: Default::default(),
         });
+        let shared = remote::Shared {
+            platform: platform.clone(),
+            cache: cache.clone(),
+            controller: controller.clone(),
+            peers: peers.clone(),
+            notices: notices.clone(),
+            metrics: metrics.clone(),
+            problems: Default::default(),
+        };
+        let remote = Arc::new(Remote { shared: Arc::new(shared), store: Default::default() });
         Broker {
             maintenance: Arc::new(Maintenance {
                 platform: platform.clone(),
@@ -129,6 +140,7 @@ impl Broker {
                 notices,
                 controller: controller.clone(),
                 peers,
+                remote: remote.clone(),
                 metrics: metrics.clone(),
                 stopped: control.shutdown.stopped.clone(),
             }),
@@ -146,6 +158,7 @@ impl Broker {
                 traffic: metrics.traffic.clone(),
                 control: control.clone(),
                 mirrors,
+                remote: remote.clone(),
             }),
             services: Arc::new(Services {
                 platform,
@@ -153,6 +166,7 @@ impl Broker {
                 disks,
                 controller,
                 replication,
+                remote,
                 producer_ids,
                 groups,
                 transactions,
@@ -211,6 +225,7 @@ impl Broker {
         platform.spawn(Pool::Network, transactions::run(transactions.clone()));
         platform.spawn(Pool::Network, maintenance::run(self.maintenance.clone()));
         platform.spawn(Pool::Network, mirror::run(self.answerer.mirrors.clone()));
+        platform.spawn(Pool::Network, remote::run(self.services.remote.clone()));
         platform.spawn(Pool::Network, async move { partitions.ticker.run().await });
         platform.spawn(Pool::Network, async move { producer_ids.keep_supplied(&controller).await });
     }

@@ -9,6 +9,7 @@
 //! | `broker`, `queries` | Puts the parts together, and routes other processes' questions to them |
 //! | `kafka`, `control`, `mirror` | Serves clients; follows the controller, from recovery to a clean stop; copies from other clusters |
 //! | `replication`, `coordinators`, `maintenance` | Links to other brokers; groups and transactions; background work |
+//! | `remote` | The object store: uploads, reads and restores |
 //! | `replicas` | Volumes, the partitions on them, and the metadata that assigns those |
 //! | `rpc`, `metrics` | Calls to the controller and to peers; counters |
 //! | `platform` | Tasks, clocks and frames |
@@ -26,6 +27,7 @@ mod mirror;
 mod platform;
 mod process;
 mod queries;
+mod remote;
 mod replicas;
 mod replication;
 mod rpc;
@@ -34,6 +36,6 @@ mod traffic;
 pub use broker::{Broker, BrokerError, Settings};
 pub use kafka::security::ListenerSpec;
 pub use platform::net::{SPARES, Socket};
-pub use platform::{Platform, Pool, clock};
+pub use platform::{Bucket, BucketCall, Platform, Pool, clock};
 pub use process::{Options, run};
 pub use replicas::partition::State as ReplicaState;

@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 use std::net::SocketAddr;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -29,9 +29,38 @@ pub struct Metrics {
     pub produced_bytes: AtomicU64,
     pub mirrored_bytes: AtomicU64,
     pub truncations: AtomicU64,
+    pub object_store: ObjectStoreMetrics,
     pub request_memory: OnceLock<MemoryPool>,
     pub traffic: Arc<Traffic>,
     requests: Requests,
+}
+
+/// They stay at zero without an object store.
+#[derive(Default)]
+pub struct ObjectStoreMetrics {
+    pub requests: AtomicU64,
+    pub failures: AtomicU64,
+    pub uploaded_bytes: AtomicU64,
+    pub downloaded_bytes: AtomicU64,
+    pub is_failing: AtomicBool,
+    pub lag_ms: AtomicU64,
+}
+
+impl ObjectStoreMetrics {
+    fn write(&self, page: &mut Page) {
+        let (help, is_failing) = ("1 while `paceline status` names a fault of it.", self.is_failing.load(Relaxed));
+        page.gauge("paceline_broker_object_store_failing", help, &[], u8::from(is_failing));
+        let (help, lag) = ("How long an upload has been due.", self.lag_ms.load(Relaxed) as f64 / 1000.0);
+        page.gauge("paceline_broker_object_store_lag_seconds", help, &[], lag);
+        for (name, help, counter) in [
+            ("paceline_broker_object_store_requests", "Calls to the object store.", &self.requests),
+            ("paceline_broker_object_store_failures", "Those that failed.", &self.failures),
+            ("paceline_broker_object_store_uploaded_bytes", "What was written there.", &self.uploaded_bytes),
+            ("paceline_broker_object_store_downloaded_bytes", "What was read from there.", &self.downloaded_bytes),
+        ] {
+            page.counter(name, help, &[], counter.load(Relaxed));
+        }
+    }
 }
 
 /// In the order of [`ApiKey::ALL`].
@@ -58,6 +87,11 @@ impl Metrics {
         self.produced_bytes.load(Relaxed) + self.replication_received_bytes.load(Relaxed)
     }
 
+    /// As a leader.
+    pub fn led_bytes(&self) -> u64 {
+        self.produced_bytes.load(Relaxed) + self.mirrored_bytes.load(Relaxed)
+    }
+
     pub fn observe_request(&self, key: ApiKey, took: Duration) {
         if let Ok(index) = ApiKey::ALL.binary_search(&key) {
             self.requests.0[index].observe(took);
@@ -65,6 +99,7 @@ impl Metrics {
     }
 
     pub fn write(&self, page: &mut Page) {
+        self.object_store.write(page);
         let memory = self.request_memory.get().map_or(0, MemoryPool::used);
         page.gauge("paceline_broker_request_memory_bytes", "What requests and unread answers hold.", &[], memory);
         if let Some(pool) = self.request_memory.get() {

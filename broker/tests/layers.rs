@@ -4,12 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// From the lowest. A module may import only from those before it.
-const LAYERS: [&str; 14] = [
+const LAYERS: [&str; 15] = [
     "platform",
     "traffic",
     "metrics",
     "rpc",
     "replicas",
+    "remote",
     "maintenance",
     "coordinators",
     "replication",

@@ -33,6 +33,8 @@ pub struct Args {
     /// A folder with ca.crt, tls.crt and tls.key, for brokers that run with credentials
     #[arg(long, value_name = "DIR")]
     credentials: Option<PathBuf>,
+    #[command(flatten)]
+    store: crate::object_store::Args,
 }
 
 fn broker(text: &str) -> Result<(BrokerId, Endpoint), &'static str> {
@@ -62,6 +64,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         admin: (Ipv4Addr::LOCALHOST, args.admin_port).into(),
         metrics: (args.bind, args.metrics_port).into(),
         config,
+        object_store: args.store.store()?,
+        restore: args.store.restore,
         security: args.credentials.map(Security::from_folder).transpose()?.unwrap_or_default(),
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -6,6 +6,7 @@ mod controller;
 mod dev;
 mod input;
 mod logging;
+mod object_store;
 mod operator;
 mod target;
 mod terminal;
@@ -17,8 +18,8 @@ use anyhow::{Result, ensure};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
-    apply, convert, delete, dump_log, elect, export, groups, map, mirrors, reassignments, replace, reset_offsets,
-    status, tail, tenants, top, topics, transactions, verify, waive,
+    apply, backup, convert, delete, dump_log, elect, export, groups, map, mirrors, reassignments, replace,
+    reset_offsets, status, tail, tenants, top, topics, transactions, verify, waive,
 };
 use crate::target::Place;
 
@@ -65,6 +66,8 @@ enum Command {
     /// Show how far the copies from other clusters are
     #[command(alias = "mirror")]
     Mirrors(mirrors::Args),
+    /// Show how far the object store is behind, or upload everything now
+    Backup(backup::Args),
     /// Show a topic's records
     Tail(tail::Args),
     /// Move a consumer group to other offsets
@@ -113,6 +116,7 @@ impl Command {
             | Command::Top(top::Args { place, .. })
             | Command::Mirrors(mirrors::Args { place, .. })
             | Command::Tenants(tenants::Args { place, .. })
+            | Command::Backup(backup::Args { place, .. })
             | Command::Tail(tail::Args { place, .. })
             | Command::ResetOffsets(reset_offsets::Args { place, .. })
             | Command::Replace(replace::Args { place, .. })
@@ -167,6 +171,7 @@ fn run(Cli { mut command, logging, place }: Cli) -> Result<ExitCode> {
         Command::Top(args) => block_on(top::run(args)),
         Command::Mirrors(args) => block_on(mirrors::run(args)),
         Command::Tenants(args) => block_on(tenants::run(args)),
+        Command::Backup(args) => block_on(backup::run(args)),
         Command::Tail(args) => block_on(tail::run(args)),
         Command::ResetOffsets(args) => block_on(reset_offsets::run(args)),
         Command::Replace(args) => block_on(replace::run(args)),

@@ -30,6 +30,7 @@ CRATES = [
     "broker/log",
     "broker/mirror",
     "broker/records",
+    "broker/remote",
     "broker/replica",
     "broker/wire",
     "operator/planner",
@@ -37,7 +38,8 @@ CRATES = [
     "e2e/simulator",
 ]
 TESTED = [
-    f"paceline-{name}" for name in ("coordinator", "lifecycle", "log", "mirror", "replica", "controller", "planner")
+    f"paceline-{name}"
+    for name in ("coordinator", "lifecycle", "log", "mirror", "remote", "replica", "controller", "planner")
 ]
 BUSY_DEPENDENCIES = ["arc-swap", "bytes", "crc-fast", "fastrand", "parking_lot", "rmp", "tokio", "zstd-sys"]
 PROFILE = """

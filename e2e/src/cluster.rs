@@ -10,7 +10,7 @@ use paceline_protocol::report::{BrokerPhase, PartitionDetail, ProblemKind, Repor
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::{Client, Ports, Process, Run, disk, http_get, paceline, run, run_with_input, wait_for};
+use crate::{Client, Ports, Process, Run, S3, disk, http_get, paceline, run, run_with_input, wait_for};
 
 const SHOWN_LOG_LINES: usize = 150;
 
@@ -22,6 +22,7 @@ pub struct ClusterBuilder {
     settings: BTreeMap<String, String>,
     environment: BTreeMap<String, String>,
     open_files: Option<(u64, u64)>,
+    flags: Vec<String>,
 }
 
 impl ClusterBuilder {
@@ -45,6 +46,21 @@ impl ClusterBuilder {
     pub fn env(mut self, name: &str, value: impl ToString) -> Self {
         self.environment.insert(name.into(), value.to_string());
         self
+    }
+
+    pub fn object_store(mut self, url: &str) -> Self {
+        self.flags.push(format!("--object-store={url}"));
+        self
+    }
+
+    pub fn restore(mut self, url: &str) -> Self {
+        self.flags.push(format!("--restore={url}"));
+        self
+    }
+
+    /// The variables with which brokers reach an [`S3`] server.
+    pub fn s3(self, endpoint: &str) -> Self {
+        S3::LOGIN.into_iter().fold(self.env("AWS_ENDPOINT_URL_S3", endpoint), |it, (name, value)| it.env(name, value))
     }
 
     /// The soft and hard limits on open files that the cluster's processes start with.
@@ -90,12 +106,13 @@ impl Cluster {
             settings: BTreeMap::new(),
             environment: BTreeMap::new(),
             open_files: None,
+            flags: Vec::new(),
         }
     }
 
     /// The `paceline dev` command line of this cluster.
     pub fn dev_command(&self) -> Command {
-        let ClusterBuilder { brokers, volumes, settings, environment, open_files } = &self.options;
+        let ClusterBuilder { brokers, volumes, settings, environment, open_files, flags } = &self.options;
         let mut command = paceline(&[]);
         if let Some((soft, hard)) = open_files {
             command = Command::new("prlimit");
@@ -103,7 +120,7 @@ impl Cluster {
         }
         command.args(["dev", "--port", &self.port().to_string()]);
         command.args(["--brokers", &brokers.to_string(), "--volumes", &volumes.to_string()]);
-        command.arg("--data-dir").arg(self.dir()).envs(environment);
+        command.arg("--data-dir").arg(self.dir()).args(flags).envs(environment);
         command.args(settings.iter().flat_map(|(key, value)| ["--set".to_owned(), format!("{key}={value}")]));
         command
     }

@@ -10,6 +10,7 @@ use crate::encoding::{Format, since};
 use crate::metadata::{Brokers, Configs, DeletionPolicy, Metadata, PlannedStop, Policy, Resource};
 use crate::mirror::{Edit, Mirror};
 use crate::reassignment::ReassignmentDeclaration;
+use crate::remote::{Backup, ObjectStore};
 use crate::tenants::Tenant;
 use crate::tokens::Issuer;
 use crate::users::{Credential, Mechanism, User};
@@ -111,6 +112,12 @@ pub enum Command {
     RemoveMirror(#[serde(serialize_with = "since::<2, _, _>")] String),
     /// Answered with [`Outcome::Each`].
     EditMirror(#[serde(serialize_with = "since::<2, _, _>")] String, Vec<Edit>),
+    /// Without one, nothing is uploaded, and nothing that is only in the bucket can be read.
+    SetObjectStore(#[serde(serialize_with = "since::<2, _, _>")] Option<ObjectStore>),
+    /// Creates what the backup at this URL describes, if the cluster still waits for that.
+    Restore(#[serde(serialize_with = "since::<2, _, _>")] String, Box<Backup>),
+    /// The cluster's own prefix has every object that it had from this URL.
+    FinishRestore(#[serde(serialize_with = "since::<2, _, _>")] String),
 }
 
 impl Command {
@@ -129,6 +136,8 @@ impl Command {
                 | Self::MoveToVolumes { .. }
                 | Self::AlterAccess(_)
                 | Self::EditMirror(..)
+                | Self::Restore(..)
+                | Self::FinishRestore(_)
         )
     }
 
@@ -144,6 +153,9 @@ impl Command {
                 | Self::DeclareMirror(..)
                 | Self::RemoveMirror(_)
                 | Self::EditMirror(..)
+                | Self::SetObjectStore(_)
+                | Self::Restore(..)
+                | Self::FinishRestore(_)
         ) || matches!(self, Self::DeclareUser { user, .. } if user.service_account.is_some() || user.oauth);
         if is_new && metadata.format() < Format::SECOND {
             return Err(Reason::Unsupported.because(Format::SECOND.requirement()));

@@ -128,6 +128,9 @@ pub struct Heartbeat {
     pub swapped: Vec<(PartitionId, VolumeSlot)>,
     /// Replicas with damage that no peer has repaired yet.
     pub damaged: Vec<PartitionId>,
+    /// Whether the object store works. None until it has been tried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub object_store: Option<Result<(), String>>,
 }
 
 /// A leader's request to change its partition's ISR, or to pass the leadership on.

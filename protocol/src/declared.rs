@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::mirror::{Checkpoint, Mirror};
+use crate::remote::{ObjectStore, Restore};
 use crate::tenants::{Tenant, Tenants};
 use crate::tokens::Issuer;
 use crate::{PartitionId, TopicId};
@@ -23,6 +24,10 @@ pub struct Declared {
     pub mirrors: BTreeMap<String, Arc<Mirror>>,
     /// Of the topics that follow a source, by partition.
     pub(crate) checkpoints: Arc<BTreeMap<TopicId, Arc<Checkpoints>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object_store: Option<Arc<ObjectStore>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore: Option<Restore>,
 }
 
 /// One part of a decision. None removes the entry.
@@ -33,6 +38,8 @@ pub enum Change {
     Mirror(String, Option<Arc<Mirror>>),
     Checkpoints(PartitionId, Vec<Checkpoint>),
     ForgetCheckpoints(TopicId),
+    ObjectStore(Option<Arc<ObjectStore>>),
+    Restore(Option<Restore>),
 }
 
 impl Declared {
@@ -51,6 +58,8 @@ impl Declared {
                 Arc::make_mut(topic).insert(id.index, checkpoints.clone());
             }
             Change::ForgetCheckpoints(topic) => drop(Arc::make_mut(&mut self.checkpoints).remove(topic)),
+            Change::ObjectStore(store) => self.object_store.clone_from(store),
+            Change::Restore(restore) => self.restore.clone_from(restore),
         }
     }
 }

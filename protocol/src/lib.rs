@@ -17,6 +17,7 @@ pub mod mirror;
 pub mod query;
 pub mod quorum;
 pub mod reassignment;
+pub mod remote;
 pub mod report;
 pub mod tenants;
 pub mod time;

@@ -14,6 +14,7 @@ use crate::epochs::EpochOffset;
 use crate::mirror::Link;
 use crate::quorum::Quorum;
 use crate::reassignment::Reassignment;
+use crate::remote::Restored;
 use crate::users::User;
 use crate::{
     BrokerEpoch, BrokerId, ClusterId, ControllerEpoch, Incarnation, LeaderEpoch, PartitionEpoch, PartitionId, TopicId,
@@ -119,6 +120,9 @@ pub struct Policy {
     pub repair_racks: bool,
     /// For the moves that the controller starts itself, in bytes a second into or out of any one broker.
     pub throttle: Option<u64>,
+    /// The URL of the prefix that a new cluster is to start from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore: Option<String>,
 }
 
 impl Default for Policy {
@@ -131,6 +135,7 @@ impl Default for Policy {
             rebalance_on_scale_up: true,
             repair_racks: true,
             throttle: Some(50 << 20),
+            restore: None,
         }
     }
 }
@@ -273,6 +278,8 @@ pub struct TopicSettings {
     pub owner: Option<Owner>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mirror: Option<Arc<Link>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restored: Option<Arc<Restored>>,
 }
 
 /// One partition's replicas and their roles.
@@ -403,6 +410,11 @@ impl Metadata {
     /// Every partition of every topic.
     pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
         self.topics().flat_map(|topic| topic.indexed())
+    }
+
+    /// The broker that works for the whole cluster: it promotes mirrors, and backs up the metadata. Two may overlap.
+    pub fn coordinator(&self) -> Option<BrokerId> {
+        self.brokers.iter().find(|(_, broker)| broker.state == BrokerState::Active).map(|(id, _)| *id)
     }
 
     /// Whether `replica` may join an ISR or lead: its broker is active and its volume online.

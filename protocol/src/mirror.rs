@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::metadata::{BrokerState, Configs, Endpoint, Metadata, Topic};
+use crate::metadata::{Configs, Endpoint, Metadata, Topic};
 use crate::users::Mechanism;
-use crate::{BrokerId, LeaderEpoch, Offset, PartitionId, TopicId};
+use crate::{LeaderEpoch, Offset, PartitionId, TopicId};
 
 /// Added to the producer ID of every copied batch. No cluster issues an ID this high, so none is taken for another.
 pub const COPIED_PRODUCER_IDS: i64 = 1 << 56;
@@ -241,11 +241,6 @@ impl Metadata {
     pub fn mirror_of<'a>(&'a self, topic: &'a Topic) -> Option<&'a str> {
         let name = &topic.link()?.mirror;
         self.declared.mirrors.get(name)?.topics.matches(&topic.name).then_some(name)
-    }
-
-    /// The broker that watches the sources, copies group offsets and promotes. Two that overlap do no harm.
-    pub fn mirror_coordinator(&self) -> Option<BrokerId> {
-        self.brokers.iter().find(|(_, broker)| broker.state == BrokerState::Active).map(|(id, _)| *id)
     }
 
     /// The last one of each recent leader epoch, the oldest first.

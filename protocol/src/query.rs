@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::metadata::Metadata;
 use crate::mirror::{self, CopiedOffset, MirrorStatus};
 use crate::quorum::VoterStatus;
+use crate::remote::BackupStatus;
 use crate::traffic::{Dimension, Usage};
 use crate::transactions::{
     LogState, OpenTransaction, Outcome, PartitionTransaction, Position, Scope, TransactionMarker, TransactionStatus,
@@ -81,6 +82,10 @@ pub enum Query {
     Group(String),
     /// The groups that it coordinates, given the start and the high watermark of every partition.
     GroupLags(Vec<(PartitionId, Range<Offset>)>),
+    /// How far the bucket is. With `flush`, uploads begin now.
+    Backup { flush: bool },
+    /// The sealed entry that has just been added to the bucket's catalog. Answered with `Committed`.
+    CatalogEntry(Bytes),
 }
 
 /// The reply to the [`Query`] of the same name.
@@ -117,6 +122,7 @@ pub enum Reply {
     Mirrors(Vec<MirrorStatus>),
     MirrorPositions(Vec<mirror::Position>),
     GroupLags(Vec<GroupLag>),
+    Backup(BackupStatus),
 }
 
 /// One replica's position.
@@ -138,6 +144,16 @@ pub struct ReplicaStatus {
     /// Whether it answers [`Query::Keys`]. A release that does not know that query drops this field.
     #[serde(default)]
     pub lists_keys: bool,
+    /// Set if records below `log_start` are in the object store.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remote_start: Option<Offset>,
+}
+
+impl ReplicaStatus {
+    /// The first offset that a client may read.
+    pub fn earliest(&self) -> Offset {
+        self.remote_start.unwrap_or(self.log_start)
+    }
 }
 
 /// A summary of a run of batches, as stored.

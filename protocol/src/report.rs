@@ -62,6 +62,9 @@ records! {
         pub has_standby: bool,
         /// By namespace.
         pub tenants: Vec<TenantReport>,
+        /// Every active broker has found the object store to work.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        pub object_store_works: bool,
     }
 
     /// What one tenant has, and may have.
@@ -347,6 +350,7 @@ words! {
         UnderReplicated,
         Damaged,
         Flapping,
+        ObjectStoreFailing,
         RacksViolated,
         /// Losing one rack would stop writes.
         RackLossStopsWrites,
@@ -396,6 +400,8 @@ words! {
         ScaleDown,
         /// A broker's registration is refused.
         Registration,
+        /// A new cluster has yet to take its topics from a backup.
+        Restore,
     }
 
     /// The life of a reassignment.
@@ -437,7 +443,9 @@ impl ProblemKind {
         use ProblemKind::*;
         match self {
             Offline | UnderMinIsr => Verdict::Unavailable,
-            VolumeFull | BrokerDown | VolumeOffline | UnderReplicated | Damaged | Flapping => Verdict::Degraded,
+            VolumeFull | BrokerDown | VolumeOffline | UnderReplicated | Damaged | Flapping | ObjectStoreFailing => {
+                Verdict::Degraded
+            }
             RacksViolated | RackLossStopsWrites | RackMissing | OffPreferredLeader => Verdict::Healthy,
         }
     }

@@ -73,6 +73,9 @@ pub trait Machine {
     /// Applies a transaction marker that is in the log, while loading or later.
     fn handle_marker(&mut self, _producer_id: i64, _commit: bool) {}
 
+    /// The records replayed so far were restored from a backup. With `is_end`, none follows them.
+    fn handle_restored(&mut self, _is_end: bool) {}
+
     /// Acts on the deadlines that have passed.
     fn handle_tick(&mut self, now: Now);
 

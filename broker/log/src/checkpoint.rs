@@ -49,6 +49,10 @@ pub(crate) struct Checkpoint {
     pub lost: bool,
     /// The log is beginning again at `start`, and whatever segments are found are to be deleted.
     pub restarting: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remote_start: Option<Offset>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_lost_start: bool,
 }
 
 impl Checkpoint {

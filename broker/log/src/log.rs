@@ -42,6 +42,10 @@ pub struct Log {
     /// Never empty, and each begins where the one before ends. The last is the active one.
     pub(crate) segments: Vec<Segment>,
     pub(crate) start: Offset,
+    /// Set once segments may have left the disk for an object store. See [`Log::earliest`].
+    pub(crate) remote_start: Option<Offset>,
+    /// See [`Log::settle_lost_start`].
+    pub(crate) has_lost_start: bool,
     pub(crate) high_watermark: Offset,
     pub(crate) synced_end: Offset,
     pub(crate) epochs: EpochTable,
@@ -78,6 +82,7 @@ pub(crate) struct Progress {
     pub closed: Offset,
     /// The newest segment whose name is durable. None if not even the folder's is.
     pub listed: Option<Offset>,
+    pub has_remote_start: bool,
 }
 
 impl Log {
@@ -96,7 +101,7 @@ impl Log {
         self.config = config;
     }
 
-    /// The first offset that may be read.
+    /// The first offset that may be read from its segments.
     pub fn start(&self) -> Offset {
         self.start
     }

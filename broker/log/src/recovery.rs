@@ -74,6 +74,8 @@ impl Log {
             config,
             segments,
             start,
+            remote_start: from.remote_start,
+            has_lost_start: from.has_lost_start,
             high_watermark: from.high_watermark.max(start),
             synced_end: from.latest.offset,
             epochs: from.epochs.clone(),
@@ -96,6 +98,7 @@ impl Log {
                 settled: from.settled(),
                 closed: from.segments.last().map_or(Offset(0), |last| last.base),
                 listed: from.segments.last().map(|last| last.base),
+                has_remote_start: from.remote_start.is_some(),
             },
         };
         log.restart_tail();
@@ -173,11 +176,12 @@ impl Log {
             log.producers.forgotten = Forgotten::any();
         }
         found.lost |= end < synced.offset;
+        log.has_lost_start |= unreadable && log.remote_start.is_none() && log.start > Offset(0);
         (log.lost, log.damage, log.synced_end) = (found.lost, damage, log.synced_end.max(synced.offset));
         log.note_shorter();
         changed |= log.recover_epochs(&checkpoint) || found.lost != checkpoint.lost || end < synced.offset;
         if checkpoint.restarting || end < log.start {
-            log.wipe(&mut folder.cut(), log.start)?;
+            log.wipe(&mut folder.cut(), log.start, log.remote_part())?;
         } else if changed {
             let committed = if short { log.rebuild_producers(&checkpoint)? } else { checkpoint.committed().clone() };
             log.checkpoint_lower(&mut folder.cut(), committed)?;

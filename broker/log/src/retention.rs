@@ -29,6 +29,14 @@ impl Log {
     /// this durable, and deletes the segments that are left with nothing to read.
     pub fn raise_start(&mut self, offset: Offset) {
         let offset = offset.min(self.high_watermark);
+        if self.remote_start.is_some_and(|remote| offset > remote) {
+            self.remote_start = Some(offset);
+            self.changes += 1;
+        }
+        self.raise_local_start(offset);
+    }
+
+    pub(crate) fn raise_local_start(&mut self, offset: Offset) {
         if offset > self.start {
             self.start = offset;
             self.changes += 1;
@@ -59,22 +67,28 @@ impl Log {
     /// Raises the start past the committed segments that `retention` no longer keeps. Returns whether files now wait
     /// for a checkpoint to delete them.
     pub fn expire(&mut self, retention: Retention, now_ms: i64) -> Result<bool> {
-        let mut left = self.bytes();
-        let mut start = self.start;
-        for summary in self.segments.iter().map(|segment| &segment.summary) {
-            left -= summary.bytes;
-            let old = retention.ms.is_some_and(|ms| now_ms.saturating_sub(summary.newest_ms()) > ms);
-            let surplus = retention.bytes.is_some_and(|bytes| left >= bytes);
-            if summary.end > self.high_watermark || !(old || surplus) {
-                break;
-            }
-            start = start.max(summary.end);
-        }
+        let start = self.expired_to(retention, self.high_watermark, now_ms).max(self.earliest());
         self.raise_start(start);
         if self.start == self.end() {
             self.roll()?;
             self.raise_start(start);
         }
         Ok(!self.to_delete.is_empty())
+    }
+
+    /// The end of the last segment below `limit` that `retention` no longer keeps, or zero.
+    pub(crate) fn expired_to(&self, retention: Retention, limit: Offset, now_ms: i64) -> Offset {
+        let (mut left, mut to) = (self.bytes(), Offset(0));
+        for summary in self.segments.iter().map(|segment| &segment.summary).filter(|summary| summary.base < summary.end)
+        {
+            left -= summary.bytes;
+            let old = retention.ms.is_some_and(|ms| now_ms.saturating_sub(summary.newest_ms()) > ms);
+            let surplus = retention.bytes.is_some_and(|bytes| left >= bytes);
+            if summary.end > limit || !(old || surplus) {
+                break;
+            }
+            to = summary.end;
+        }
+        to
     }
 }

@@ -144,16 +144,17 @@ impl Plan {
             origin.folder.unmark_first(self.checkpoint.segments[0].base)?;
         }
         let settled = saved.checkpoint.settled();
-        let Plan { unsynced: Unsynced { end, .. }, changes, to_delete, checkpoint: Checkpoint { start, .. }, .. } =
-            self;
+        let Plan { unsynced: Unsynced { end, .. }, changes, to_delete, checkpoint, .. } = self;
+        let Checkpoint { start, remote_start, .. } = checkpoint;
         Ok(Box::new(move |log| {
             log.note_synced(end);
             // Not before the start is durable: the table is also saved alone, and a crash brings the old start back.
-            log.epochs.forget_below(start);
+            log.epochs.forget_below(remote_start.map_or(start, |remote| remote.min(start)));
             log.to_delete.retain(|base| !to_delete.contains(base));
             if changes >= log.progress.changes {
+                let (closed, has_remote_start) = (end.segment, remote_start.is_some());
                 log.progress =
-                    Progress { changes, start, end: end.offset, settled, closed: end.segment, ..log.progress };
+                    Progress { changes, start, end: end.offset, settled, closed, has_remote_start, ..log.progress };
             }
             Ok(())
         }))
@@ -256,11 +257,15 @@ impl Log {
 
     /// About how much recovery would have to read after a crash.
     pub fn bytes_since_checkpoint(&self) -> u64 {
-        let since = self.segments_from(self.progress.end).iter().map(|segment| &segment.summary);
+        self.bytes_from(self.progress.end)
+    }
+
+    /// About how much of the log lies at or above `offset`.
+    pub fn bytes_from(&self, offset: Offset) -> u64 {
+        let since = self.segments_from(offset).iter().map(|segment| &segment.summary);
         since
             .map(|summary| {
-                let covered =
-                    (self.progress.end - summary.base).max(0) as f64 / (summary.end - summary.base).max(1) as f64;
+                let covered = (offset - summary.base).max(0) as f64 / (summary.end - summary.base).max(1) as f64;
                 (summary.bytes as f64 * (1.0 - covered)) as u64
             })
             .sum()
@@ -282,6 +287,8 @@ impl Log {
             purged_to: Some(self.purged.to),
             lost: self.lost,
             restarting: false,
+            remote_start: self.remote_start,
+            has_lost_start: self.has_lost_start,
         }
     }
 
@@ -329,6 +336,7 @@ impl Log {
             settled,
             closed: unsynced.end.segment,
             listed,
+            has_remote_start: self.remote_start.is_some(),
         };
         Ok(())
     }

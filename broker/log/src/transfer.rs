@@ -163,6 +163,7 @@ impl Transfer {
             return Err(LogError::Damaged { offset: log.end(), cause: "its segment has no batch for it".to_owned() });
         }
         log.raise_start(source.start);
+        (log.remote_start, log.has_lost_start) = (source.remote_start, source.has_lost_start);
         log.high_watermark = source.high_watermark;
         log.epochs.clone_from(&source.epochs);
         log.producers.clone_from(&source.producers);

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use paceline_protocol::Offset;
 
-use crate::Log;
 use crate::checkpoint::{Checkpoint, Saved, Snapshot, Synced};
 use crate::error::{During, Result};
 use crate::folder::list_segments;
@@ -17,6 +16,7 @@ use crate::scan::Step;
 use crate::segment::{Segment, Summary};
 use crate::storage::synced;
 use crate::transactions::{Abort, RecentAborts, Transactions};
+use crate::{Log, RemotePart};
 
 impl Log {
     /// Removes the batch that holds `to` and all later ones, durably, and drops staged batches. If that reaches below
@@ -35,13 +35,13 @@ impl Log {
         }
         // Only an unclean election does this. Compaction may have removed what those records had superseded.
         if to < self.high_watermark && self.rewritten_to > self.start {
-            return self.restart_at(self.start);
+            return self.restart_after(self.start, self.remote_part());
         }
         let to = self.damage.iter().find(|damage| damage.to > to).map_or(to, |damage| damage.from.min(to));
         let kept = self.segments.len() - self.segments_from(to).len();
         let cut = self.segments[kept].shortened(to)?;
         if cut.summary.end < self.start {
-            return self.restart_at(self.start);
+            return self.restart_after(self.start, self.remote_part());
         }
         let folder = self.folder.clone();
         let mut saved = folder.cut();
@@ -60,11 +60,16 @@ impl Log {
 
     /// Deletes everything and continues at `offset`, durably. Its epochs are forgotten.
     pub fn restart_at(&mut self, offset: Offset) -> Result<()> {
+        self.restart_after(offset, None)
+    }
+
+    /// As [`Log::restart_at`], for a log that goes on from what an object store holds.
+    pub fn restart_after(&mut self, offset: Offset, remote: Option<RemotePart>) -> Result<()> {
         let folder = self.folder.clone();
         let mut saved = folder.cut();
         self.staging.clear();
         self.note_role();
-        self.must_succeed(|log| log.wipe(&mut saved, offset.max(Offset(0))))
+        self.must_succeed(|log| log.wipe(&mut saved, offset.max(Offset(0)), remote))
     }
 
     /// Once memory and files disagree, only recovery can bring them together again.
@@ -77,13 +82,20 @@ impl Log {
         })
     }
 
-    pub(crate) fn wipe(&mut self, saved: &mut Saved, offset: Offset) -> Result<()> {
+    pub(crate) fn wipe(&mut self, saved: &mut Saved, offset: Offset, remote: Option<RemotePart>) -> Result<()> {
         let folder = self.folder.clone();
         self.segments = vec![Segment::empty(&folder, offset, Vec::new())];
         (self.start, self.high_watermark) = (offset, offset);
         self.epochs.restart();
         let forgotten = if offset == Offset(0) { Forgotten::default() } else { Forgotten::any() };
         self.producers = Producers { forgotten, ..Producers::default() };
+        (self.remote_start, self.has_lost_start) = (remote.as_ref().map(|remote| remote.earliest), false);
+        if let Some(RemotePart { epochs, producers, .. }) = remote {
+            for start in epochs.iter().filter(|start| start.offset < offset) {
+                self.epochs.assign(start.epoch, start.offset);
+            }
+            self.producers = producers;
+        }
         self.count_producers();
         (self.cleaned_to, self.rewritten_to, self.purged.to) = (Offset(0), Offset(0), Offset(0));
         self.damage.clear();

@@ -6,8 +6,14 @@ use paceline_protocol::mirror::Link;
 use paceline_wire::DescribeConfigsResourceResult;
 
 const SET_ON_THE_TOPIC: i8 = 1;
-const NEVER: [&str; 3] =
-    ["min.insync.replicas", "leader.replication.throttled.replicas", "follower.replication.throttled.replicas"];
+const NEVER: [&str; 6] = [
+    "min.insync.replicas",
+    "remote.storage.enable",
+    "local.retention.ms",
+    "local.retention.bytes",
+    "leader.replication.throttled.replicas",
+    "follower.replication.throttled.replicas",
+];
 /// The defaults of the source's brokers must not make this cluster less durable.
 const ONLY_IF_SET: [&str; 3] = ["unclean.leader.election.enable", "flush.messages", "flush.ms"];
 /// They delete data, so a change of this cluster's defaults must not reach them.

@@ -73,7 +73,12 @@ impl Follower {
             Response::Progress(progress) => self.handle_progress(context, progress, newest_batch, effects),
             Response::Diverged(leaders) => {
                 let to = leaders.offset.min(context.epochs.end_of(leaders.epoch, context.end).offset);
-                effects.push(if to < context.start { Effect::Restart(to) } else { Effect::Truncate(to) });
+                effects.push(match to < context.start {
+                    // From any later offset it would be continued, and would not learn of the records before.
+                    true if context.earliest < to => Effect::Restart(context.earliest),
+                    true => Effect::Restart(to),
+                    false => Effect::Truncate(to),
+                });
                 self.start_over(context.now);
             }
             Response::Restart(start, last_epoch) => {
@@ -137,12 +142,12 @@ impl Follower {
         if let Some(deletion) = deletion.filter(|_| deletion > context.epochs.deletion()) {
             effects.push(Effect::NoteDeletion(deletion));
             // Otherwise it is saved with the new start.
-            if context.start >= deletion.offset {
+            if context.earliest >= deletion.offset {
                 effects.push(Effect::SaveEpochs { sync: true });
             }
         }
         let start = log_start.min(*high_watermark);
-        if start > context.start {
+        if start > context.earliest {
             effects.push(Effect::RaiseStart(start));
         }
     }

@@ -39,8 +39,10 @@ pub const THROTTLED_WINDOW: usize = 16;
 #[derive(Clone, Copy, Debug)]
 pub struct Context<'a> {
     pub now: Moment,
+    /// The log start that clients see. It is below `start` if an object store holds the records between.
+    pub earliest: Offset,
     pub start: Offset,
-    /// The log start that would survive a power cut.
+    /// The `earliest` that would survive a power cut.
     pub saved_start: Offset,
     pub end: Offset,
     pub synced_end: Offset,
@@ -61,7 +63,7 @@ pub struct Settings {
     pub max_stall: Duration,
     /// `flush.messages=1`: only synced records count.
     pub sync_before_ack: bool,
-    /// The log is or was copied from another cluster, and so may have gaps above the high watermark.
+    /// The log is or was copied from another cluster or from a bucket, and so may have gaps above the high watermark.
     pub copies_gaps: bool,
 }
 
@@ -106,7 +108,8 @@ pub enum Effect {
     Append,
     /// Cut the log at the batch boundary at or below this offset.
     Truncate(Offset),
-    /// Empty the log, call [`EpochTable::restart`], and go on from this offset.
+    /// Empty the log, call [`EpochTable::restart`], and go on from this offset. What came with the leader's message
+    /// describes the records before that, if an object store holds them.
     Restart(Offset),
     /// Note in the epoch table that the record just below the emptied log's start had this epoch.
     InheritEpoch(LeaderEpoch),

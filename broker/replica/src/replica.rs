@@ -106,7 +106,7 @@ impl Replica {
 
     fn apply_deletion(&mut self, context: Context<'_>, deletion: EpochOffset, effects: &mut Vec<Effect>) {
         let start = context.epochs.start_after(deletion, context.end);
-        if start > context.start {
+        if start > context.earliest {
             self.high_watermark = self.high_watermark.max(start);
             effects.extend([Effect::NoteDeletion(deletion), Effect::RaiseStart(start)]);
         }

@@ -30,6 +30,7 @@ impl Heartbeats {
             silent_leaders: control.replication.silent_leaders(),
             swapped: control.notices.swapped.lock().iter().map(|(partition, slot)| (*partition, *slot)).collect(),
             damaged: control.notices.damaged.lock().keys().copied().collect(),
+            object_store: control.notices.object_store.lock().clone(),
         }
     }
 }

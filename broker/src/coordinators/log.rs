@@ -30,14 +30,18 @@ pub enum Failure {
 pub struct InternalLog {
     partition: Arc<Partition>,
     epoch: LeaderEpoch,
+    /// Batches of earlier epochs are from a backup.
+    restored_in: Option<LeaderEpoch>,
 }
 
 impl InternalLog {
     /// Waits for the replica to hear of the leadership that the view has shown.
     pub async fn open(cache: &MetadataCache, id: PartitionId, epoch: LeaderEpoch) -> Result<Self, Failure> {
         let partition = cache.view().partition(id).ok_or(ErrorCode::KAFKA_STORAGE_ERROR)?.clone();
-        partition.wait_for(|state| Ok((state.replica.leader_epoch() >= Some(epoch)).then_some(()))).await?;
-        Ok(Self { partition, epoch })
+        let is_ready = |state: &Locked<'_>| state.replica.leader_epoch() >= Some(epoch) && !state.awaits_remote();
+        partition.wait_for(|state| Ok(is_ready(state).then_some(()))).await?;
+        let restored = cache.view().metadata.topic(id.topic).and_then(|topic| topic.settings.restored.clone());
+        Ok(Self { partition, epoch, restored_in: restored.map(|restored| restored.epoch) })
     }
 
     fn check(&self, state: &Locked<'_>) -> Result<(), ErrorCode> {
@@ -48,6 +52,7 @@ impl InternalLog {
     pub async fn replay(&self, machine: &mut impl Machine) -> Result<(), Failure> {
         self.commit().await?;
         let (mut from, end) = self.partition.lock().map(|state| (state.log.start(), state.log.end()))?;
+        let mut restored_in = self.restored_in;
         while from < end {
             let lookup = self.partition.lock()?.log.read(from, end, READ_BYTES);
             let slice = match async { self.partition.resolve(lookup?).await.unwrap_or(Err(LogError::Stale)) }.await {
@@ -69,11 +74,17 @@ impl InternalLog {
                 let batch = batch
                     .and_then(|batch| batch.verify().map(|()| batch))
                     .map_err(|error| self.damaged(from, error))?;
+                if restored_in.take_if(|it| batch.header.leader_epoch >= *it && !batch.header.is_control()).is_some() {
+                    machine.handle_restored(false);
+                }
                 replay_batch(machine, &batch)
                     .map_err(|error| Failure::Unreadable(format!("at offset {from}: {error}")))?;
                 from = batch.header.next_offset();
             }
             from = next;
+        }
+        if restored_in.is_some() {
+            machine.handle_restored(true);
         }
         Ok(self.check(&self.partition.lock()?)?)
     }

@@ -13,8 +13,6 @@ use crate::replicas::partition::{Partition, State};
 use crate::replicas::view::View;
 
 const SHORTEST_BACKOFF: Duration = Duration::from_millis(10);
-/// Longer than a repair waits for one piece, or between two attempts.
-const PURGES_HELD_FOR: Duration = Duration::from_secs(30);
 
 /// The source's cleaner may come to a tombstone or a marker much later than this one.
 const MIRRORED_PURGE_DELAY: Duration = Duration::from_secs(7 * 24 * 60 * 60);
@@ -55,7 +53,7 @@ fn expiry(state: &State) -> Expiry {
 /// Call it for each piece that a repair copies from this replica.
 pub fn hold_purges(partition: &Arc<Partition>) {
     if let Ok(mut state) = partition.lock() {
-        state.no_purge_until = clock::now() + PURGES_HELD_FOR;
+        state.hold_purges();
     }
 }
 
@@ -79,6 +77,9 @@ async fn compact(
 ) -> Result<bool, Interrupted> {
     let (config, is_unsettled) = {
         let mut state = partition.lock()?;
+        if state.awaits_remote() {
+            return Ok(false);
+        }
         let mut config = config(&state.config, broker);
         if state.following().is_some() {
             config.delete_retention_ms = config.delete_retention_ms.saturating_add(millis(MIRRORED_PURGE_DELAY));

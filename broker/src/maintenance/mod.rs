@@ -28,6 +28,7 @@ use tokio_util::sync::CancellationToken;
 use crate::metrics::Metrics;
 use crate::platform::log_limit::LogLimit;
 use crate::platform::{Platform, Pool, Task, clock};
+use crate::remote::Remote;
 use crate::replicas::disks::{Disk, Disks};
 use crate::replicas::partition::Partition;
 use crate::replicas::view::View;
@@ -48,6 +49,7 @@ pub struct Maintenance {
     pub notices: Arc<Notices>,
     pub controller: Arc<ControllerLink>,
     pub peers: Arc<Peers>,
+    pub remote: Arc<Remote>,
     pub metrics: Arc<Metrics>,
     pub stopped: CancellationToken,
 }
@@ -112,7 +114,7 @@ fn begin(context: &VolumeContext, throttle: &Arc<throttle::Throttle>) -> Vec<Tas
         context.start(health::Health::default()),
         context.start(checkpoints::Checkpoints::default()),
         context.shared.platform.start(Pool::Network, checkpoints::flush_on_time(context.clone())),
-        context.start(retention::Expiry),
+        context.start(retention::Expiry::default()),
         context.start(retention::Trash),
         context.start(compaction::Cleaner),
         context.start(scrub::Scrub::default()),

@@ -1,17 +1,25 @@
 //! Dropping what is no longer wanted: old segments, silent producers and deleted replicas.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use paceline_log::Retention;
+use paceline_protocol::Moment;
+use paceline_remote::Manifest;
 
-use super::{Periodic, VolumeContext, millis};
+use super::{Interrupted, Periodic, VolumeContext, checkpoint, millis};
 use crate::platform::clock;
+use crate::replicas::partition::Partition;
 use crate::replicas::view::View;
 
 const TRASH_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Every replica applies retention itself, so that a full disk gets room even while its leader is unreachable.
-pub struct Expiry;
+#[derive(Default)]
+pub struct Expiry {
+    /// The catalog's last entry, and since when segments have waited for another.
+    waiting: Option<(u64, Moment)>,
+}
 
 impl Periodic for Expiry {
     fn interval(&self, view: &View) -> Duration {
@@ -19,25 +27,90 @@ impl Periodic for Expiry {
     }
 
     async fn round(&mut self, context: &VolumeContext) {
-        let (producer_ms, now_ms) = (millis(context.view().config.producer_id_expiration), clock::wall_ms());
+        let (remote, mut is_waiting) = (&context.shared.remote, false);
         for partition in context.partitions() {
-            let expire = || {
-                let mut state = partition.lock()?;
-                let (config, start) = (state.config.clone(), state.log.start());
-                let retention = Retention { ms: config.retention.map(millis), bytes: config.retention_bytes };
-                if state.following().is_none() {
-                    state.log.forget_deleted_transactions();
-                }
-                state.log.expire_producers(now_ms, producer_ms);
+            let manifest = remote.catalog().and_then(|catalog| catalog.manifests.get(&partition.id).cloned());
+            context.check("apply retention", &partition, expire(context, &partition, manifest.as_deref()));
+            let evicted = evict(context, &partition, manifest.as_deref()).await;
+            is_waiting |= context.check("apply local retention", &partition, evicted) == Some(false);
+        }
+        let sequence = remote.catalog().map(|catalog| catalog.sequence).filter(|_| is_waiting);
+        self.waiting = self.waiting.filter(|(known, _)| Some(*known) == sequence).or(sequence.zip(Some(clock::now())));
+        if self
+            .waiting
+            .take_if(|(_, since)| clock::now().since(*since) > context.view().config.upload_interval)
+            .is_some()
+        {
+            remote.refresh();
+        }
+    }
+}
+
+fn expire(context: &VolumeContext, partition: &Arc<Partition>, manifest: Option<&Manifest>) -> Result<(), Interrupted> {
+    let (view, now_ms, mut state) = (context.view(), clock::wall_ms(), partition.lock()?);
+    let (config, start) = (state.config.clone(), state.log.earliest());
+    if state.awaits_remote() {
+        return Ok(());
+    }
+    if state.following().is_none() {
+        state.log.forget_deleted_transactions();
+    }
+    state.log.expire_producers(now_ms, millis(view.config.producer_id_expiration));
+    let _busy = context.disk.volume.busy();
+    let mut retention = Retention::default();
+    if config.cleanup_policy.delete && state.following().is_none_or(|it| it.retention.expires) {
+        retention = Retention { ms: config.retention.map(millis), bytes: config.retention_bytes };
+    }
+    if let Some(manifest) = manifest.filter(|_| start < state.log.start()) {
+        let start = state.remote_log().expired_to(manifest, retention, state.log.bytes(), now_ms);
+        state.log.raise_start(start);
+    }
+    // Retention stops at the first record that it keeps, and those in the bucket may have later timestamps.
+    if state.log.earliest() < state.log.start() && view.metadata.declared.object_store.is_some() {
+        retention.ms = None;
+    }
+    let expired = state.log.expire(retention, now_ms);
+    if state.log.earliest() != start {
+        state.log_changed();
+    }
+    Ok(expired.map(drop)?)
+}
+
+/// Drops the segments that the local retention no longer keeps. False if some have to stay until they are uploaded.
+async fn evict(
+    context: &VolumeContext,
+    partition: &Arc<Partition>,
+    manifest: Option<&Manifest>,
+) -> Result<bool, Interrupted> {
+    // What is dropped was decided before the first checkpoint, or a busy log would never have checkpointed all of it.
+    let mut limit = None;
+    loop {
+        let (is_evicted, is_all) = {
+            let (now_ms, mut state) = (clock::wall_ms(), partition.lock()?);
+            let local =
+                Retention { ms: state.config.local_retention.map(millis), bytes: state.config.local_retention_bytes };
+            if !state.is_uploaded() || state.config.cleanup_policy.compact || local == Retention::default() {
+                return Ok(true);
+            }
+            let uploaded_to = manifest.map(|manifest| state.remote_log().uploaded_to(manifest)).unwrap_or_default();
+            let to = state.log.evictable_to(local, limit.map_or(uploaded_to, |limit| uploaded_to.min(limit)), now_ms);
+            let is_all = to == state.log.evictable_to(local, state.log.end(), now_ms);
+            if to == state.log.start() {
+                return Ok(is_all);
+            }
+            let is_prepared = state.log.prepare_eviction(to);
+            if is_prepared {
                 let _busy = context.disk.volume.busy();
-                let applies = config.cleanup_policy.delete && state.following().is_none_or(|it| it.retention.expires);
-                let expired = state.log.expire(if applies { retention } else { Retention::default() }, now_ms);
-                if state.log.start() != start {
-                    state.log_changed();
-                }
-                Ok(expired.map(drop)?)
-            };
-            context.check("apply retention", &partition, expire());
+                state.log.evict(to)?;
+                state.log_changed();
+            } else if limit.replace(to).is_some() {
+                return Ok(is_all);
+            }
+            (is_prepared, is_all)
+        };
+        checkpoint(partition).await?;
+        if is_evicted {
+            return Ok(is_all);
         }
     }
 }

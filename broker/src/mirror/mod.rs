@@ -49,7 +49,7 @@ pub async fn run(mirrors: Arc<Mirrors>) {
     loop {
         let view = mirrors.cache.view();
         let (declared, is_coordinator) =
-            (&view.metadata.declared.mirrors, view.metadata.mirror_coordinator() == Some(view.me));
+            (&view.metadata.declared.mirrors, view.metadata.coordinator() == Some(view.me));
         copying.retain(|name, (source, _)| declared.get(name).is_some_and(|mirror| mirror.source == *source));
         coordinating.retain(|name, _| is_coordinator && declared.contains_key(name));
         mirrors.statuses.lock().retain(|name, _| coordinating.contains_key(name));
@@ -80,7 +80,7 @@ fn abort_copied_transactions(view: &View, settled: &mut BTreeMap<(TopicId, i32),
         for (id, placed) in topic.indexed().filter(|(_, placed)| placed.leader == Some(view.me)) {
             let abort = || {
                 view.partition(id)
-                    .is_some_and(|it| it.lock().is_ok_and(|mut it| it.abort_copied_transactions().is_ok()))
+                    .is_some_and(|it| it.lock().is_ok_and(|mut it| it.abort_inherited_transactions(0).is_ok()))
             };
             if before.get(&(id.topic, id.index)) == Some(&placed.leader_epoch) || abort() {
                 settled.insert((id.topic, id.index), placed.leader_epoch);

@@ -3,6 +3,7 @@
 //! Code outside `process` starts no thread or task of its own, reads no clock but [`clock`] and Tokio's, and does not
 //! act in the order of a randomly seeded hash map or of an unbiased `select!`. That makes a simulated run repeatable.
 
+mod bucket;
 pub mod clock;
 pub mod log_limit;
 pub mod net;
@@ -19,8 +20,10 @@ use paceline_protocol::config::BrokerConfig;
 use paceline_protocol::metadata::Endpoint;
 use paceline_protocol::mirror::Tls;
 use paceline_protocol::query::{Query, Reply};
+use paceline_protocol::remote::ObjectStore;
 use paceline_storage::Storage;
 
+pub use bucket::{Bucket, BucketCall};
 pub use standby::block_in_place;
 pub use tasks::{Pool, Task};
 
@@ -39,6 +42,9 @@ pub trait Platform: Send + Sync {
 
     /// Puts a question to another broker's control port.
     fn ask(&self, endpoint: Endpoint, query: Query) -> BoxFuture<'static, Reply>;
+
+    /// The prefix at `url`, with the endpoint and credentials of `store`. It may block.
+    fn open_bucket(&self, store: &ObjectStore, url: &str) -> Result<Arc<dyn Bucket>, String>;
 
     fn storage(&self) -> Arc<dyn Storage>;
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::num::NonZero;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use paceline_protocol::config::BrokerConfig;
 use paceline_protocol::metadata::Endpoint;
 use paceline_protocol::mirror::Tls;
 use paceline_protocol::query::{Query, Reply};
+use paceline_protocol::remote::ObjectStore;
 use paceline_rpc::{Credentials, Queries, QueryRuntime, Security, Stream};
 use paceline_storage::Storage;
 use tokio::net::TcpStream;
@@ -20,10 +21,10 @@ use tokio::time::timeout;
 
 use super::ports::TLS_TIMEOUT;
 use super::storage::BrokerStorage;
-use super::{Options, threads};
+use super::{Options, bucket, threads};
 use crate::platform::net::{SPARES, Socket};
 use crate::platform::standby::STANDBY;
-use crate::platform::{Platform, Pool};
+use crate::platform::{Bucket, Platform, Pool};
 
 const MOST_AUTOMATIC_THREADS: usize = 16;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -33,6 +34,7 @@ pub struct Machine {
     /// It also carries the calls between brokers.
     pub network: QueryRuntime,
     blocking: Handle,
+    bucket: OnceLock<io::Result<Handle>>,
     security: Security,
     queries: Queries,
 }
@@ -43,6 +45,7 @@ impl Machine {
         Ok(Machine {
             control: threads::control()?,
             blocking: threads::blocking()?,
+            bucket: OnceLock::new(),
             security: options.security.clone(),
             queries: Queries::new(options.security.clone()).on(network.clone()),
             network,
@@ -117,6 +120,11 @@ impl Platform for Machine {
         Box::pin(
             async move { queries.ask(&endpoint, query).await.unwrap_or_else(|error| Reply::Failed(error.to_string())) },
         )
+    }
+
+    fn open_bucket(&self, store: &ObjectStore, url: &str) -> Result<Arc<dyn Bucket>, String> {
+        let runtime = self.bucket.get_or_init(threads::bucket).as_ref();
+        bucket::open(store, url, runtime.map_err(|error| format!("cannot start a thread: {error}"))?.clone())
     }
 
     fn storage(&self) -> Arc<dyn Storage> {

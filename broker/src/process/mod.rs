@@ -1,5 +1,6 @@
 //! A broker as a process: its threads, ports and signals.
 
+mod bucket;
 mod clients;
 mod machine;
 mod open_files;

@@ -44,7 +44,7 @@ fn survey_replicas(services: &Services) -> Page {
         bytes += log.bytes();
         let labels: Labels = &[("topic", &partition.topic), ("partition", &partition.id.index)];
         if view.config.per_partition_metrics {
-            page.gauge("paceline_partition_log_start_offset", "Its oldest record.", labels, log.start());
+            page.gauge("paceline_partition_log_start_offset", "Its oldest record.", labels, log.earliest());
             page.gauge(
                 "paceline_partition_high_watermark",
                 "The end of what is committed.",

@@ -11,6 +11,8 @@ use tokio::runtime::{Builder, Handle};
 use crate::platform::standby::{STANDBY, STANDBY_THREADS};
 
 const BLOCKING_THREADS: usize = 64;
+/// For a `file://` store, and for looking up names.
+const BUCKET_THREADS: usize = 8;
 /// How long a disk can hold up a network thread's other tasks. Each look costs two wakeups, also on an idle broker.
 const TAKEOVER_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -20,6 +22,11 @@ fn start(builder: &mut Builder, name: &str) -> io::Result<Handle> {
 
 pub fn control() -> io::Result<Handle> {
     start(Builder::new_multi_thread().worker_threads(1).enable_all(), "control")
+}
+
+/// For the object store's client.
+pub fn bucket() -> io::Result<Handle> {
+    start(Builder::new_multi_thread().worker_threads(1).max_blocking_threads(BUCKET_THREADS).enable_all(), "bucket")
 }
 
 /// It is only a pool, for `spawn_blocking`.

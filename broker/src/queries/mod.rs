@@ -13,6 +13,7 @@ use crate::coordinators::groups::Groups;
 use crate::coordinators::transactions::{self, Transactions};
 use crate::maintenance;
 use crate::mirror::Mirrors;
+use crate::remote::Remote;
 use crate::replicas::MetadataCache;
 use crate::replicas::view::View;
 use crate::traffic::Traffic;
@@ -24,6 +25,7 @@ pub struct Answerer {
     pub traffic: Arc<Traffic>,
     pub control: Arc<Control>,
     pub mirrors: Arc<Mirrors>,
+    pub remote: Arc<Remote>,
 }
 
 impl Answerer {
@@ -33,9 +35,11 @@ impl Answerer {
             Query::Digest { .. } | Query::Keys { .. } | Query::Batches { .. } => {
                 maintenance::answer(&self.cache.view(), query).await
             }
-            Query::Records { partition, from } => records::fetch(&self.cache.view(), partition, from).await,
+            Query::Records { partition, from } => {
+                records::fetch(&self.cache.view(), &self.remote, partition, from).await
+            }
             Query::OffsetsAt { partitions, unix_ms } => {
-                records::offsets_at(&self.cache.view(), partitions, unix_ms).await
+                records::offsets_at(&self.cache.view(), &self.remote, partitions, unix_ms).await
             }
             Query::Traffic { by, millis } => {
                 let topics = self.cache.view().topic_counters();
@@ -47,6 +51,7 @@ impl Answerer {
             Query::Mirrors | Query::MirrorPositions(_) | Query::CopyOffsets(_) | Query::SourceKeys { .. } => {
                 self.mirrors.answer(query).await
             }
+            Query::Backup { .. } | Query::CatalogEntry(_) => self.remote.answer(query).await,
             Query::Groups => self.groups.statuses(None).await,
             Query::Group(name) => self.groups.statuses(Some(&name)).await,
             Query::GroupLags(logs) => self.groups.lags(&self.cache.view().metadata, &logs.into_iter().collect()).await,
@@ -79,6 +84,7 @@ fn replicas(view: &View, topic: Option<TopicId>) -> Vec<ReplicaStatus> {
             bytes: state.log.bytes(),
             copied_bytes: state.copied_bytes,
             lists_keys: true,
+            remote_start: Some(state.log.earliest()).filter(|earliest| *earliest < state.log.start()),
         })
     });
     statuses.collect()

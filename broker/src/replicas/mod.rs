@@ -18,4 +18,5 @@ pub struct Notices {
     pub swapped: Mutex<BTreeMap<PartitionId, VolumeSlot>>,
     /// With the first damaged offset.
     pub damaged: Mutex<BTreeMap<PartitionId, Offset>>,
+    pub object_store: Mutex<Option<Result<(), String>>>,
 }

@@ -2,7 +2,8 @@
 //!
 //! The follower opens with a sealed [`Hello`], and the leader answers with a sealed [`Welcome`]. Every later frame is
 //! a length, a type byte and big-endian fields. Those about a partition begin with its ID and its stream's stamp, and
-//! a progress frame ends with record batches as they are on disk.
+//! a progress frame ends with record batches as they are on disk. A restart frame may end with a sealed
+//! [`paceline_log::RemotePart`].
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
 use paceline_protocol::encoding::EncodingError;

@@ -78,13 +78,14 @@ fn gather(
     while outbox.len() < GATHER_BYTES
         && let Some(partition) = link.queue.pop()
     {
-        let Some((message, slice)) =
-            partition.lock().ok().and_then(|mut state| take(replication, &mut state, link, max_bytes))
-        else {
-            continue;
-        };
+        let Ok(mut state) = partition.lock() else { continue };
+        let Some((message, slice)) = take(replication, &mut state, link, max_bytes) else { continue };
+        let remote = matches!(message.response, Response::Restart(..)).then(|| state.log.remote_part()).flatten();
+        drop(state);
+        let remote = remote.map(|part| part.seal()).transpose().map_err(io::Error::other)?.unwrap_or_default();
         let length = slice.as_ref().map_or(0, |slice| slice.length);
-        frames::put_response(&mut outbox.bytes, partition.id, message, length);
+        frames::put_response(&mut outbox.bytes, partition.id, message, length + remote.len());
+        outbox.bytes.extend(remote);
         slice.map(|slice| outbox.push(slice)).transpose()?;
         batch_bytes += length;
         if matches!(message.response, Response::Progress(Progress { throttled: true, .. })) {

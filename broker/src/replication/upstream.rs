@@ -216,7 +216,8 @@ fn take(replication: &Replication, link: &Upstream, partition: &Arc<Partition>, 
     let Ok(mut state) = partition.lock() else { return };
     // Batches that cannot even be parsed are left for the append to refuse, which names the offset.
     let epochs = batches(bytes).flatten().map(|batch| batch.header.leader_epoch);
-    let newest = (!bytes.is_empty()).then(|| epochs.max().unwrap_or_default());
+    let has_batches = !bytes.is_empty() && matches!(message.response, Response::Progress(_));
+    let newest = has_batches.then(|| epochs.max().unwrap_or_default());
     let ((), appended) =
         state.feed(bytes, |replica, context, effects| replica.handle_leader(context, message, newest, effects));
     replication.metrics.replication_received_bytes.fetch_add(bytes.len() as u64, Relaxed);

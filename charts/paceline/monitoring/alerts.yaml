@@ -129,3 +129,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The operator in {{ $labels.namespace }} keeps failing to reconcile a {{ $labels.kind }}."
+      - alert: PacelineObjectStoreFailing
+        expr: max by (namespace, broker_cluster) (paceline_broker_object_store_failing) == 1
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "Brokers of {{ $labels.namespace }}/{{ $labels.broker_cluster }} cannot use their object store."

@@ -106,7 +106,7 @@ impl Group {
                 committed: Some(entry.offset).filter(|offset| offset.0 >= 0),
                 high_watermark: log.map(|log| log.high_watermark),
                 // What retention has deleted will never be read.
-                lag: log.map(|log| (log.high_watermark - entry.offset.max(log.log_start)).max(0)),
+                lag: log.map(|log| (log.high_watermark - entry.offset.max(log.earliest())).max(0)),
                 topic: entry.topic,
                 partition: entry.partition,
                 client: entry.client,

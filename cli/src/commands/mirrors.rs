@@ -74,7 +74,7 @@ async fn statuses(cluster: &Cluster, name: Option<&str>) -> Result<Vec<MirrorSta
         let metadata = cluster.metadata().await?;
         let wanted =
             Vec::from_iter(metadata.declared.mirrors.iter().filter(|(it, _)| name.is_none_or(|name| name == *it)));
-        let seen = match metadata.mirror_coordinator().filter(|_| !wanted.is_empty()) {
+        let seen = match metadata.coordinator().filter(|_| !wanted.is_empty()) {
             Some(coordinator) => match cluster.query(coordinator, Query::Mirrors).await {
                 Ok(Reply::Mirrors(seen)) => seen,
                 _ => Vec::new(),

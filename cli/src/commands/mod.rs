@@ -1,6 +1,7 @@
 //! The user's commands.
 
 pub mod apply;
+pub mod backup;
 pub mod convert;
 pub mod delete;
 pub mod dump_log;

@@ -36,6 +36,7 @@ Examples:
   paceline dev
   paceline dev --brokers 6 --port 19092 --data-dir /tmp/six
   paceline dev --set flush.messages=1 --set num.partitions=6
+  paceline dev --object-store file:///tmp/bucket
 
 A child that ends is started again after one second, unless DIR/broker-N.hold or DIR/controller.hold exists.";
 
@@ -57,6 +58,8 @@ pub struct Args {
     /// A cluster config, with the keys of BrokerCluster.spec.config
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = parse_setting)]
     settings: Vec<(String, String)>,
+    #[command(flatten)]
+    store: crate::object_store::Args,
 }
 
 fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
@@ -68,6 +71,7 @@ pub fn run(args: Args, format: Format) -> Result<()> {
     let layout = Layout { brokers: args.brokers, port: args.port, volumes: args.volumes };
     let config = args.settings.into_iter().collect();
     validate(Level::Cluster, &config).context("--set")?.into_iter().for_each(crate::terminal::warn);
+    args.store.prepare()?;
     let folder = Folder::claim(&args.data_dir, layout)?;
     let output = Output::start(format)?;
 
@@ -76,7 +80,8 @@ pub fn run(args: Args, format: Format) -> Result<()> {
         arguments.extend(["--log-format".into(), format.name().into()]);
         Child::new(name, program.clone(), arguments, folders, folder.path(), output.clone())
     };
-    let controller = child("controller".into(), layout.controller_arguments(folder.path(), &config), Vec::new());
+    let arguments = layout.controller_arguments(folder.path(), &config).into_iter().chain(args.store.arguments());
+    let controller = child("controller".into(), arguments.collect(), Vec::new());
     let brokers: Vec<_> = (0..layout.brokers)
         .map(|id| {
             child(format!("broker-{id}"), layout.broker_arguments(folder.path(), id), layout.volumes(folder.path(), id))
@@ -111,7 +116,10 @@ async fn supervise(
 
     let start = async {
         tokio::select! {
-            () = readiness::wait(layout) => announce(layout, folder, output),
+            ready = readiness::wait(layout) => match ready {
+                Ok(()) => announce(layout, folder, output),
+                Err(error) => return error,
+            },
             () = controller.has_ended(FAILED_STARTS) => return anyhow!("the controller cannot start; its log is above"),
         }
         output.release();

@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::{Result, bail};
 use futures::future::join_all;
-use paceline_protocol::report::{Report, Verdict, WaitKind};
+use paceline_protocol::report::{ProblemKind, Report, Verdict, WaitKind};
 use paceline_rpc::AdminClient;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -19,8 +20,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const PROBE_DEADLINE: Duration = Duration::from_secs(2);
 
 /// Returns once every broker serves and every partition takes writes. If some broker or partition stays down, it
-/// returns once the rest would take a write.
-pub async fn wait(layout: Layout) {
+/// returns once the rest would take a write. It fails if a restore does.
+pub async fn wait(layout: Layout) -> Result<()> {
     let start = Instant::now();
     loop {
         let probes = (0..layout.brokers).map(|id| timeout(PROBE_DEADLINE, is_ready(layout.metrics_address(id))));
@@ -31,7 +32,12 @@ pub async fn wait(layout: Layout) {
             && report.waits.iter().all(|wait| !matches!(wait.kind, WaitKind::Rebuild | WaitKind::Takeover))
             && (report.health.verdict != Verdict::Unavailable || all && overdue)
         {
-            return;
+            if report.waits.iter().all(|wait| wait.kind != WaitKind::Restore) {
+                return Ok(());
+            }
+            if let Some(problem) = report.health.problem(ProblemKind::ObjectStoreFailing).filter(|_| overdue) {
+                bail!("cannot restore: {}", crate::terminal::printable(&problem.message));
+            }
         }
         sleep(if overdue { 20 * POLL } else { POLL }).await;
     }

@@ -30,9 +30,24 @@ impl Cluster {
     }
 
     pub fn start_other(binary: &Path, port: usize, dir: &Path, settings: &[&str]) -> Result<Self> {
+        Self::launch((binary, port), dir, settings, |_| {})
+    }
+
+    /// `extend` adds to its command line.
+    pub fn start_with(dir: &Path, settings: &[&str], extend: impl FnOnce(&mut Command)) -> Result<Self> {
+        Self::launch((&binary()?, PORT), dir, settings, extend)
+    }
+
+    fn launch(
+        (binary, port): (&Path, usize),
+        dir: &Path,
+        settings: &[&str],
+        extend: impl FnOnce(&mut Command),
+    ) -> Result<Self> {
         let mut command = Command::new(binary);
         command.args(["dev", "--port", &port.to_string(), "--data-dir"]).arg(dir.join("data"));
         command.args(settings.iter().flat_map(|setting| ["--set", setting]));
+        extend(&mut command);
         let log = dir.join("dev.log");
         command.stdout(Stdio::piped()).stderr(File::create(&log)?);
         let mut supervisor = command.spawn().with_context(|| format!("cannot run {}", binary.display()))?;

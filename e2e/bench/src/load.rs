@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::io::{BufReader, Write};
+use std::ops::Range;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -54,7 +55,7 @@ pub struct Figures {
     pub p99_us: f64,
 }
 
-fn in_parallel<T: Send>(count: usize, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
+pub fn in_parallel<T: Send>(count: usize, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
     thread::scope(|scope| {
         let work = &work;
         let threads: Vec<_> = (0..count).map(|index| scope.spawn(move || work(index))).collect();
@@ -158,8 +159,13 @@ pub fn read_back(topic: &Topic) -> Result<f64> {
 
 /// Reads one partition to its end. Returns its size.
 pub fn consume(topic: &Topic, partition: usize) -> Result<usize> {
+    consume_range(topic, partition, 0..i64::MAX)
+}
+
+/// Reads at least those of these offsets that exist.
+pub fn consume_range(topic: &Topic, partition: usize, offsets: Range<i64>) -> Result<usize> {
     let (mut stream, mut request, mut frame) = (topic.connect(partition)?, Vec::new(), Vec::new());
-    let (partition, mut fetch_offset, mut total) = (i32::try_from(partition)?, 0, 0);
+    let (partition, mut fetch_offset, mut total) = (i32::try_from(partition)?, offsets.start, 0);
     loop {
         let wanted = FetchPartition { partition, fetch_offset, partition_max_bytes: 1 << 20, ..Default::default() };
         let topics = vec![FetchTopic { topic: (&topic.name).into(), partitions: vec![wanted], ..Default::default() }];
@@ -174,7 +180,7 @@ pub fn consume(topic: &Topic, partition: usize) -> Result<usize> {
             fetch_offset = batch.header.next_offset().0;
             total += batch.bytes.len();
         }
-        if fetch_offset >= i64::from_be_bytes(field(&frame, position + 2)?) {
+        if fetch_offset >= offsets.end.min(i64::from_be_bytes(field(&frame, position + 2)?)) {
             return Ok(total);
         }
     }

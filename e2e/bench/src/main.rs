@@ -13,6 +13,7 @@ mod kafka;
 mod load;
 mod mirror;
 mod neighbours;
+mod object_store;
 mod page_cache;
 mod relay;
 mod scale;
@@ -79,6 +80,11 @@ enum Benchmark {
     Tls,
     /// A mirror from Apache Kafka, against a consumer and MirrorMaker 2.
     Mirror,
+    /// Uploads to an S3 server, cold readers, refills and restores.
+    ObjectStore {
+        /// By default, all of them.
+        cases: Vec<object_store::Case>,
+    },
     /// Real clients' workloads against Apache Kafka: latency, rates and the brokers' CPU time.
     Kafka(versus::Args),
     #[command(hide = true)]
@@ -101,6 +107,7 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Neighbours { rounds } => neighbours::run(&dir, rounds),
         Benchmark::Tls => tls::run(&dir),
         Benchmark::Mirror => mirror::run(&dir),
+        Benchmark::ObjectStore { cases } => object_store::run(&dir, &cases),
         Benchmark::Kafka(args) => versus::run(&dir, &args),
         Benchmark::LibrdkafkaLoad(job) => versus::librdkafka::run(job),
         Benchmark::ServeRelay => relay::serve(&dir),

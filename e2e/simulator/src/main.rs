@@ -13,6 +13,7 @@ type Run = fn(u64, bool) -> Result<Tally, Failure>;
 const SIMULATIONS: &[(&str, Run)] = &[
     ("cluster", paceline_simulator::cluster::run),
     ("mirror", paceline_simulator::cluster::run_mirror),
+    ("remote", paceline_simulator::cluster::run_remote),
     ("storage", paceline_simulator::storage::run),
     ("transactions", paceline_simulator::transactions::run),
     ("groups", paceline_simulator::groups::run),

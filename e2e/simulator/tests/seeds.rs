@@ -5,13 +5,14 @@ use std::thread;
 
 use paceline_simulator::{
     Failure, Tally,
-    cluster::{run, run_mirror},
+    cluster::{run, run_mirror, run_remote},
     groups, storage, transactions,
 };
 
 const SEEDS: u64 = 150;
 const TRANSACTION_SEEDS: u64 = 400;
 const MIRROR_SEEDS: u64 = 80;
+const REMOTE_SEEDS: u64 = 100;
 const GROUP_SEEDS: u64 = 200;
 const STORAGE_SEEDS: u64 = 120;
 
@@ -70,6 +71,23 @@ fn no_seed_breaks_a_mirror() {
         ["failovers at the source", "mirrors failed", "promotions by force", "promotions checked", "truncations"]
     {
         assert!(total.0.get(name).is_some_and(|&count| count >= MIRROR_SEEDS / 20), "too few {name}: {total:?}");
+    }
+}
+
+#[test]
+fn no_seed_breaks_a_bucket_or_its_restore() {
+    let total = run_all(run_remote, REMOTE_SEEDS);
+    for name in [
+        "calls that landed and failed",
+        "claimed prefixes refused",
+        "evictions",
+        "leaders that caught up from the bucket",
+        "logs begun again behind the bucket",
+        "objects deleted",
+        "reads from the bucket",
+        "restores checked",
+    ] {
+        assert!(total.0.get(name).is_some_and(|&count| count >= REMOTE_SEEDS / 20), "too few {name}: {total:?}");
     }
 }
 
@@ -135,6 +153,7 @@ fn a_seed_replays_exactly() {
     assert_eq!(storage::run(0, false), storage::run(0, false));
     assert_eq!(transactions::run(0, false), transactions::run(0, false));
     assert_eq!(run_mirror(0, false), run_mirror(0, false));
+    assert_eq!(run_remote(0, false), run_remote(0, false));
     assert_eq!(groups::run(0, false), groups::run(0, false));
     assert_ne!(run(0, false), run(1, false));
 }

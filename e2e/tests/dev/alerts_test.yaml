@@ -234,3 +234,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: logs, broker_cluster: main, mirror: old}
             exp_annotations: {summary: "Mirror old of logs/main cannot copy some of its topics."}
+  - interval: 1m
+    input_series:
+      - series: paceline_broker_object_store_failing{broker="1",namespace="logs",broker_cluster="main"}
+        values: 0x9 1x20
+    alert_rule_test:
+      - {alertname: PacelineObjectStoreFailing, eval_time: 12m}
+      - alertname: PacelineObjectStoreFailing
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: logs, broker_cluster: main}
+            exp_annotations: {summary: "Brokers of logs/main cannot use their object store."}

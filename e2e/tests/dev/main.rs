@@ -30,6 +30,7 @@ mod mirror;
 mod monitoring;
 mod moves;
 mod networks;
+mod object_store;
 mod on_call;
 mod protocol;
 mod releases;

@@ -16,7 +16,7 @@ fn prepare() -> Cluster {
     quick_groups().brokers(1).set("offsets.retention.minutes", i32::MAX).prepare()
 }
 
-fn copy(from: &Path, to: &Path) {
+pub fn copy(from: &Path, to: &Path) {
     run(Command::new("cp").arg("-rT").arg(from).arg(to)).ok();
 }
 

@@ -19,6 +19,7 @@ mod harness;
 mod mirrors;
 mod moves;
 mod nodes;
+mod object_store;
 mod outages;
 mod platforms;
 mod racks;
@@ -96,6 +97,7 @@ const SCENARIOS: &[Scenario] = scenarios![
     Anywhere security::rights_of_the_cli_are_those_of_its_user,
     Destructive mirrors::kafka_is_copied_through_a_roll_and_promoted,
     Anywhere mirrors::standby_logs_in_with_a_users_secret_and_takes_over_by_force,
+    Destructive object_store::cluster_is_backed_up_deleted_and_restored,
     Destructive tenants::teams_declare_and_log_in_from_their_own_namespaces,
     Destructive gitops::kustomize_installs_the_dockerfiles_image_and_the_namespace_goes,
     Anywhere gitops::uninstall_keeps_topics_and_offsets,

@@ -5,6 +5,7 @@ mod configs;
 mod declared;
 mod elect;
 mod mirrors;
+mod object_store;
 mod tenants;
 mod topics;
 
@@ -72,6 +73,7 @@ impl Controller {
             }
             Command::DeleteTopic(id) => self.delete_client_topic(id)?,
             Command::AllocateProducerIds => {
+                self.check_restored()?;
                 let first = self.draft.cluster.next_producer_id;
                 self.draft.edit_cluster(|cluster| cluster.next_producer_id += PRODUCER_ID_BLOCK);
                 outcome = Outcome::ProducerIds(first..first + PRODUCER_ID_BLOCK);
@@ -120,6 +122,9 @@ impl Controller {
             Command::DeclareMirror(name, mirror) => self.declare_mirror(name, *mirror)?,
             Command::RemoveMirror(name) => self.remove_mirror(name),
             Command::EditMirror(name, edits) => outcome = self.edit_mirror(&name, edits)?,
+            Command::SetObjectStore(store) => self.set_object_store(store)?,
+            Command::Restore(url, backup) => self.restore(url, *backup)?,
+            Command::FinishRestore(url) => self.finish_restore(url),
         }
         Ok(Some(outcome))
     }

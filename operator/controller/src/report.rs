@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use paceline_planner::{Observed, ObservedBroker};
 use paceline_protocol::metadata::Metadata;
+use paceline_protocol::remote::RestoreStage;
 use paceline_protocol::report::{LISTED, Report, TenantReport, Verdict, Wait, WaitKind};
 use paceline_protocol::{BrokerId, Moment, PartitionId};
 
@@ -54,6 +55,7 @@ impl Controller {
                 },
                 flapping: peer.is_flapping(now),
                 damaged: peer.heartbeat.damaged.clone(),
+                object_store: peer.heartbeat.object_store.clone(),
                 bytes: self.measures.bytes_on(*broker),
             });
             (*broker, observed.unwrap_or_default())
@@ -79,6 +81,7 @@ impl Controller {
             report.has_standby = metadata.cluster.quorum.standby.is_some();
             report.waits.extend(self.recovery_wait(metadata));
             report.waits.extend(self.scale_down_wait());
+            report.waits.extend(restore_wait(metadata));
         } else {
             // Whatever the stored state says, nothing could fail over now.
             let best = if self.committed.is_some() { Verdict::Degraded } else { Verdict::Unavailable };
@@ -143,6 +146,16 @@ impl Controller {
             ..Wait::default()
         })
     }
+}
+
+fn restore_wait(metadata: &Metadata) -> Option<Wait> {
+    let restore = metadata.declared.restore.as_ref().filter(|restore| restore.stage == RestoreStage::Loading)?;
+    Some(Wait {
+        kind: WaitKind::Restore,
+        message: format!("the cluster is loading its topics from {:?}", restore.url),
+        advice: "`paceline backup` shows what is in the way".to_owned(),
+        ..Wait::default()
+    })
 }
 
 fn tenants(metadata: &Metadata, report: &Report) -> Vec<TenantReport> {

@@ -23,7 +23,7 @@ impl Handle {
     /// As the mirror coordinator has last seen them. None if it does not answer.
     pub async fn mirrors(&self) -> Vec<MirrorStatus> {
         let metadata = self.metadata().ok().filter(|metadata| !metadata.declared.mirrors.is_empty());
-        let Some(coordinator) = metadata.and_then(|metadata| metadata.mirror_coordinator()) else { return Vec::new() };
+        let Some(coordinator) = metadata.and_then(|metadata| metadata.coordinator()) else { return Vec::new() };
         match tokio::time::timeout(MIRRORS_TIMEOUT, self.query(coordinator, Query::Mirrors)).await {
             Ok(Ok(Reply::Mirrors(statuses))) => statuses,
             _ => Vec::new(),
@@ -43,6 +43,7 @@ impl Handle {
                 }
                 metadata.dynamic.credentials = Arc::default();
                 metadata.declared.mirrors.values_mut().for_each(|mirror| Arc::make_mut(mirror).source.hide_secrets());
+                metadata.declared.object_store.iter_mut().for_each(|store| Arc::make_mut(store).hide_secrets());
                 Ok(AdminReply::Metadata(Arc::new(metadata)))
             }
         }

@@ -9,6 +9,7 @@ use paceline_protocol::BrokerId;
 use paceline_protocol::admin::{Command, Reason, Refusal};
 use paceline_protocol::config::{self, ConfigError, Level};
 use paceline_protocol::metadata::{Configs, Endpoint, Policy};
+use paceline_protocol::remote::ObjectStore;
 use paceline_rpc::Security;
 use paceline_rpc::metrics::Page;
 use tokio::net::TcpListener;
@@ -24,6 +25,9 @@ pub struct LocalOptions {
     pub admin: SocketAddr,
     pub metrics: SocketAddr,
     pub config: Configs,
+    pub object_store: Option<ObjectStore>,
+    /// The URL that a new cluster starts from.
+    pub restore: Option<String>,
     pub security: Security,
 }
 
@@ -69,7 +73,7 @@ pub async fn run_local(options: LocalOptions) -> Result<(), LocalError> {
     // In order, so that the config is on its way before the first decision can be made.
     tokio::select! {
         biased;
-        Err(refusal) = configure(&handle, options.config) => Err(LocalError::Refused(refusal)),
+        Err(refusal) = configure(&handle, options.config, options.object_store, options.restore) => Err(LocalError::Refused(refusal)),
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
         ended = driver.run(store) => Err(ended.map_or_else(LocalError::Store, |()| LocalError::Deposed)),
@@ -82,13 +86,37 @@ async fn listen(address: SocketAddr) -> Result<TcpListener, LocalError> {
     TcpListener::bind(address).await.map_err(|cause| LocalError::Listen(address, cause))
 }
 
-async fn configure(handle: &Handle, config: Configs) -> Result<(), Refusal> {
-    let mut view = handle.view();
+async fn configure(
+    handle: &Handle,
+    config: Configs,
+    store: Option<ObjectStore>,
+    restore: Option<String>,
+) -> Result<(), Refusal> {
     // There is no switch here to turn it off, so new brokers are filled only by a `Reassignment`.
-    let policy = Policy { rebalance_on_scale_up: false, ..Policy::default() };
+    let policy = Policy { rebalance_on_scale_up: false, restore: restore.clone(), ..Policy::default() };
+    insist(handle, Command::Configure { config, policy }).await?;
+    let mut view = handle.view();
+    let declared = loop {
+        match handle.metadata() {
+            Ok(metadata) if metadata.cluster.policy.restore == restore => break metadata.declared.clone(),
+            _ => drop(view.changed().await),
+        }
+    };
+    if restore.is_some() && restore != declared.restore.map(|restore| restore.url) {
+        return Err(Reason::Policy.because("only a new cluster can be restored; give it an empty data folder"));
+    }
+    if declared.object_store.as_deref() == store.as_ref() {
+        return Ok(());
+    }
+    insist(handle, Command::SetObjectStore(store)).await
+}
+
+/// It also waits for the format of a cluster that has just been upgraded.
+async fn insist(handle: &Handle, command: Command) -> Result<(), Refusal> {
+    let mut view = handle.view();
     loop {
-        match handle.command(Command::Configure { config: config.clone(), policy: policy.clone() }).await {
-            Err(Refusal { reason: Reason::Unavailable, .. }) => drop(view.changed().await),
+        match handle.command(command.clone()).await {
+            Err(Refusal { reason: Reason::Unavailable | Reason::Unsupported, .. }) => drop(view.changed().await),
             answer => return answer.map(drop),
         }
     }

@@ -110,7 +110,7 @@ impl Handle {
         let mut logs = BTreeMap::<PartitionId, Range<Offset>>::new();
         for replica in self.replicas(None).await.into_iter().flat_map(|(_, replicas)| replicas) {
             let log = logs.entry(replica.partition).or_default();
-            *log = replica.log_start.max(log.start)..replica.high_watermark.max(log.end);
+            *log = replica.earliest().max(log.start)..replica.high_watermark.max(log.end);
         }
         let can_sum = metadata.format() >= Format::SECOND;
         let query = if can_sum { Query::GroupLags(logs.clone().into_iter().collect()) } else { Query::Groups };

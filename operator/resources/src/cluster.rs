@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::conditions::{Condition, unobserved};
-use crate::latest::{ByteCount, ConfigValues, Fragment, Listener, NetworkPolicy, TenantGroup};
+use crate::latest::{ByteCount, ConfigValues, Fragment, Listener, NetworkPolicy, ObjectStore, Restore, TenantGroup};
 use crate::values::{BYTES_PATTERN, is_default};
 
 /// What the cluster should be.
@@ -82,6 +82,12 @@ pub struct BrokerClusterSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1000))]
     pub tenants: Vec<TenantGroup>,
+    /// If set, every topic is copied there, and may keep less on the brokers' volumes than it retains.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub object_store: Option<ObjectStore>,
+    /// Only for a new cluster: it starts from what another one has left in an object store.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore: Option<Restore>,
 }
 
 impl Default for BrokerClusterSpec {
@@ -103,6 +109,8 @@ impl Default for BrokerClusterSpec {
             encrypt_replication: false,
             network_policy: None,
             tenants: Vec::new(),
+            object_store: None,
+            restore: None,
         }
     }
 }
@@ -201,7 +209,8 @@ pub struct BrokerClusterStatus {
     /// The generation of the spec that this status describes.
     #[serde(default = "unobserved")]
     pub observed_generation: i64,
-    /// `Ready`, `Reconciling`, `Stalled`, `Healthy`, `Balanced`, `RacksKnown` and `SurvivesRackLoss`.
+    /// `Ready`, `Reconciling`, `Stalled`, `Healthy`, `Balanced`, `RacksKnown` and `SurvivesRackLoss`. With an object
+    /// store also `BackedUp`, and with a restore `Restored`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The gist, in a few words.
@@ -283,6 +292,7 @@ pub(crate) const CLUSTER_RULES: &[(&str, &str, &str)] = &[
          because Services are named after it",
     ),
     ("spec.storage.size", "isQuantity(self) && quantity(self).isGreaterThan(quantity('0'))", "must be above zero"),
+    ("spec", "has(self.objectStore) || !has(self.restore)", "restore needs an objectStore for the new cluster"),
     ("spec.storage.volumes", "self == oldSelf", "the number of volumes cannot change"),
     ("spec.listeners", "self.all(a, self.exists_one(b, a.name == b.name))", "each listener needs its own name"),
     ("spec.listeners", "self.all(a, self.exists_one(b, a.port == b.port))", "each listener needs its own port"),

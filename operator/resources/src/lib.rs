@@ -14,6 +14,7 @@ mod first_release;
 mod listener;
 mod mirror;
 pub mod names;
+mod object_store;
 mod reassignment;
 mod tenant;
 mod topic;
@@ -29,6 +30,7 @@ pub use first_release::{
 };
 pub use listener::*;
 pub use mirror::*;
+pub use object_store::*;
 pub use reassignment::*;
 pub use tenant::*;
 pub use topic::*;

@@ -32,6 +32,7 @@ pub fn command(snapshot: &Snapshot, cluster: &BrokerCluster, config: Option<Conf
         cordoned: brokers::cordoned(snapshot),
         rebalance_on_scale_up: spec.scaling.rebalance,
         throttle: spec.scaling.throttle.bytes().or(Policy::default().throttle),
+        restore: spec.restore.as_ref().map(|restore| restore.url.clone()),
         ..Policy::default()
     };
     let live = snapshot.metadata().map(|metadata| &metadata.cluster);

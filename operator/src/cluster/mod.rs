@@ -8,6 +8,7 @@ mod credentials;
 mod findings;
 #[cfg(test)]
 mod fixtures;
+mod object_store;
 mod roll;
 mod snapshot;
 mod status;
@@ -81,6 +82,7 @@ impl Reconciler for ClusterReconciler {
             Ok(warnings) => findings.warnings.extend(warnings),
             Err(refusal) => configuration::note_tenants_refusal(&snapshot, &refusal, &mut findings),
         }
+        findings.note(object_store::declare(context, cluster, &mut self.secrets).await);
         let failures = context.issuer_failures.borrow().clone();
         configuration::note_issuers(&snapshot, cluster, &failures, &mut findings);
 

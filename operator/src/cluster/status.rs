@@ -16,7 +16,7 @@ use paceline_resources::names::CLUSTER_LABEL;
 
 use super::findings::Findings;
 use super::snapshot::Snapshot;
-use super::{brokers, storage};
+use super::{brokers, object_store, storage};
 use crate::kubernetes::{Progress, stamp};
 use crate::topics::health_conditions;
 
@@ -145,7 +145,8 @@ fn progress(snapshot: &Snapshot, cluster: &BrokerCluster, findings: &Findings) -
     if !missing.is_empty() {
         return Progress::working("BrokersMissing", waiting_message(snapshot, &missing));
     }
-    scaling(cluster, metadata, pods, report)
+    object_store::restore_progress(metadata, report)
+        .or_else(|| scaling(cluster, metadata, pods, report))
         .unwrap_or_else(|| Progress::ready("Serving", format!("{} brokers are serving", cluster.spec.replicas)))
 }
 
@@ -232,9 +233,10 @@ pub(super) fn describe(
     let progress = obstacles.iter().min_by_key(gravity).cloned().map(weigh);
     let progress = progress.as_ref();
     let mut conditions = progress.map(Progress::conditions).unwrap_or_default();
-    if metadata.is_some() && !report.brokers.is_empty() {
+    if let Some(metadata) = metadata.filter(|_| !report.brokers.is_empty()) {
         conditions.extend(health_conditions(&report.health));
         conditions.extend(rack_conditions(cluster, &brokers, report));
+        conditions.extend(object_store::conditions(cluster, metadata, report));
     }
 
     let mut warnings = warnings(snapshot, cluster);

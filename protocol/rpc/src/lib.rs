@@ -24,6 +24,6 @@ pub use admin::{AdminClient, AdminReply, AdminRequest, Ask, serve_admin};
 pub use broker::{Queries, QueryRuntime, dial, serve_broker};
 pub use grpc::{RpcError, run_aside};
 pub use probes::serve_http;
-pub use security::{Credentials, Role, Security, SecurityError};
+pub use security::{Credentials, Role, Security, SecurityError, crypto_provider};
 pub use session::{BrokerSession, ControllerSession, Session};
 pub use stream::Stream;

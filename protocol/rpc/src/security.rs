@@ -143,7 +143,7 @@ impl Credentials {
     pub fn outside_connector(&self) -> Result<TlsConnector, SecurityError> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(self.outside_roots()?);
-        let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        let builder = ClientConfig::builder_with_provider(crypto_provider()).with_safe_default_protocol_versions()?;
         let builder = builder.with_root_certificates(roots);
         if self.certificate.is_empty() && self.key.is_empty() {
             return Ok(Arc::new(builder.with_no_client_auth()).into());
@@ -161,7 +161,7 @@ impl Credentials {
 
     /// For a server, which with `mutual` admits only clients that the authorities certify.
     pub fn server_config(&self, mutual: bool) -> Result<ServerConfig, SecurityError> {
-        let provider = provider();
+        let provider = crypto_provider();
         let verifier = if mutual {
             let builder = WebPkiClientVerifier::builder_with_provider(self.roots()?, provider.clone());
             builder.build().map_err(|error| SecurityError(format!("ca.crt cannot be used: {error}")))?
@@ -177,14 +177,15 @@ impl Credentials {
 
     fn client_config(&self) -> Result<ClientConfig, SecurityError> {
         let (chain, key) = self.chain_and_key()?;
-        let builder = ClientConfig::builder_with_provider(provider());
+        let builder = ClientConfig::builder_with_provider(crypto_provider());
         let builder = builder.with_protocol_versions(&[&rustls::version::TLS13])?;
         Ok(builder.with_root_certificates(self.roots()?).with_client_auth_cert(chain, key)?)
     }
 }
 
+/// What all TLS of the process uses.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere without CMake")]
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+pub fn crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

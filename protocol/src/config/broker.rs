@@ -66,6 +66,11 @@ settings! {
         /// A volume with less free space refuses writes, so that retention and metadata still have room.
         reserved_bytes: u64 = "log.reserved.bytes", Long(0), "33554432", PerBroker;
 
+        /// A committed record is in the object store within this time.
+        upload_interval: Duration = "remote.upload.interval.ms", Long(100), "60000", Live;
+        /// An object that is no longer needed is kept for at least this long, for the sake of those who still read it.
+        remote_delete_delay: Duration = "remote.delete.delay.ms", Long(100), "3600000", Live;
+
         /// The shortest session timeout that a group's member may ask for.
         group_min_session_timeout: Duration = "group.min.session.timeout.ms", Int(0, MAX), "6000", Live;
         /// The longest session timeout that a group's member may ask for.

@@ -54,7 +54,9 @@ pub fn describe_topic(metadata: &Metadata, topic: &Topic) -> Vec<Described> {
         .iter()
         .map(|key| {
             let inherited = key.synonyms.iter().flat_map(|&(name, factor)| settings(&cluster, name, factor));
-            let mut entry = describe(key.name, key, key.default, settings(&own, key.name, 1).chain(inherited));
+            let has_no_store = key.name == "remote.storage.enable" && metadata.declared.object_store.is_none();
+            let default = if has_no_store { "false" } else { key.default };
+            let mut entry = describe(key.name, key, default, settings(&own, key.name, 1).chain(inherited));
             if let (Source::Default, "min.insync.replicas", Some(first)) =
                 (entry.source, key.name, topic.partitions.first())
             {

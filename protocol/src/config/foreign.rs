@@ -3,22 +3,19 @@
 use super::{Level, Type};
 
 /// Topic keys that tools expect in every description, with Kafka's type and default.
-pub(super) const TOPIC_KEYS: [(&str, Type, &str); 17] = [
+pub(super) const TOPIC_KEYS: [(&str, Type, &str); 14] = [
     ("compression.gzip.level", Type::Int(-1, 9), "-1"),
     ("compression.lz4.level", Type::Int(1, 17), "9"),
     ("compression.zstd.level", Type::Int(-131_072, 22), "3"),
     ("errors.deadletterqueue.group.enable", Type::Boolean, "false"),
     ("file.delete.delay.ms", Type::Long(0), "60000"),
     ("index.interval.bytes", Type::Int(0, i32::MAX), "4096"),
-    ("local.retention.bytes", Type::Long(-2), "-2"),
-    ("local.retention.ms", Type::Long(-2), "-2"),
     ("max.decompressed.message.bytes", Type::Int(1, i32::MAX), "2147483639"),
     ("preallocate", Type::Boolean, "false"),
     ("remote.copy.lag.bytes", Type::Long(-1), "-1"),
     ("remote.copy.lag.ms", Type::Long(-1), "0"),
     ("remote.log.copy.disable", Type::Boolean, "false"),
     ("remote.log.delete.on.disable", Type::Boolean, "false"),
-    ("remote.storage.enable", Type::Boolean, "false"),
     ("segment.index.bytes", Type::Int(4, i32::MAX), "10485760"),
     ("segment.jitter.ms", Type::Long(0), "0"),
 ];
@@ -45,8 +42,7 @@ const BROKER_KEYS: &str = "
     log.cleaner.io.buffer.size log.cleaner.io.max.bytes.per.second log.cleaner.threads log.dir
     log.dir.failure.timeout.ms log.dirs log.flush.offset.checkpoint.interval.ms log.flush.scheduler.interval.ms
     log.flush.start.offset.checkpoint.interval.ms log.index.size.max.bytes log.initial.task.delay.ms
-    log.index.interval.bytes log.local.retention.bytes log.local.retention.ms log.message.downconversion.enable
-    log.message.format.version
+    log.index.interval.bytes log.message.downconversion.enable log.message.format.version
     log.message.timestamp.difference.max.ms log.preallocate log.roll.jitter.hours log.roll.jitter.ms
     log.segment.delete.delay.ms max.connection.creation.rate max.connections.per.ip max.connections.per.ip.overrides
     max.request.partition.size.limit metric.reporters metrics.num.samples metrics.recording.level

@@ -31,6 +31,14 @@ settings! {
             "log.retention.ms" * 1, "log.retention.minutes" * 60_000, "log.retention.hours" * 3_600_000;
         /// A partition's oldest segment is deleted if this many bytes remain without it. Below 0 there is no limit.
         retention_bytes: Option<u64> = "retention.bytes", Long(i64::MIN), "-1", Live, "log.retention.bytes" * 1;
+        /// Copies the topic to the cluster's object store, if there is one.
+        remote_storage: bool = "remote.storage.enable", Boolean, "true", Live;
+        /// A segment that is in the object store leaves the disks once its newest record is this old. Below 0, only
+        /// `retention.ms` counts. A compacted topic always stays whole.
+        local_retention: Option<Duration> = "local.retention.ms", Long(-2), "-2", Live, "log.local.retention.ms" * 1;
+        /// It also leaves them if this many bytes remain without it. Below 0, only `retention.bytes` counts.
+        local_retention_bytes: Option<u64> = "local.retention.bytes", Long(-2), "-2", Live,
+            "log.local.retention.bytes" * 1;
         /// A new segment starts when the last would pass this size.
         segment_bytes: u64 = "segment.bytes", Int(1024, i32::MAX), "1073741824", Live, "log.segment.bytes" * 1;
         /// A new segment starts when the last is this old, or when a batch's timestamp is this far past its first.

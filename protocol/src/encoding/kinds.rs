@@ -30,8 +30,15 @@ kinds! {
     STORE_DELTA = b"PKDL", "a decision in the controller's state";
     STORE_SNAPSHOT = b"PKSN", "a snapshot of the controller's state";
 
+    BUCKET_CLAIM = b"PBCL", "a cluster's claim on a prefix";
+    CATALOG_ENTRY = b"PBEN", "an entry of a bucket's catalog";
+    CATALOG_SNAPSHOT = b"PBSN", "a snapshot of a bucket's catalog";
+    METADATA_BACKUP = b"PBMD", "a backup of the metadata";
+    RANGE_INDEX = b"PBIX", "the index of a range";
+
     DEV_LAYOUT = b"PLdv", "a dev cluster's layout";
 
     CONTROL_MESSAGE = b"PLRP", "a control message";
     REPLICATION_HANDSHAKE = b"PLRP", "a replication handshake";
+    REMOTE_PART = b"PLRT", "the state of a log before its segments";
 }

@@ -182,6 +182,10 @@ impl Machine for Groups {
         self.end_transaction(producer_id, commit);
     }
 
+    fn handle_restored(&mut self, is_end: bool) {
+        self.cut_offsets(is_end);
+    }
+
     fn handle_tick(&mut self, now: Now) {
         let due = self.alarms.iter().take_while(|(alarm, _)| *alarm <= now.moment);
         for id in due.map(|(_, id)| id.clone()).collect::<Vec<_>>() {

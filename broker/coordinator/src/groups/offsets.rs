@@ -183,6 +183,27 @@ impl Groups {
         }
     }
 
+    /// Partitions were backed up at different moments, so a restored offset may lie past its partition's end. Every load
+    /// lowers it at the same place in the log. With `writes`, a later backup of this cluster gets the result too.
+    pub(super) fn cut_offsets(&mut self, writes: bool) {
+        let mut records = Vec::new();
+        for (id, group) in &mut self.groups {
+            group.offsets.retain(|partition, StoredOffset { committed, unix_ms, .. }| {
+                let topic = self.metadata.topic_named(&partition.0).filter(|topic| topic.id == committed.topic_id);
+                let Some(restored) = topic.and_then(|topic| topic.settings.restored.as_ref()) else {
+                    records.push(records::offset(id, partition, None));
+                    return false;
+                };
+                if committed.offset > restored.end(partition.1).0 {
+                    (committed.offset, committed.leader_epoch) = (restored.end(partition.1).0, -1);
+                    records.push(records::offset(id, partition, Some((committed, *unix_ms))));
+                }
+                true
+            });
+        }
+        self.outbox.writes.extend((writes && !records.is_empty()).then_some(Write { transaction: None, records }));
+    }
+
     /// An offset is kept while the group reads its topic, and for the retention after that.
     pub(super) fn expire_offsets(&mut self, now: Now) {
         let horizon = now.unix_ms.saturating_sub(millis(self.config.offsets_retention));

@@ -145,7 +145,8 @@ impl Log {
         });
         let expired = clean.iter().any(|segment| expiry.covers(segment.summary.delete_horizon, segment.summary.end));
         // Records below the start are left out, so a crash must not bring an older start back.
-        if !(due || expired) || self.progress.start < self.start {
+        // A tombstone must stay for as long as the object store has older records that this log does not.
+        if !(due || expired) || self.progress.start < self.start || self.earliest() < self.start {
             return None;
         }
         let unmapped = from..dirty.last().or(clean.last())?.summary.end;

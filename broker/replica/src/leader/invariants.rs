@@ -83,6 +83,7 @@ mod tests {
         let assignment = Assignment { partition, metadata, settings: Settings::default(), throttled: Brokers::new() };
         let context = Context {
             now: Moment(0),
+            earliest: Offset(0),
             start: Offset(0),
             saved_start: Offset(0),
             end: Offset(5),

@@ -115,7 +115,7 @@ impl Leader {
     /// high watermark alone does not show, and has let go of what was deleted.
     fn may_join(&self, peer: &Peer, context: Context<'_>, settings: &Settings, high_watermark: Offset) -> bool {
         peer.position() >= Some(high_watermark.max(self.epoch_start))
-            && peer.ack.is_some_and(|ack| ack.saved_start >= context.start)
+            && peer.ack.is_some_and(|ack| ack.saved_start >= context.earliest)
             && !peer.is_lagging(context.now, settings)
             && !peer.is_stalled(context.now, settings)
     }

@@ -79,11 +79,11 @@ impl Leader {
         }
         let eager = cursor.overdue || peer.ack.is_some_and(|ack| ack.has_readers);
         let outdated =
-            |told: Progress| told.log_start < context.start || (eager && told.high_watermark < high_watermark);
+            |told: Progress| told.log_start < context.earliest || (eager && told.high_watermark < high_watermark);
         (cursor.next < context.end || cursor.told.is_none_or(outdated)).then_some(Progress {
             from: cursor.next,
             high_watermark,
-            log_start: context.start,
+            log_start: context.earliest,
             epoch_start: self.epoch_start,
             deletion: context.epochs.deletion(),
             throttled,

@@ -109,6 +109,7 @@ impl Stage {
         let synced_end = Offset(host.synced);
         let context = Context {
             now: self.now,
+            earliest: start,
             start,
             saved_start: start,
             end,

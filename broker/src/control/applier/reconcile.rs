@@ -23,6 +23,7 @@ impl Applier {
         let (me, old) = (self.control.cache.me, self.control.cache.view());
         let (before, after) = (&old.metadata.cluster, &metadata.cluster);
         let mut reconfigured = (&before.config, &before.dynamic_config) != (&after.config, &after.dynamic_config);
+        reconfigured |= old.metadata.declared.object_store.is_some() != metadata.declared.object_store.is_some();
         let syncs = metadata.topics().any(|topic| match old.topics.get(&topic.id) {
             _ if &*topic.name == TRANSACTIONS_TOPIC => false,
             Some(known) if !reconfigured && Arc::ptr_eq(&known.topic, topic) => known.config.syncs_every_write(),
@@ -154,7 +155,9 @@ impl Applier {
                 max_lag: view.config.replica_lag_time_max,
                 max_stall: view.config.session_timeout,
                 sync_before_ack: topic.config.syncs_every_write(),
-                copies_gaps: topic.topic.settings.mirror.is_some(),
+                copies_gaps: topic.topic.settings.mirror.is_some()
+                    || (view.metadata.uploads(&topic.topic, &topic.config)
+                        && (topic.topic.settings.restored.is_some() || placed.recovered_in.is_some())),
             },
             throttled: limits.outbound.iter().map(|(follower, ..)| *follower).collect(),
         };

@@ -53,7 +53,7 @@ async fn delete(view: &View, topic: &str, asked: &DeleteRecordsPartition) -> Res
     partition
         .wait_for(|state| {
             state.check_leader()?;
-            let start = match (start, state.replica.latest_offset()) {
+            let start = match (start, state.latest_offset()) {
                 (Some(start), _) => start,
                 (None, None) => return Ok(None),
                 (None, Some(latest)) => {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use paceline_log::{LogError, Timestamped};
+use paceline_log::Timestamped;
 use paceline_protocol::{LeaderEpoch, Offset};
 use paceline_wire::{
     EARLIEST_TIMESTAMP, EpochEndOffset, ErrorCode, LATEST_TIMESTAMP, ListOffsetsPartition,
@@ -13,6 +13,7 @@ use paceline_wire::{
 
 use super::Call;
 use super::fetch::DEBUGGING_REPLICA;
+use crate::remote::{Remote, Sought};
 use crate::replicas::partition::Partition;
 
 const MAX_TIMESTAMP: i64 = -3;
@@ -31,7 +32,7 @@ pub async fn list(call: Call, request: ListOffsetsRequest) -> ListOffsetsRespons
                 ListOffsetsPartitionResponse { partition_index: asked.partition_index, ..Default::default() };
             let found = async {
                 check_version(asked.timestamp, call.version)?;
-                find(view.replica(&topic.name, asked.partition_index)?, &request, asked).await
+                find(&call.services.remote, view.replica(&topic.name, asked.partition_index)?, &request, asked).await
             };
             match found.await {
                 Ok(Some(found)) => {
@@ -65,45 +66,48 @@ fn check_version(timestamp: i64, version: i16) -> Result<(), ErrorCode> {
 }
 
 async fn find(
+    remote: &Remote,
     partition: &Arc<Partition>,
     request: &ListOffsetsRequest,
     asked: &ListOffsetsPartition,
 ) -> Result<Option<Timestamped>, ErrorCode> {
-    loop {
-        let (job, settled) = {
-            let state = partition.lock()?;
-            state.check_epoch(asked.current_leader_epoch)?;
-            let debugging = request.replica_id == DEBUGGING_REPLICA;
-            if !debugging {
-                state.check_leader()?;
-            }
-            // Until a new leader has committed up to its start, an answer could be lower than its predecessor's.
-            let settled = debugging || state.replica.latest_offset().is_some();
-            let mut readable = state.replica.high_watermark();
-            if request.isolation_level == READ_COMMITTED {
-                readable = state.log.last_stable_offset(readable);
-            }
-            let at = |offset: Offset, epoch: Option<LeaderEpoch>| {
-                Ok(Some(Timestamped { offset, timestamp: -1, leader_epoch: epoch.unwrap_or(LeaderEpoch(-1)) }))
-            };
-            let job = match asked.timestamp {
-                EARLIEST_TIMESTAMP | EARLIEST_LOCAL => {
-                    return at(state.log.start(), state.log.epochs().epoch_at(state.log.start()));
-                }
-                LATEST_TIMESTAMP | MAX_TIMESTAMP if !settled => return Err(ErrorCode::OFFSET_NOT_AVAILABLE),
-                LATEST_TIMESTAMP => return at(readable, state.replica.leader_epoch()),
-                LATEST_TIERED | EARLIEST_PENDING_UPLOAD => return Ok(None),
-                MAX_TIMESTAMP => state.log.find_max_timestamp(readable),
-                timestamp => state.log.find_timestamp(timestamp, readable),
-            };
-            (job, settled)
-        };
-        match partition.run(job).await? {
-            Ok(None) if !settled => return Err(ErrorCode::OFFSET_NOT_AVAILABLE),
-            Ok(found) => return Ok(found),
-            Err(LogError::Stale) => {}
-            Err(_) => return Err(ErrorCode::KAFKA_STORAGE_ERROR),
+    let (sought, readable, settled) = {
+        let state = partition.lock()?;
+        state.check_epoch(asked.current_leader_epoch)?;
+        let debugging = request.replica_id == DEBUGGING_REPLICA;
+        if !debugging {
+            state.check_leader()?;
         }
+        // Until a new leader has committed up to its start, an answer could be lower than its predecessor's.
+        let settled = debugging || state.replica.latest_offset().is_some();
+        let mut readable = state.replica.high_watermark();
+        if request.isolation_level == READ_COMMITTED {
+            readable = state.log.last_stable_offset(readable);
+        }
+        let at = |offset: Offset, epoch: Option<LeaderEpoch>| Timestamped {
+            offset,
+            timestamp: -1,
+            leader_epoch: epoch.unwrap_or(LeaderEpoch(-1)),
+        };
+        let record_at = |offset| at(offset, state.log.epochs().epoch_at(offset));
+        let sought = match asked.timestamp {
+            _ if state.awaits_remote() => return Err(ErrorCode::OFFSET_NOT_AVAILABLE),
+            EARLIEST_TIMESTAMP => return Ok(Some(record_at(remote.earliest(&state)))),
+            EARLIEST_LOCAL => return Ok(Some(record_at(state.log.start()))),
+            LATEST_TIMESTAMP | MAX_TIMESTAMP if !settled => return Err(ErrorCode::OFFSET_NOT_AVAILABLE),
+            LATEST_TIMESTAMP => return Ok(Some(at(readable, state.replica.leader_epoch()))),
+            LATEST_TIERED => return Ok(remote.uploaded_to(&state).map(|end| record_at(end + -1))),
+            EARLIEST_PENDING_UPLOAD => {
+                return Ok(remote.uploaded_to(&state).map(|end| record_at(end.max(state.log.earliest()))));
+            }
+            MAX_TIMESTAMP => Sought::Largest,
+            timestamp => Sought::FirstFrom(timestamp),
+        };
+        (sought, readable, settled)
+    };
+    match remote.find(partition, sought, readable).await? {
+        None if !settled => Err(ErrorCode::OFFSET_NOT_AVAILABLE),
+        found => Ok(found),
     }
 }
 
@@ -124,6 +128,9 @@ fn epoch_end(partition: &Arc<Partition>, asked: &OffsetForLeaderPartition) -> Re
     let state = partition.lock()?;
     state.check_epoch(asked.current_leader_epoch)?;
     state.check_leader()?;
+    if state.awaits_remote() {
+        return Err(ErrorCode::OFFSET_NOT_AVAILABLE);
+    }
     let epoch = LeaderEpoch(asked.leader_epoch);
     // A consumer may bring an epoch of the source's. Until the promotion there was only the source's one history.
     let promoted_in = state.mirror.as_ref().map(|mirror| mirror.link.promotion.map(|promotion| promotion.epoch));

@@ -10,6 +10,7 @@ use crate::coordinators::transactions::Transactions;
 use crate::kafka::security::Meters;
 use crate::metrics::Metrics;
 use crate::platform::Platform;
+use crate::remote::Remote;
 use crate::replicas::MetadataCache;
 use crate::replicas::disks::Disks;
 use crate::replication::Replication;
@@ -21,6 +22,7 @@ pub struct Services {
     pub disks: Arc<Disks>,
     pub controller: Arc<ControllerLink>,
     pub replication: Arc<Replication>,
+    pub remote: Arc<Remote>,
     pub producer_ids: Arc<ProducerIds>,
     pub groups: Arc<Groups>,
     pub transactions: Arc<Transactions>,

@@ -66,6 +66,11 @@ impl State {
                 let message = "the topic is mirrored, and takes writes once it is promoted";
                 return Err(Failure::new(ErrorCode::NOT_ENOUGH_REPLICAS, message));
             }
+            Admission::Append { .. } if self.awaits_remote() => {
+                self.log.note_refused(&header);
+                let message = "the partition is taking its records from the object store";
+                return Err(Failure::new(ErrorCode::NOT_ENOUGH_REPLICAS, message));
+            }
             Admission::Append { epoch, await_commit } => (epoch, await_commit),
             Admission::NotEnoughReplicas => {
                 self.log.note_refused(&header);
@@ -90,7 +95,7 @@ impl State {
             }
             Err(refusal) => return Err(Failure::new(ErrorCode(refusal.code()), refusal)),
         };
-        Ok(Appended { epoch, base, end: last.next(), log_start: self.log.start(), await_commit })
+        Ok(Appended { epoch, base, end: last.next(), log_start: self.log.earliest(), await_commit })
     }
 }
 

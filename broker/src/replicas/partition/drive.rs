@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use paceline_log::{Log, LogError};
+use paceline_log::{Log, LogError, RemotePart};
 use paceline_protocol::config::TopicConfig;
 use paceline_protocol::{BrokerId, Moment, Offset};
 use paceline_replica::{Assignment, Context, Effect, Replica};
@@ -16,6 +16,7 @@ use crate::platform::{Pool, block_in_place, clock};
 fn context(log: &Log, saved_start: Offset, now: Moment) -> Context<'_> {
     Context {
         now,
+        earliest: log.earliest(),
         start: log.start(),
         saved_start,
         end: log.end(),
@@ -64,15 +65,18 @@ impl Locked<'_> {
         self.may_lack_history =
             assignment.partition.recovered_in.is_some() || assignment.metadata.has_deleted(&self.partition.topic);
         self.log.configure(log_config(config));
+        self.assign_upload(assignment);
         let _ = self.feed(&[], |replica, context, effects| replica.handle_metadata(context, assignment, effects));
         self.assign_link(assignment.metadata);
+        let is_new_epoch = self.replica.leader_epoch() != epoch;
+        self.assign_wait(assignment, is_new_epoch);
         let State { links, replica, watchers, .. } = &mut *self.state;
-        links.assign(replica, replica.leader_epoch() != epoch, limits, join);
+        links.assign(replica, is_new_epoch, limits, join);
         watchers.wake_all();
         self.settle();
     }
 
-    /// The first half of [`Locked::input`]. `batches` are for [`Effect::Append`]. Also returns the failure that cut
+    /// The first half of [`Locked::input`]. `batches` came with a leader's message. Also returns the failure that cut
     /// the effects short, if any did.
     pub fn feed<T>(
         &mut self,
@@ -103,8 +107,10 @@ impl Locked<'_> {
             Effect::Append => disk.write(|| log.append(batches, replica.leader_epoch().unwrap_or_default()))?,
             Effect::Truncate(to) | Effect::Restart(to) => {
                 let (from, restart) = (log.end(), matches!(effect, Effect::Restart(_)));
-                disk.check(block_in_place(|| if restart { log.restart_at(to) } else { log.truncate(to) }))?;
-                *saved_start = log.start().min(*saved_start);
+                let remote = (!batches.is_empty()).then(|| RemotePart::unseal(batches)).transpose();
+                let remote = remote.map_err(|cause| LogError::Format { path: log.path().to_owned(), cause })?;
+                disk.check(block_in_place(|| if restart { log.restart_after(to, remote) } else { log.truncate(to) }))?;
+                *saved_start = log.earliest().min(*saved_start);
                 partition.shared.metrics.truncations.fetch_add(1, Ordering::Relaxed);
                 let reason = if restart {
                     "the leader no longer has all that follows it"

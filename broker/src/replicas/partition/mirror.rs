@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use paceline_mirror::{Copier, Copy, Fetched, LocalLog, OpenTransaction, Probe, RetentionRule, Step};
 use paceline_protocol::metadata::Metadata;
-use paceline_protocol::mirror::{COPIED_PRODUCER_IDS, Link, Position};
+use paceline_protocol::mirror::{Link, Position};
 use paceline_protocol::{LeaderEpoch, Offset};
 use paceline_replica::Admission;
-use paceline_wire::ErrorCode;
 
 use super::{Locked, State};
 use crate::platform::clock;
@@ -27,7 +26,7 @@ impl State {
     }
 
     pub fn local_log(&self) -> LocalLog {
-        LocalLog { start: self.log.start(), high_watermark: self.replica.high_watermark(), end: self.log.end() }
+        LocalLog { start: self.log.earliest(), high_watermark: self.replica.high_watermark(), end: self.log.end() }
     }
 
     pub fn copier(&mut self) -> Option<&mut Copier> {
@@ -71,7 +70,7 @@ impl State {
     fn start_to_follow(&self) -> Option<Offset> {
         let mirror = self.following().filter(|mirror| mirror.retention.follows_start)?;
         let start = mirror.copier.as_ref()?.source_start().min(self.replica.high_watermark());
-        (start > self.log.start()).then_some(start)
+        (start > self.log.earliest()).then_some(start)
     }
 }
 
@@ -107,13 +106,5 @@ impl Locked<'_> {
             Err(error) => self.copier()?.handle_problem(error.to_string(), clock::now()),
         }
         None
-    }
-
-    /// After the promotion, nobody else would end the source's open transactions.
-    pub fn abort_copied_transactions(&mut self) -> Result<(), ErrorCode> {
-        let epoch = self.replica.leader_epoch().unwrap_or_default();
-        let copied = self.log.producers_in_transactions().filter(|id| *id >= COPIED_PRODUCER_IDS);
-        let markers = Vec::from_iter(copied.filter_map(|id| Some(self.producer_log(id)?.marker(false))));
-        markers.iter().try_for_each(|marker| self.append_marker(epoch, marker, None).map(drop))
     }
 }

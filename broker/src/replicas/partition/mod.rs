@@ -7,6 +7,7 @@ mod append;
 mod drive;
 pub mod links;
 mod mirror;
+mod remote;
 mod syncs;
 mod ticker;
 mod transactions;
@@ -27,18 +28,22 @@ use paceline_wire::ErrorCode;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use crate::metrics::Metrics;
-use crate::platform::{Platform, block_in_place};
+use crate::platform::{Platform, block_in_place, clock};
 use crate::replicas::disks::Disk;
 use crate::rpc::ControllerLink;
 pub use append::{Appended, Failure, Write};
 use links::Links;
 use mirror::Mirrored;
+use remote::Awaited;
 pub use ticker::Ticker;
 pub use transactions::Marked;
 use watchers::Watchers;
 
 /// A lock that is held for longer than this is probably held across a wait for the disk.
 const BRIEF: Duration = Duration::from_millis(1);
+
+/// Longer than a repair waits for one piece, or between two attempts.
+const PURGES_HELD_FOR: Duration = Duration::from_secs(30);
 
 /// What all the partitions of a broker use.
 pub struct Shared {
@@ -67,13 +72,15 @@ pub struct State {
     pub(crate) links: Links,
     /// How much of the log has been copied to another volume.
     pub copied_bytes: u64,
-    /// A repair is copying from this log, and a purge would make it begin again.
+    /// A repair or an upload is copying from this log, and a purge would make it begin again.
     pub no_purge_until: Moment,
     /// The log start that would survive a power cut.
     saved_start: Offset,
     /// See [`Log::awaits_earlier_batch`].
     may_lack_history: bool,
     pub(crate) mirror: Option<Box<Mirrored>>,
+    is_uploaded: bool,
+    awaited: Option<Box<Awaited>>,
     /// None until the first transaction.
     fence: Option<Box<Fence>>,
     watchers: Watchers,
@@ -117,7 +124,7 @@ impl Partition {
         let id = log.id();
         let state = State {
             replica: Replica::new(id, shared.me, log.high_watermark()),
-            saved_start: log.start(),
+            saved_start: log.earliest(),
             may_lack_history: false,
             log,
             config,
@@ -125,6 +132,8 @@ impl Partition {
             copied_bytes: 0,
             no_purge_until: Moment(0),
             mirror: None,
+            is_uploaded: false,
+            awaited: None,
             fence: None,
             watchers: Watchers::default(),
             ticking: false,
@@ -188,6 +197,11 @@ impl State {
             std::cmp::Ordering::Equal => Ok(()),
             std::cmp::Ordering::Greater => Err(ErrorCode::UNKNOWN_LEADER_EPOCH),
         }
+    }
+
+    /// Call it for each piece that is copied from this replica.
+    pub fn hold_purges(&mut self) {
+        self.no_purge_until = clock::now() + PURGES_HELD_FOR;
     }
 
     pub fn check_leader(&self) -> Result<(), ErrorCode> {

@@ -19,7 +19,7 @@ pub(super) enum PendingSync {
 impl State {
     pub(super) fn pending_sync(&self) -> Option<PendingSync> {
         let unsynced = u64::try_from(self.log.end() - self.log.synced_end()).unwrap_or(0);
-        if self.log.start() > self.saved_start {
+        if self.log.earliest() > self.saved_start {
             Some(PendingSync::LogStart)
         } else {
             self.config.flush_messages.is_some_and(|limit| unsynced >= limit).then_some(PendingSync::Records)
@@ -48,7 +48,7 @@ impl Partition {
 
     /// One at a time, so that whatever is appended during a sync shares the next.
     pub(super) async fn run_syncs(self: Arc<Self>) -> Result<(), ErrorCode> {
-        let (pending, start) = self.lock().map(|state| (state.pending_sync(), state.log.start()))?;
+        let (pending, start) = self.lock().map(|state| (state.pending_sync(), state.log.earliest()))?;
         let outcome = match pending {
             None => Ok(()),
             Some(PendingSync::Records) => {
@@ -65,7 +65,7 @@ impl Partition {
         }
         let mut state = self.lock()?;
         if outcome.is_ok() && matches!(pending, Some(PendingSync::LogStart)) {
-            state.saved_start = start.min(state.log.start());
+            state.saved_start = start.min(state.log.earliest());
         }
         state.syncing = false;
         state.log_changed();

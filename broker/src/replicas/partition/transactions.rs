@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use paceline_coordinator::Producer;
 use paceline_coordinator::transactions::{Check, Fence, ProducerLog};
+use paceline_protocol::mirror::COPIED_PRODUCER_IDS;
 use paceline_protocol::transactions::{LogState, OpenTransaction, Position, Scope, TransactionMarker};
 use paceline_protocol::{LeaderEpoch, Offset};
 use paceline_records::Marker;
@@ -60,7 +61,7 @@ impl State {
     pub fn survey_transactions(&mut self) -> Vec<(OpenTransaction, Duration)> {
         let open: Vec<_> = self.log.producers_in_transactions().filter_map(|id| self.producer_log(id)).collect();
         // Those of a mirrored log are ended by the source.
-        if self.following().is_some() || (open.is_empty() && self.fence.is_none()) {
+        if self.following().is_some() || self.awaits_remote() || (open.is_empty() && self.fence.is_none()) {
             return Vec::new();
         }
         self.fence().survey(open.into_iter(), clock::now())
@@ -72,6 +73,16 @@ impl State {
 }
 
 impl Locked<'_> {
+    /// After a promotion or a restore, nobody else would end the open transactions of the other cluster's producers. Those
+    /// have IDs below `first_own`, or were copied by a mirror.
+    pub fn abort_inherited_transactions(&mut self, first_own: i64) -> Result<(), ErrorCode> {
+        let epoch = self.replica.leader_epoch().unwrap_or_default();
+        let inherited =
+            self.log.producers_in_transactions().filter(|id| !(first_own..COPIED_PRODUCER_IDS).contains(id));
+        let markers = Vec::from_iter(inherited.filter_map(|id| Some(self.producer_log(id)?.marker(false))));
+        markers.iter().try_for_each(|marker| self.append_marker(epoch, marker, None).map(drop))
+    }
+
     /// Appends the marker if this broker leads in `epoch`, unless its transaction has ended here.
     pub fn append_marker(
         &mut self,

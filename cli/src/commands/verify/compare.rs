@@ -197,6 +197,7 @@ mod tests {
             bytes: 0,
             copied_bytes: 0,
             lists_keys: true,
+            remote_start: None,
         };
         let digest = async |broker: BrokerId, from: Offset, to: Offset| {
             // Each broker stops early, and at another point.

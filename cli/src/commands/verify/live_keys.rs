@@ -266,6 +266,7 @@ mod tests {
             bytes: 0,
             copied_bytes: 0,
             lists_keys: true,
+            remote_start: None,
         };
         let asked = Cell::new(0);
         let list = async |broker: BrokerId, from: Offset, to: Offset| {

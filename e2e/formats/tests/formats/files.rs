@@ -13,7 +13,7 @@ use std::fs;
 use std::path::Path;
 
 use paceline_journal::Journal;
-use paceline_log::{Aborted, Files, Log, LogConfig, Recovery, Volume};
+use paceline_log::{Aborted, Files, Log, LogConfig, Recovery, RemotePart, Volume};
 use paceline_protocol::encoding::{Kind, kinds};
 use paceline_protocol::epochs::EpochOffset;
 use paceline_protocol::{BrokerEpoch, BrokerId, ClusterId, LeaderEpoch, Offset};
@@ -115,13 +115,38 @@ fn voter_state_is_read() {
     assert_eq!(kinds::VOTER_STATE.unseal(&fs::read(path).unwrap()), Ok(state));
 }
 
-/// The operator's tests replay the store, and the `dev` suite starts a cluster from the layout.
+#[test]
+fn remote_part_is_read() {
+    let epochs = vec![EpochOffset { epoch: LeaderEpoch(1), offset: Offset(0) }];
+    let (path, part) = (fixture("unreleased/remote-part"), RemotePart::new(Offset(2), epochs).seal().unwrap());
+    if std::env::var_os("UPDATE").is_some() && !path.exists() {
+        fs::write(&path, &part).unwrap();
+    }
+    assert_eq!(RemotePart::unseal(&fs::read(path).unwrap()).unwrap().seal().unwrap(), part);
+}
+
+/// The first object below `folder` that begins with this kind.
+fn object(folder: &Path, kind: Kind) -> Option<Vec<u8>> {
+    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).find_map(|path| match fs::read(&path) {
+        Ok(bytes) => kind.unseal_next::<IgnoredAny>(&bytes).is_ok().then_some(bytes),
+        Err(_) => object(&path, kind),
+    })
+}
+
+/// The operator's tests replay the store, and the `dev` suite starts clusters from the layout and from the bucket.
 #[test]
 fn every_kind_has_a_fixture() {
     let file = |path: &str| fs::read(fixture(path)).unwrap();
     let after_first = |kind: Kind, path| kind.unseal_next::<IgnoredAny>(&file(path)).unwrap().1.to_vec();
     let message = |name: &str| messages::frozen("0.1.0").remove(name).unwrap();
+    let in_bucket = |kind: Kind| (kind, object(&fixture("unreleased/bucket"), kind).unwrap_or_default());
     let fixtures = [
+        in_bucket(kinds::BUCKET_CLAIM),
+        in_bucket(kinds::CATALOG_ENTRY),
+        in_bucket(kinds::CATALOG_SNAPSHOT),
+        in_bucket(kinds::METADATA_BACKUP),
+        in_bucket(kinds::RANGE_INDEX),
+        (kinds::REMOTE_PART, file("unreleased/remote-part")),
         (kinds::VOLUME_IDENTITY, file("0.1.0/volume/volume")),
         (kinds::CLEAN_STOP, file("0.1.0/volume/clean-stop")),
         (kinds::PROBE, file("0.1.0/volume/probe")),

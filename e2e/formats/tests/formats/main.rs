@@ -10,6 +10,7 @@ mod files;
 mod frames;
 mod messages;
 mod mirror;
+mod object_store;
 mod release_0_1_0;
 mod samples;
 mod unreleased;

@@ -68,6 +68,7 @@ fn replies() -> Vec<Reply> {
         bytes: 900,
         copied_bytes: 300,
         lists_keys: true,
+        remote_start: None,
     };
     let records = vec![ListedRecord { offset: Offset(5), key: 1 << 100, checksum: Some(99) }];
     let transaction = TransactionStatus {
@@ -299,6 +300,7 @@ pub fn samples() -> Samples {
     quorum_samples(&mut samples);
     crate::declared::add(&mut samples);
     crate::mirror::add(&mut samples);
+    crate::object_store::add(&mut samples);
     samples.variants("Query", queries());
     samples.variants("Reply", replies());
     samples.variants("Start", [Start::Unwritten, Start::Unknown, Start::Anywhere, START]);

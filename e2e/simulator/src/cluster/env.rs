@@ -12,12 +12,13 @@ use paceline_protocol::{BrokerId, Moment, PartitionId};
 use tokio::time::Instant;
 
 use crate::Tally;
+use crate::cluster::bucket::{Objects, SharedObjects};
 use crate::cluster::checkers::Note;
 use crate::cluster::executor::Executor;
 use crate::cluster::faults::Repair;
 use crate::cluster::logs::Records;
 use crate::cluster::network::Packet;
-use crate::cluster::scenario::Scenario;
+use crate::cluster::scenario::{Kind, Scenario};
 use crate::cluster::source::{SharedSource, Source};
 
 /// A machine on the network.
@@ -89,6 +90,7 @@ pub struct Env {
     pub notes: Vec<Note>,
     pub records: Records,
     pub source: SharedSource,
+    pub objects: SharedObjects,
     pub executor: Executor,
     pub tally: Tally,
     started: Instant,
@@ -98,9 +100,9 @@ pub struct Env {
 }
 
 impl Env {
-    pub fn new(seed: u64, tracing: bool, has_mirror: bool) -> Self {
+    pub fn new(seed: u64, tracing: bool, kind: Kind) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let scenario = Scenario::draw(&mut rng, has_mirror);
+        let scenario = Scenario::draw(&mut rng, kind);
         let (slow_until, notes, records, executor, tally, queue) = Default::default();
         let started = Instant::now();
         Env {
@@ -112,6 +114,7 @@ impl Env {
             notes,
             records,
             source: Arc::new(Source::new(Rng::with_seed(!seed)).into()),
+            objects: Arc::new(Objects::new(Rng::with_seed(seed.rotate_left(32))).into()),
             executor,
             tally,
             started,

@@ -49,6 +49,7 @@ pub enum Fault {
     KillStandby,
     StoreOutage,
     SlowStore,
+    BucketOutage,
     /// The store is emptied, or restored from a backup.
     LoseStore,
     Roll,
@@ -73,6 +74,7 @@ pub enum Repair {
     Thaw(Node),
     Volume { broker: usize, slot: usize },
     Store,
+    Bucket,
 }
 
 impl Fault {
@@ -206,6 +208,10 @@ impl World {
                 self.store.down = true;
                 env.after(length, Event::Repair(Repair::Store));
             }
+            Fault::BucketOutage => {
+                env.objects.lock().is_down = true;
+                env.after(length, Event::Repair(Repair::Bucket));
+            }
             Fault::LoseStore => self.lose_store(),
             Fault::Roll if self.machines.iter().all(|machine| machine.revision == self.revision) => self.revision += 1,
             Fault::Roll => {}
@@ -325,6 +331,7 @@ impl World {
                 }
             }
             Repair::Store => (self.store.down, self.store.slow) = (false, false),
+            Repair::Bucket => self.env.objects.lock().is_down = false,
         }
     }
 
@@ -344,7 +351,7 @@ impl World {
             machine.sound_disks().for_each(|disk| disk.state().fails_in = None);
         }
         self.clients.finish();
-        self.policy = Policy::default();
+        self.policy = Policy { restore: self.policy.restore.take(), ..Policy::default() };
         self.configure();
     }
 }

@@ -12,7 +12,7 @@ use tracing::{Event, Metadata, Subscriber};
 use crate::Tally;
 
 /// How a line begins, and what it counts as.
-const COUNTED: [(&str, &str); 10] = [
+const COUNTED: [(&str, &str); 11] = [
     ("a coordinator stopped", "coordinators reloaded"),
     ("a log has lost its tail", "torn tails cut"),
     ("asking the controller for its whole state", "snapshots asked for"),
@@ -22,6 +22,7 @@ const COUNTED: [(&str, &str); 10] = [
     ("moved a replica", "moves between volumes"),
     ("set a replica aside", "replicas set aside"),
     ("sorted a log's keys", "passes that sorted their keys"),
+    ("taking records from the bucket", "leaders that caught up from the bucket"),
     ("taking a volume offline", "volumes taken offline"),
 ];
 

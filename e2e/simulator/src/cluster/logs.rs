@@ -77,6 +77,10 @@ impl Records {
         })
     }
 
+    pub fn get(&self, place: (PartitionId, Offset, LeaderEpoch)) -> Option<Record> {
+        self.known.get(&place).copied()
+    }
+
     /// Notes that a broker has lost its log from `kept` on. Where it had no record, it had what compaction left of any.
     pub fn destroy(&mut self, broker: usize, partition: PartitionId, log: &Log, kept: Offset) {
         let lost =
@@ -101,6 +105,8 @@ pub struct Log {
     pub path: PathBuf,
     /// By offset. None where this copy never had the record, since it was compacted or deleted before.
     pub records: Vec<Option<Record>>,
+    /// Between these two, the records are only in the bucket.
+    pub earliest: Offset,
     pub start: Offset,
     pub saved_start: Offset,
     pub synced_end: Offset,

@@ -153,6 +153,7 @@ impl Machine {
             rng: Mutex::new(env.rng.fork()),
             process: env.unique(),
             source: env.source.clone(),
+            objects: env.objects.clone(),
             slow_syncs: env.scenario.delays / 2,
         };
         let broker = Broker::new(settings, Arc::new(platform));

@@ -6,7 +6,7 @@ use paceline_protocol::mirror::{Mirror, Patterns, Source};
 
 use super::checkers::mirror;
 use super::env::Event;
-use super::source::{PREFIX, TOPICS};
+use super::source::{GROUP, PREFIX, TOPICS};
 use super::world::World;
 
 const NAME: &str = "mirror";
@@ -51,7 +51,7 @@ impl World {
                 self.command(Command::DeclareMirror(NAME.into(), Box::new(self.mirror.clone())));
             }
             if self.env.has_faults {
-                self.clients.read_copied_offsets();
+                self.clients.read_copied_offsets(GROUP);
             }
             self.fail_if("mirror", mirror::check_kept(&source, &self.machines, &self.env));
         }

@@ -24,7 +24,7 @@ pub struct Seen {
     pub end: Offset,
     pub has_open_transactions: bool,
     pub damaged_ranges: usize,
-    starts: [Offset; 2],
+    starts: [Offset; 3],
     synced_end: Offset,
     deletion: Option<EpochOffset>,
     volume: VolumeSlot,
@@ -43,7 +43,7 @@ impl Seen {
             end: context.end,
             has_open_transactions: context.has_open_transactions,
             damaged_ranges: state.log.damage().len(),
-            starts: [context.start, context.saved_start],
+            starts: [context.start, context.saved_start, context.earliest],
             synced_end: context.synced_end,
             deletion: context.epochs.deletion(),
             volume,
@@ -60,7 +60,7 @@ fn copy(
     from: Offset,
 ) -> Result<(), ReadError> {
     let (partition, end) = (real.id(), real.end());
-    log.start = real.start();
+    (log.earliest, log.start) = (real.earliest(), real.start());
     log.records.truncate(from.min(end).0 as usize);
     log.records.resize(end.0 as usize, None);
     for (offset, epoch, content) in logs::read(real, from.max(real.start()).min(end))? {
@@ -102,16 +102,20 @@ impl Observer<'_> {
         {
             env.notes.push(Note::Unreadable(format!("broker {broker} cannot read {partition}: {error}")));
         }
+        if log.earliest < log.start && before.is_some_and(|before| before.starts[0] < log.start) {
+            env.count(if is_cut { "logs begun again behind the bucket" } else { "evictions" });
+        }
         (log.saved_start, log.synced_end) = (seen.starts[1], seen.synced_end);
         log.between(synced, seen.synced_end).for_each(|record| env.records.copies[record.id].synced_on |= 1 << broker);
         env.notes.extend((is_cut || before.is_none()).then_some(Note::Shortened(partition)));
+        let has_new_start = log.earliest < log.start && before.is_none_or(|before| before.starts != seen.starts);
         let before = before.map(|before| before.position);
         if let Some(epoch) = position.leads.filter(|_| before.and_then(|before| before.leads) != position.leads) {
             env.notes.push(Note::Leads { broker, partition, epoch, incarnation: *incarnation, end: seen.end });
             env.invite_fault(partition);
         }
         let Some(placed) = metadata.partition(partition) else { return };
-        if before != Some(position) {
+        if before != Some(position) || has_new_start {
             env.notes.push(Note::Moved { broker, partition, before, position, min_isr: placed.min_isr });
         }
         for follower in placed.brokers().filter(|_| position.leads.is_some()) {
@@ -204,7 +208,7 @@ impl Machine {
             stored.extend(Journal::open_on(volumes.clone(), path)?.1);
             for folder in volume.replicas()?.into_iter().filter(|folder| folder.id.is_some()) {
                 let (mut real, _) = volume.open_log(&folder, LogConfig::default(), &mut |_| {})?;
-                let mut log = Log { saved_start: real.start(), ..Log::default() };
+                let mut log = Log { saved_start: real.earliest(), ..Log::default() };
                 copy(env, self.index, &mut log, &mut real, Offset(0))?;
                 if found.get(&real.id()).is_none_or(|other| other.end() <= log.end()) {
                     found.insert(real.id(), log);

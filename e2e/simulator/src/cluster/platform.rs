@@ -9,17 +9,19 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures::future::{BoxFuture, poll_fn};
-use paceline_broker::{Broker, Platform, Pool};
+use paceline_broker::{Broker, Bucket, Platform, Pool};
 use paceline_protocol::config::BrokerConfig;
 use paceline_protocol::metadata::{Addresses, Endpoint};
 use paceline_protocol::mirror::Tls;
 use paceline_protocol::query::{Query, Reply};
+use paceline_protocol::remote::ObjectStore;
 use paceline_rpc::BrokerSession;
 use paceline_storage::Storage;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
+use super::bucket::{self, SharedObjects};
 use super::env::Node;
 use super::executor::Spawner;
 use super::network::{Body, Port};
@@ -38,6 +40,7 @@ pub struct Simulated {
     pub sent: Sent,
     pub volumes: Arc<Volumes>,
     pub source: SharedSource,
+    pub objects: SharedObjects,
     pub rng: Mutex<Rng>,
     /// It goes into the high bits of what is drawn, so that later processes have higher incarnations.
     pub process: u64,
@@ -98,6 +101,14 @@ impl Platform for Simulated {
                 _ => Reply::Failed("no answer".into()),
             }
         })
+    }
+
+    fn open_bucket(&self, _: &ObjectStore, url: &str) -> Result<Arc<dyn Bucket>, String> {
+        Ok(Arc::new(bucket::Simulated {
+            objects: self.objects.clone(),
+            url: url.into(),
+            spawner: self.spawner.clone(),
+        }))
     }
 
     fn storage(&self) -> Arc<dyn Storage> {

@@ -20,6 +20,14 @@ pub enum Mode {
     Outage,
 }
 
+/// What a cluster has besides its own topics.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Plain,
+    Mirror,
+    Remote,
+}
+
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub mode: Mode,
@@ -32,6 +40,10 @@ pub struct Scenario {
     /// Besides plain writers, there are producers with IDs, transactions and groups.
     pub has_producers: bool,
     pub has_mirror: bool,
+    /// `remote.upload.interval.ms` and `remote.delete.delay.ms`, if it has an object store.
+    pub bucket: Option<(u64, u64)>,
+    /// Of a hundred calls to that, how many fail or are held up.
+    pub bucket_faults: u32,
     pub session_timeout: Duration,
     pub max_lag: Duration,
     /// The most that a leader sends at a time.
@@ -55,7 +67,21 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    pub fn draw(rng: &mut Rng, has_mirror: bool) -> Self {
+    pub fn draw(rng: &mut Rng, kind: Kind) -> Self {
+        let mut scenario = Self::draw_cluster(rng, kind == Kind::Mirror);
+        if kind == Kind::Remote {
+            scenario.bucket = Some((pick(rng, &[150, 400, 2000]), pick(rng, &[100, 500, 2000])));
+            scenario.bucket_faults = pick(rng, &[0, 3, 10, 25]);
+            scenario.write_gap_ms = pick(rng, &[30, 60, 150]);
+            scenario.faults.extend(rng.bool().then_some(Fault::BucketOutage));
+            if scenario.mode == Mode::Faults {
+                scenario.faults.extend([Fault::Wipe, Fault::Isolate].into_iter().filter(|_| rng.bool()));
+            }
+        }
+        scenario
+    }
+
+    fn draw_cluster(rng: &mut Rng, has_mirror: bool) -> Self {
         let mode = match rng.u32(..10) {
             0 => Mode::Routine,
             1 | 2 => Mode::StoreLoss,
@@ -81,6 +107,8 @@ impl Scenario {
             open_files: pick(rng, &[8, 1024, 1024]),
             has_producers: rng.u32(..5) < 2 && !has_mirror,
             has_mirror,
+            bucket: None,
+            bucket_faults: 0,
             fetch_bytes: pick(rng, &[200, 1 << 20]),
             session_timeout: Duration::from_millis(pick(rng, &[1000, 1000, 1500, 3000])),
             max_lag: Duration::from_millis(pick(rng, &[1000, 2000, 5000, 30_000])),
@@ -99,7 +127,7 @@ impl Scenario {
     }
 
     pub fn config(&self) -> Configs {
-        Configs::from([
+        let mut config = Configs::from([
             ("broker.session.timeout.ms".into(), self.session_timeout.as_millis().to_string()),
             ("replica.lag.time.max.ms".into(), self.max_lag.as_millis().to_string()),
             ("replica.fetch.max.bytes".into(), self.fetch_bytes.to_string()),
@@ -114,7 +142,13 @@ impl Scenario {
             ("transaction.state.log.num.partitions".into(), "1".into()),
             ("transaction.state.log.segment.bytes".into(), "1024".into()),
             ("transaction.abort.timed.out.transaction.cleanup.interval.ms".into(), "1000".into()),
-        ])
+        ]);
+        if let Some((interval_ms, delay_ms)) = self.bucket {
+            config.insert("remote.upload.interval.ms".into(), interval_ms.to_string());
+            config.insert("remote.delete.delay.ms".into(), delay_ms.to_string());
+            config.insert("log.retention.check.interval.ms".into(), "300".into());
+        }
+        config
     }
 }
 

@@ -49,12 +49,12 @@ impl World {
         }
         self.env.within(self.env.scenario.write_gap_ms, Event::Write);
         let Some(target) = self.any_partition().and_then(|id| self.target(id)) else { return };
-        let deletes = !target.name.starts_with(KEYED);
+        let deletes = !target.name.starts_with(KEYED) && self.checkers.restore.is_none();
         for machine in &self.machines {
             let (Some(seen), Some(log)) = (machine.replica(target.id), machine.log(target.id)) else { continue };
             let (burst, dice) = (pick(&mut self.env.rng, &[1, 1, 1, 3]), self.env.rng.u32(..100));
             let (broker, target) = (machine.index, target.clone());
-            let offset = self.env.rng.i64(log.start.0..=seen.position.high_watermark.max(log.start).0);
+            let offset = self.env.rng.i64(log.earliest.0..=seen.position.high_watermark.max(log.start).0);
             match dice {
                 0..6 => self.clients.fetch(broker, target, Offset(offset)),
                 _ if seen.position.leads.is_none() => {}
@@ -104,6 +104,9 @@ impl World {
         } else if rng.bool() {
             config.insert("segment.bytes".into(), "1024".into());
             config.extend((!keyed && rng.bool()).then(|| ("retention.bytes".into(), "1024".into())));
+        }
+        if self.env.scenario.bucket.is_some() && !config.contains_key(CLEANUP) {
+            config.extend(self.local_retention());
         }
         let topic = NewTopic {
             name: format!("{}{}", if keyed { KEYED } else { "plain" }, self.env.unique()),

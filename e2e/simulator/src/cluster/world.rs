@@ -13,16 +13,17 @@ use paceline_protocol::metadata::Policy;
 use paceline_protocol::mirror::Mirror;
 use tokio::time::sleep;
 
+use crate::cluster::bucket::Objects;
 use crate::cluster::checkers::{Checkers, Note, Violation, progress};
 use crate::cluster::clients::Clients;
 use crate::cluster::env::{Env, Event, Node, broker_id};
 use crate::cluster::machine::Machine;
-use crate::cluster::mirroring;
 use crate::cluster::network::{self, Cuts, Packet};
 use crate::cluster::operator::{Operator, Workload};
-use crate::cluster::scenario::Mode;
+use crate::cluster::scenario::{Kind, Mode};
 use crate::cluster::socket::Sockets;
 use crate::cluster::store::Store;
+use crate::cluster::{mirroring, source};
 
 const SUPERVISE_MS: u64 = 200;
 const MOST_STEPS_AT_ONE_TIME: u64 = 200_000;
@@ -43,6 +44,8 @@ pub struct World {
     pub checkers: Checkers,
     pub policy: Policy,
     pub mirror: Mirror,
+    /// The bucket as it is for the cluster that will be restored from it.
+    pub disaster: Option<Objects>,
     /// The pod template that is wanted.
     pub revision: u32,
     pub next_aimed_fault: Moment,
@@ -54,8 +57,8 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(seed: u64, trace: bool, has_mirror: bool) -> Self {
-        let mut env = Env::new(seed, trace, has_mirror);
+    pub fn new(seed: u64, trace: bool, kind: Kind) -> Self {
+        let mut env = Env::new(seed, trace, kind);
         env.trace(format_args!("{:?}", env.scenario));
         let machines = (0..env.scenario.brokers).map(|index| Machine::new(&mut env, index)).collect();
         let sockets = Sockets::default();
@@ -72,6 +75,7 @@ impl World {
             checkers: Checkers::default(),
             policy: Policy::default(),
             mirror: mirroring::declaration(),
+            disaster: None,
             revision: 0,
             next_aimed_fault: Moment(0),
             calm_from: Some(Moment(0)),
@@ -113,7 +117,7 @@ impl World {
         if has_mirror {
             self.run_until(Self::promote_all).await?;
             self.run_until(progress::is_settled).await?;
-            self.clients.read_copied_offsets();
+            self.clients.read_copied_offsets(source::GROUP);
         }
         self.run_until(progress::is_settled).await?;
         let before = progress::committed(self);
@@ -122,12 +126,15 @@ impl World {
             progress::takes_writes(world, &before)
         })
         .await?;
+        if self.env.scenario.bucket.is_some() {
+            self.read_back().await?;
+        }
         self.env.tally.add("simulated seconds", self.env.now.0 / 1000);
         self.checkers.finish(&self.machines, &mut self.env)
     }
 
     /// Runs until `goal` holds, and fails with its last objection if that takes too long.
-    async fn run_until(&mut self, goal: impl Fn(&mut World) -> Result<(), String>) -> Result<(), Violation> {
+    pub async fn run_until(&mut self, goal: impl Fn(&mut World) -> Result<(), String>) -> Result<(), Violation> {
         let deadline = self.env.now + TIME_TO_RECOVER;
         loop {
             self.run_for(Duration::from_millis(200)).await?;
@@ -139,7 +146,7 @@ impl World {
         }
     }
 
-    async fn run_for(&mut self, duration: Duration) -> Result<(), Violation> {
+    pub async fn run_for(&mut self, duration: Duration) -> Result<(), Violation> {
         let (end, mut timer) = (self.env.now + duration, pin!(sleep(duration)));
         let (mut steps, mut steps_before_now) = (0, 0);
         while self.env.now < end {
@@ -228,6 +235,9 @@ impl World {
                 self.stand_by();
                 self.roll();
                 self.delete_discarded_claims();
+                if self.env.scenario.bucket.is_some() {
+                    self.tend_bucket();
+                }
             }
             Event::Write => self.write(),
             Event::Mirror => self.tick_mirror(),

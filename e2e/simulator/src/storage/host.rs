@@ -30,6 +30,7 @@ pub struct Process {
 fn context(log: &Log, saved_start: Offset, now: Moment) -> Context<'_> {
     Context {
         now,
+        earliest: log.start(),
         start: log.start(),
         saved_start: saved_start.min(log.start()),
         end: log.end(),

@@ -37,6 +37,7 @@ impl Controller {
         if config_changes {
             self.apply_cluster_config();
         }
+        self.plan_restore();
         self.reconsider();
     }
 
@@ -126,11 +127,17 @@ impl Controller {
     pub(super) fn check_client_change(&self, old: &Configs, new: &Configs) -> Result<(), Refusal> {
         let changes = |key: &str| old.get(key) != new.get(key);
         let is_true = |key: &str| new.get(key).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"));
-        if changes("remote.storage.enable") && is_true("remote.storage.enable") {
-            return Err(Reason::InvalidConfig.because("remote.storage.enable needs tiered storage, and there is none"));
+        if changes("remote.storage.enable")
+            && is_true("remote.storage.enable")
+            && self.draft.declared.object_store.is_none()
+        {
+            return Err(Reason::InvalidConfig.because("remote.storage.enable needs an object store, and there is none"));
         }
         for (key, value) in new.iter().filter(|(key, _)| changes(key)) {
             config::validate_ignored(key, value).map_err(|error| Reason::InvalidConfig.because(error.to_string()))?;
+        }
+        if self.draft.declared.object_store.is_some() {
+            check_local_retention(&TopicConfig::from_configs(&self.draft.cluster, new), changes)?;
         }
         if changes("min.compaction.lag.ms") || changes("max.compaction.lag.ms") {
             let config = TopicConfig::from_configs(&self.draft.cluster, new);
@@ -164,7 +171,7 @@ impl Controller {
         }
     }
 
-    fn apply_cluster_config(&mut self) {
+    pub(super) fn apply_cluster_config(&mut self) {
         let timeout = self.config.session_timeout;
         self.config = BrokerConfig::for_cluster(&self.draft);
         // Brokers heartbeat at the old pace until they hear of a shorter timeout.
@@ -187,6 +194,19 @@ impl Controller {
             self.revise(id, Cause::Config, |partition| partition.min_isr = wanted);
         }
     }
+}
+
+fn check_local_retention(config: &TopicConfig, changes: impl Fn(&str) -> bool) -> Result<(), Refusal> {
+    let by_time = config.local_retention.zip(config.retention).is_some_and(|(local, all)| local > all);
+    let by_size = config.local_retention_bytes.zip(config.retention_bytes).is_some_and(|(local, all)| local > all);
+    for (is_larger, local, all) in
+        [(by_time, "local.retention.ms", "retention.ms"), (by_size, "local.retention.bytes", "retention.bytes")]
+    {
+        if is_larger && (changes(local) || changes(all)) {
+            return Err(Reason::InvalidConfig.because(format!("{local} must not be larger than {all}")));
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn check_topic(config: &Configs) -> Result<Vec<String>, Refusal> {

@@ -91,6 +91,7 @@ impl Controller {
     }
 
     pub(super) fn create_topic(&mut self, topic: NewTopic, owner: Option<Owner>, validate_only: bool) -> Answer {
+        self.check_restored()?;
         let layout = if topic.assignments.is_empty() {
             let partitions = topic.partitions.unwrap_or(self.config.num_partitions);
             let replication_factor = topic.replication_factor.unwrap_or(self.default_replication_factor());
@@ -115,7 +116,7 @@ impl Controller {
         if validate_only {
             self.placer = None;
         } else {
-            let settings = TopicSettings { config: topic.config, owner, mirror: None };
+            let settings = TopicSettings { config: topic.config, owner, ..TopicSettings::default() };
             self.draft.create_topic(Topic { id, name: topic.name.as_str().into(), settings, partitions });
             self.note(Event::TopicCreated(topic.name.into()));
             self.timers.leaders.by(self.now);

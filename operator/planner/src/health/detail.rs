@@ -44,7 +44,7 @@ pub fn topic_detail(
             min_isr: partition.min_isr,
             replicas: replicas.collect(),
             moving_to: partition.movement.as_ref().map(|movement| movement.target.to_vec()),
-            log_start: leader.map(|leader| leader.log_start),
+            log_start: leader.map(|leader| leader.earliest()),
             high_watermark: leader.map(|leader| leader.high_watermark),
             log_end: leader.map(|leader| leader.log_end),
         }

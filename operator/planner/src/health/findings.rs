@@ -11,6 +11,8 @@ use paceline_protocol::report::{
 use crate::words::{brokers_are, count, named, some_of};
 
 const SURVIVE_A_RACK: &str = "Run brokers in three racks, and give topics more replicas than their min ISR.";
+const MEND_THE_STORE: &str =
+    "Check spec.objectStore, its Secret and the bucket. Until then, disks keep what is not uploaded, and may fill.";
 
 #[derive(Debug, Default)]
 pub(super) struct Findings(BTreeMap<ProblemKind, Finding>);
@@ -127,6 +129,7 @@ impl Finding {
                     "Check the disks, network and CPU limits of {them}; spec.demoted keeps leaders away meanwhile."
                 ),
             ),
+            ProblemKind::ObjectStoreFailing => (format!("the object store fails on {them}"), MEND_THE_STORE.into()),
             ProblemKind::RacksViolated => (
                 format!("{partitions} on fewer racks than possible"),
                 "This is repaired unaided while every rack is up, unless the replicas were placed explicitly; \
@@ -147,6 +150,16 @@ impl Finding {
             }
         }
     }
+}
+
+/// Gives the cause in the words of the first broker that has one.
+pub(super) fn object_store(tried: &[(BrokerId, Option<&Result<(), String>>)]) -> Option<Problem> {
+    let failed = tried.iter().filter_map(|(broker, outcome)| Some((*broker, (*outcome)?.as_ref().err()?)));
+    let (brokers, causes): (BTreeSet<_>, Vec<_>) = failed.unzip();
+    let mut problem =
+        Finding { brokers, ..Finding::default() }.problem(&Metadata::default(), ProblemKind::ObjectStoreFailing);
+    problem.message += &format!(": {}", causes.first()?);
+    Some(problem)
 }
 
 /// Says so if the loss of some one rack would stop writes.

@@ -41,6 +41,8 @@ pub struct ObservedBroker {
     /// It gets no leaderships back for now.
     pub flapping: bool,
     pub damaged: Vec<PartitionId>,
+    /// Whether the object store works for it, if it has tried.
+    pub object_store: Option<Result<(), String>>,
     /// The size of all its replicas.
     pub bytes: Option<u64>,
 }
@@ -64,6 +66,15 @@ pub fn report(metadata: &Metadata, observed: &Observed) -> Report {
     findings.note_brokers(&brokers);
     let mut health = findings.health(metadata, counts);
     health.problems.extend(findings::rack_loss(&racks));
+    let active = brokers.iter().filter(|broker| broker.state == BrokerPhase::Active);
+    let tried =
+        active.map(|broker| (broker.id, observed.brokers.get(&broker.id).and_then(|it| it.object_store.as_ref())));
+    let tried = Vec::from_iter(tried.filter(|_| metadata.declared.object_store.is_some()));
+    let object_store_works = !tried.is_empty() && tried.iter().all(|(_, outcome)| *outcome == Some(&Ok(())));
+    if let Some(problem) = findings::object_store(&tried) {
+        health.verdict = health.verdict.max(problem.kind.verdict());
+        health.problems.push(problem);
+    }
     health.problems.sort_by_key(|problem| problem.kind);
     Report {
         cluster_id: metadata.cluster.id,
@@ -73,6 +84,7 @@ pub fn report(metadata: &Metadata, observed: &Observed) -> Report {
         brokers,
         racks,
         topics,
+        object_store_works,
         ..Report::default()
     }
 }

@@ -73,7 +73,14 @@ async fn gather(call: &Call, request: &FetchRequest, session: &Session) -> Vec<F
     loop {
         let view = call.view();
         let rights = call.client.rights(&view.metadata);
-        let reader = Reader { view, rights, request, version: call.version, by_id: session.by_id };
+        let reader = Reader {
+            view,
+            remote: &call.services.remote,
+            rights,
+            request,
+            version: call.version,
+            by_id: session.by_id,
+        };
         let limit = usize::try_from(request.max_bytes).unwrap_or(0).min(reader.view.config.fetch_max_bytes as usize);
         let mut all = Vec::with_capacity(session.wanted.len());
         let (mut bytes, mut slices, mut copied) = (0, 0, 0);
@@ -96,6 +103,9 @@ async fn gather(call: &Call, request: &FetchRequest, session: &Session) -> Vec<F
                     Err(_) => found.data.error_code = ErrorCode::KAFKA_STORAGE_ERROR,
                 },
                 Some(slice) => (found.data.records, found.slice) = (Records::Spliced(slice.length), Some(slice)),
+                None if !found.data.records.is_empty() => {
+                    charges.push(call.client.pool.charge_answer(found.data.records.len()))
+                }
                 None => {}
             }
             // A client that cannot get past an empty batch asks again at once, so that one does not end the wait.

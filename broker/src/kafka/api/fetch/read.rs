@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::task::Context;
 
-use paceline_log::{Fetched, LogError, Slice};
+use paceline_log::{Aborted, Fetched, LogError, Slice};
 use paceline_protocol::users::Operation;
 use paceline_protocol::{BrokerId, LeaderEpoch, Offset};
-use paceline_wire::{AbortedTransaction, ErrorCode, FetchPartitionData, FetchRequest, READ_COMMITTED};
+use paceline_wire::{AbortedTransaction, ErrorCode, FetchPartitionData, FetchRequest, READ_COMMITTED, Records};
 
 use super::sessions::Wanted;
 use crate::kafka::security::{Rights, permitted};
+use crate::remote::{Download, Read, Remote, RemoteLog};
 use crate::replicas::partition::{Locked, Partition};
 use crate::replicas::view::{LocalTopic, View};
 
@@ -20,6 +21,7 @@ pub const DEBUGGING_REPLICA: i32 = -2;
 
 pub struct Reader<'a> {
     pub view: Arc<View>,
+    pub remote: &'a Remote,
     pub rights: Option<Rights>,
     pub request: &'a FetchRequest,
     pub version: i16,
@@ -27,7 +29,7 @@ pub struct Reader<'a> {
 }
 
 pub struct Found {
-    /// Without its records.
+    /// Without its records, unless they are from the object store.
     pub data: FetchPartitionData,
     pub slice: Option<Slice>,
     /// False if there is no slice, or only one that compaction has emptied.
@@ -35,6 +37,7 @@ pub struct Found {
     /// More is readable than the response holds.
     has_more: bool,
     source: Option<(Arc<Partition>, ReadState)>,
+    download: Option<Download>,
 }
 
 /// A change in any of this ends a wait.
@@ -66,6 +69,9 @@ impl Found {
 
     /// False if nothing has changed, and then the task is woken when something does.
     pub fn poll_change(&self, context: &Context<'_>) -> bool {
+        if self.download.as_ref().is_some_and(|download| download.poll_change(context)) {
+            return true;
+        }
         let Some((partition, seen)) = &self.source else { return false };
         match partition.lock() {
             Ok(mut state) if ReadState::of(&state) == *seen => {
@@ -90,7 +96,14 @@ impl Reader<'_> {
         loop {
             let unread =
                 || FetchPartitionData { partition_index: wanted.index, high_watermark: -1, ..Default::default() };
-            let mut found = Found { data: unread(), slice: None, has_records: false, has_more: false, source: None };
+            let mut found = Found {
+                data: unread(),
+                slice: None,
+                has_records: false,
+                has_more: false,
+                source: None,
+                download: None,
+            };
             let error_code = match self.try_read(wanted, room.min(wanted.max_bytes), first, &mut found).await {
                 Ok(Ok(())) => return found,
                 Ok(Err(LogError::Stale)) => continue,
@@ -122,11 +135,19 @@ impl Reader<'_> {
                 return Ok(Ok(()));
             }
             // A consumer that is moved early waits for the records, and does not reset its offset.
-            if wanted.offset > state.log.end() && state.following().is_some() {
+            if state.awaits_remote() || (wanted.offset > state.log.end() && state.following().is_some()) {
                 return Err(ErrorCode::OFFSET_NOT_AVAILABLE);
             }
-            let upto = if limit > 0 || first { readable } else { wanted.offset };
-            (readable, state.log.fetch(wanted.offset, upto, limit, read_committed))
+            let mut from = wanted.offset;
+            if (state.log.earliest()..state.log.start()).contains(&from) {
+                let remote = self.remote.open(&state).map_err(|_| ErrorCode::KAFKA_STORAGE_ERROR)?;
+                if remote.map_or(Ok(false), |remote| self.read_remote(&remote, from, (limit, first), found))? {
+                    return Ok(Ok(()));
+                }
+                from = state.log.start();
+            }
+            let upto = if limit > 0 || first { readable } else { from };
+            (readable, state.log.fetch(from, upto, limit, read_committed))
         };
         let fetched = match partition.disk.load().check(lookup) {
             Ok(lookup) => lookup,
@@ -138,13 +159,43 @@ impl Reader<'_> {
         };
         found.has_more = fetched.as_ref().map_or(wanted.offset, |fetched| fetched.slice.next_offset) < readable;
         if let Some(Fetched { slice, aborted, has_records }) = fetched {
-            let aborted = aborted
-                .into_iter()
-                .map(|each| AbortedTransaction { producer_id: each.producer_id, first_offset: each.first_offset.0 });
-            found.data.aborted_transactions = read_committed.then(|| aborted.collect());
+            found.data.aborted_transactions = self.listed(aborted);
             (found.slice, found.has_records) = (Some(slice), has_records);
         }
         Ok(Ok(()))
+    }
+
+    /// False if the next record is on the disk.
+    fn read_remote(
+        &self,
+        log: &RemoteLog,
+        from: Offset,
+        (limit, first): (usize, bool),
+        found: &mut Found,
+    ) -> Result<bool, ErrorCode> {
+        if from < log.start() {
+            return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
+        }
+        found.has_more = true;
+        if limit == 0 && !first {
+            return Ok(true);
+        }
+        match log.read(from, limit, true).map_err(|_| ErrorCode::KAFKA_STORAGE_ERROR)? {
+            Read::Batches(batches) if first || batches.bytes.len() <= limit => {
+                found.data.aborted_transactions = self.listed(batches.aborted);
+                (found.data.records, found.has_records) = (Records::Bytes(batches.bytes), true);
+            }
+            Read::Batches(_) => {}
+            Read::Pending(download) => found.download = Some(download),
+            Read::Nothing => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn listed(&self, aborted: Vec<Aborted>) -> Option<Vec<AbortedTransaction>> {
+        let listed =
+            |each: Aborted| AbortedTransaction { producer_id: each.producer_id, first_offset: each.first_offset.0 };
+        (self.request.isolation_level == READ_COMMITTED).then(|| aborted.into_iter().map(listed).collect())
     }
 
     fn check_role(&self, state: &mut Locked<'_>, wanted: &Wanted) -> Result<(), ErrorCode> {
@@ -164,7 +215,7 @@ impl Reader<'_> {
         let high_watermark = state.replica.high_watermark();
         let stable = state.log.last_stable_offset(high_watermark);
         (data.high_watermark, data.last_stable_offset) = (high_watermark.0, stable.0);
-        data.log_start_offset = state.log.start().0;
+        data.log_start_offset = state.log.earliest().0;
         if self.request.isolation_level == READ_COMMITTED {
             return stable;
         }

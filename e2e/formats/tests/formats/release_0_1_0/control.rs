@@ -47,6 +47,7 @@ pub fn add(samples: &mut Samples) {
         lost: vec![partition],
     };
     let heartbeat = Heartbeat {
+        object_store: None,
         applied: VERSION,
         stopping: true,
         volumes: vec![volume],

@@ -34,6 +34,7 @@ pub fn addresses() -> Addresses {
 
 pub fn policy() -> Policy {
     Policy {
+        restore: None,
         brokers: Some(3),
         demoted: [BrokerId(1)].into(),
         cordoned: [BrokerId(2)].into(),
@@ -138,7 +139,7 @@ fn settings() -> TopicSettings {
         replication_factor: Some(2),
         readers: Default::default(),
     };
-    TopicSettings { config: config("retention.ms"), owner: Some(owner), mirror: None }
+    TopicSettings { config: config("retention.ms"), owner: Some(owner), mirror: None, restored: None }
 }
 
 fn topic(id: u128, name: &str) -> Arc<Topic> {

@@ -46,6 +46,7 @@ pub fn add(samples: &mut Samples) {
         bytes: 900,
         copied_bytes: 300,
         lists_keys: false,
+        remote_start: None,
     };
     let offset =
         CommittedOffset { topic: "orders".into(), partition: 1, offset: Offset(30), client: Some("app".into()) };

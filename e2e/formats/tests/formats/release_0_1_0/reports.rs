@@ -28,6 +28,7 @@ pub fn report() -> Report {
         ..Default::default()
     };
     Report {
+        object_store_works: false,
         cluster_id: ClusterId(5),
         controller_epoch: ControllerEpoch(3),
         format: 1,

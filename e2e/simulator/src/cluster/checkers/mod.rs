@@ -15,6 +15,8 @@ pub mod mirror;
 mod offsets;
 mod once;
 pub mod progress;
+mod remote;
+mod restore;
 mod routine;
 mod throttles;
 mod transactions;
@@ -28,6 +30,7 @@ use paceline_protocol::{Incarnation, LeaderEpoch, Moment, Offset, PartitionId};
 use paceline_wire::{ErrorCode, Str};
 
 use self::history::History;
+pub use self::restore::Restore;
 use crate::cluster::env::{Env, index_of};
 use crate::cluster::logs::{Content, Origin, Record};
 use crate::cluster::machine::{Health, Machine};
@@ -52,6 +55,22 @@ pub enum Commit {
     /// Its request may yet arrive, even after a later one.
     Unanswered,
     Acknowledged,
+}
+
+/// All of a partition, as one consumer has read it.
+#[derive(Debug)]
+pub struct WholeRead {
+    pub partition: PartitionId,
+    pub range: Range<Offset>,
+    /// Each with whether a client shows it.
+    pub records: Vec<(Offset, Content, bool)>,
+    pub epochs: Vec<(Offset, LeaderEpoch)>,
+}
+
+impl WholeRead {
+    fn shown(&self) -> impl Iterator<Item = (Offset, Content)> {
+        self.records.iter().filter(|(.., is_shown)| *is_shown).map(|(offset, content, _)| (*offset, *content))
+    }
 }
 
 /// Something that has just happened.
@@ -128,6 +147,8 @@ pub enum Note {
         range: Range<Offset>,
         records: Vec<(Offset, Content, bool)>,
     },
+    ReadWhole(WholeRead),
+    DeletionAsked(PartitionId, Offset),
     /// A transaction is about to send the batch that begins so.
     TransactionWrite {
         transaction: i32,
@@ -198,6 +219,9 @@ pub struct Checkers {
     routine: routine::Routine,
     once: once::Once,
     mirror: mirror::Mirror,
+    remote: remote::Remote,
+    /// Set in a cluster that starts from a backup.
+    pub restore: Option<Restore>,
     groups: groups::Groups,
     transactions: transactions::Transactions,
 }
@@ -229,6 +253,11 @@ impl Checkers {
                 }
                 other => other,
             };
+            if let Some(restore) = &mut self.restore {
+                self.history.record(machines, env, &note);
+                restore.check(Scene { history: &self.history, machines, env }, &note).map_err(from("restore"))?;
+                continue;
+            }
             let scene = Scene { history: &self.history, machines, env };
             self.decisions.check(scene, &note).map_err(from("decisions"))?;
             commits::check(scene, &note).map_err(from("commits"))?;
@@ -247,11 +276,18 @@ impl Checkers {
             isolation::check(scene, &note).map_err(from("isolation"))?;
             self.groups.check(scene, &note).map_err(from("groups"))?;
             self.mirror.check(scene, &note).map_err(from("mirror"))?;
+            if env.scenario.bucket.is_some() {
+                self.remote.check(scene, &note).map_err(from("remote"))?;
+            }
             self.transactions.record(&note);
             count(env, &note);
         }
         env.notes = notes;
         Ok(())
+    }
+
+    pub fn check_bucket(&mut self, machines: &[Machine], env: &Env) -> Result<(), String> {
+        self.remote.check_bucket(Scene { history: &self.history, machines, env })
     }
 
     /// Looks once more at the healed cluster.

@@ -28,10 +28,10 @@ impl Offsets {
                 }
                 let deleted = self.deleted.get(&partition).filter(|(_, deleted_in)| epoch >= *deleted_in);
                 if let Some(((deleted, _), log)) = deleted.zip(scene.machines[broker].log(partition))
-                    && log.start < *deleted
+                    && log.earliest < *deleted
                     && scene.history.committed(partition).is_some()
                 {
-                    return Err(format!("broker {broker} leads {partition} from {}, below {deleted}", log.start));
+                    return Err(format!("broker {broker} leads {partition} from {}, below {deleted}", log.earliest));
                 }
                 let shown = position.latest_offset.filter(|_| scene.history.committed(partition).is_some());
                 match shown.map(|offset| (offset, raise(&mut self.latest, partition, offset, epoch))) {

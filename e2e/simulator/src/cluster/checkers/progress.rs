@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use paceline_protocol::metadata::BrokerState;
+use paceline_protocol::metadata::{BrokerState, TRANSACTIONS_TOPIC};
 use paceline_protocol::{Offset, PartitionId};
 
 use crate::cluster::env::index_of;
@@ -74,6 +74,17 @@ pub fn is_available(world: &mut World) -> Result<(), String> {
     }
     let short = decided.partitions().find(|(_, it)| it.leader.is_none() || it.isr.len() < it.replicas.len());
     short.map_or(Ok(()), |(id, partition)| Err(format!("without the store, {id} stays as it is: {partition:?}")))
+}
+
+/// The bucket has all that is committed.
+pub fn is_uploaded(world: &mut World) -> Result<(), String> {
+    let objects = world.env.objects.lock();
+    let skipped = world.checkers.history.decided.topic_named(TRANSACTIONS_TOPIC).map(|topic| topic.id);
+    let uploaded_to = |id| objects.catalog.manifests.get(&id).map_or(Offset(0), |manifest| manifest.end);
+    match committed(world).into_iter().find(|(id, end)| Some(id.topic) != skipped && uploaded_to(*id) < *end) {
+        Some((id, end)) => Err(format!("the bucket has {id} up to {}, not {end}", uploaded_to(id))),
+        None => Ok(()),
+    }
 }
 
 /// Each partition's high watermark on its leader.

@@ -6,6 +6,7 @@ mod groups;
 mod idempotent;
 mod plain;
 mod transactional;
+mod whole;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -126,8 +127,12 @@ impl Clients {
         self.spawn(|client| plain::delete_records(client, broker, target, below));
     }
 
-    pub fn read_copied_offsets(&mut self) {
-        self.spawn(copied_offsets::read);
+    pub fn read_copied_offsets(&mut self, group: &'static str) {
+        self.spawn(|client| copied_offsets::read(client, group));
+    }
+
+    pub fn read_whole(&mut self, target: Target) {
+        self.spawn(|client| whole::read(client, target));
     }
 
     pub fn finish(&self) {

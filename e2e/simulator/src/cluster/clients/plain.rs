@@ -52,7 +52,7 @@ pub async fn fetch(mut client: Client, broker: usize, target: Target, from: Offs
     let partitions =
         vec![FetchPartition { partition, fetch_offset: from.0, partition_max_bytes, ..Default::default() }];
     let topics = vec![FetchTopic { topic: target.name, topic_id: 0, partitions }];
-    let request = FetchRequest { isolation_level: 1, topics, ..Default::default() };
+    let request = FetchRequest { isolation_level: 1, topics, min_bytes: 1, max_wait_ms: 100, ..Default::default() };
     let answer = client.call(broker, 12, request).await.into_iter().flat_map(|answer| answer.responses);
     for data in answer.flat_map(|topic| topic.partitions) {
         let Records::Bytes(bytes) = data.records else { continue };
@@ -72,6 +72,7 @@ pub async fn fetch(mut client: Client, broker: usize, target: Target, from: Offs
 }
 
 pub async fn delete_records(client: Client, broker: usize, target: Target, below: Offset) {
+    client.note(Note::DeletionAsked(target.id, below));
     let partitions = vec![DeleteRecordsPartition { partition_index: target.id.index, offset: below.0 }];
     let topics = vec![DeleteRecordsTopic { name: target.name, partitions }];
     client.call(broker, 2, DeleteRecordsRequest { topics, timeout_ms: TIMEOUT_MS }).await;

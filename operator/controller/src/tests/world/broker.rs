@@ -131,6 +131,7 @@ impl Broker {
             bytes: self.bytes,
             copied_bytes: 0,
             lists_keys: true,
+            remote_start: None,
         })
         .collect()
     }

@@ -1,0 +1,153 @@
+use bytes::Bytes;
+use paceline_log::Retention;
+use paceline_protocol::encoding::Format;
+use paceline_protocol::epochs::{EpochOffset, EpochTable, Purged};
+use paceline_protocol::{LeaderEpoch, Offset, PartitionId, TopicId};
+
+use crate::keys::{self, Listing, Missed};
+use crate::range::{Builder, Index};
+use crate::*;
+
+const ID: PartitionId = PartitionId { topic: TopicId(7), index: 0 };
+
+/// Each offset takes 1,000 bytes.
+fn range(from: i64, to: i64) -> Range {
+    let (object, bytes) = (ObjectId { sweep: 0, random: from as u64 }, (to - from) as u32 * 1000);
+    Range { from: Offset(from), to: Offset(to), object, bytes, ..Range::default() }
+}
+
+fn epochs(starts: &[(i32, i64)]) -> EpochTable {
+    let mut table = EpochTable::default();
+    for &(epoch, offset) in starts {
+        table.reach(EpochOffset { epoch: LeaderEpoch(epoch), offset: Offset(offset) });
+    }
+    table
+}
+
+/// Of epoch 1 alone.
+fn manifest(ranges: &[(i64, i64)]) -> Manifest {
+    let ranges = Vec::from_iter(ranges.iter().map(|&(from, to)| range(from, to)));
+    let (end, epochs) = (ranges.last().unwrap().to, epochs(&[(1, 0)]).starts().to_vec());
+    Manifest { leader_epoch: LeaderEpoch(1), end, ranges, epochs, ..Manifest::default() }
+}
+
+fn log(epochs: &EpochTable, start: i64, end: i64) -> LocalLog<'_> {
+    let [earliest, compacted_to, start, end] = [0, 0, start, end].map(Offset);
+    LocalLog { earliest, start, stable: end, end, epochs, purged: Purged::default(), compacted_to, is_compacted: false }
+}
+
+fn plan(epoch: i32, manifest: &Manifest, log: LocalLog<'_>) -> Option<Upload> {
+    let bytes_from = |offset: Offset| (log.end - offset.max(log.start)) as u64 * 1000;
+    Upload::plan((ID, LeaderEpoch(epoch)), manifest, log, MAX_RANGE_BYTES, bytes_from)
+}
+
+fn commit(catalog: &mut Catalog, change: Change) {
+    assert!(catalog.admits(&change));
+    assert!(catalog.apply(&Entry { id: catalog.sequence + 1, parent: catalog.last_entry, changes: vec![change] }));
+}
+
+fn first_edit() -> Change {
+    Change::Edit(Edit { ranges: vec![range(0, 10)], end: Offset(10), ..Manifest::default().edit(ID, LeaderEpoch(1)) })
+}
+
+#[test]
+fn edit_is_void_after_another_and_from_an_earlier_leader() {
+    let mut catalog = Catalog::default();
+    commit(&mut catalog, first_edit());
+    assert!(!catalog.admits(&first_edit()));
+    let admits = |epoch| catalog.admits(&Change::Edit(catalog.manifests[&ID].edit(ID, LeaderEpoch(epoch))));
+    assert_eq!([0, 1].map(admits), [false, true]);
+    assert!(plan(0, &manifest(&[(0, 10)]), log(&epochs(&[(0, 0)]), 0, 20)).is_none());
+}
+
+#[test]
+fn object_is_deleted_only_when_no_entry_can_name_it_any_more() {
+    let (mut catalog, mut sweeper, listed) = (Catalog::default(), Sweeper::default(), [range(0, 10).object.key()]);
+    let outcomes = [1, 2].map(|count| {
+        commit(&mut catalog, Change::BeginSweep(count));
+        let deleted = sweeper.handle_data(&catalog, &mut catalog.objects(), &listed);
+        sweeper.finish(&catalog, &Listing::default());
+        (deleted.len(), catalog.admits(&first_edit()))
+    });
+    assert_eq!(outcomes, [(0, true), (1, false)]);
+    let strangers = ["data/0/notes.txt".to_owned()];
+    assert!((0..3).all(|_| sweeper.handle_data(&catalog, &mut catalog.objects(), &strangers).is_empty()));
+}
+
+#[test]
+fn entries_below_a_snapshot_do_not_count_and_a_missing_one_is_an_error() {
+    let missed = |listed: &[String]| Listing::of(listed).missed_since(4);
+    assert_eq!(missed(&[4, 5, 6].map(keys::entry)), Ok(Missed::Entries(6)));
+    assert_eq!(missed(&[keys::entry(4), keys::entry(5), keys::snapshot(32)]), Ok(Missed::Snapshot(32)));
+    assert!(missed(&[4, 6].map(keys::entry)).unwrap_err().contains("05.entry is missing"));
+    assert!(missed(&[]).unwrap_err().contains("04.entry is missing"));
+}
+
+#[test]
+fn bucket_follows_a_log_that_an_unclean_election_has_shortened() {
+    let (mut manifest, epochs) = (manifest(&[(0, 100), (100, 200)]), epochs(&[(1, 0), (2, 150)]));
+    assert!(plan(2, &manifest, log(&epochs, 0, 150)).is_none(), "nothing is dropped until something replaces it");
+    assert_eq!(log(&epochs, 0, 170).uploaded_to(&manifest), Offset(150));
+    let mut upload = plan(2, &manifest, log(&epochs, 0, 170)).unwrap();
+    upload.push(range(upload.next().0, 170));
+    manifest.apply(&upload.finish().unwrap(), 2);
+    assert_eq!(
+        Vec::from_iter(manifest.ranges.iter().map(|it| (it.from.0, it.to.0))),
+        [(0, 100), (100, 150), (150, 170)]
+    );
+}
+
+#[test]
+fn records_behind_a_missing_range_are_neither_read_in_its_place_nor_evicted() {
+    let (manifest, epochs) = (manifest(&[(0, 10), (20, 30)]), epochs(&[(1, 0)]));
+    assert_eq!([5, 15, 25].map(|offset| manifest.ranges_from(Offset(offset)).count()), [1, 0, 1]);
+    assert_eq!(log(&epochs, 0, 30).uploaded_to(&manifest), Offset(10));
+}
+
+#[test]
+fn size_retention_counts_offsets_in_both_places_once() {
+    let (manifest, epochs) = (manifest(&[(0, 100), (100, 200)]), epochs(&[(1, 0)]));
+    let start = |bytes| log(&epochs, 110, 200).expired_to(&manifest, Retention { ms: None, bytes }, 90_000, 0).0;
+    assert_eq!([Some(100_001), Some(100_000), Some(90_000), None].map(start), [0, 100, 110, 0]);
+}
+
+#[test]
+fn quiet_partition_keeps_few_ranges() {
+    let (mut manifest, epochs) = (Manifest::default(), epochs(&[(1, 0)]));
+    for end in 1..=5000 {
+        let mut upload = plan(1, &manifest, log(&epochs, 0, end)).unwrap();
+        upload.push(range(upload.next().0, end));
+        manifest.apply(&upload.finish().unwrap(), end as u64);
+        assert!(manifest.ranges.len() <= 12 && manifest.bytes() == end as u64 * 1000);
+    }
+    assert!(plan(1, &manifest, log(&epochs, 0, 5000)).is_none());
+}
+
+#[test]
+fn compacted_log_is_uploaded_whole_if_a_tombstone_has_gone_before_its_upload() {
+    let (manifest, epochs) = (manifest(&[(0, 100)]), epochs(&[(1, 0)]));
+    let next = |to| {
+        let purged = Purged { to: Offset(to), version: 1 };
+        plan(1, &manifest, LocalLog { is_compacted: true, purged, ..log(&epochs, 0, 110) }).unwrap().next().0
+    };
+    assert_eq!([100, 105].map(next), [100, 0]);
+}
+
+#[test]
+fn damaged_batch_is_not_uploaded_and_no_changed_byte_of_a_range_is_read() {
+    let mut records = paceline_records::Builder::new().at(Offset(0), LeaderEpoch(1));
+    records.push(1000, None, Some(b"value"));
+    let (batch, mut builder) = (records.finish().0, Builder::new(ID, Offset(0)));
+    let damaged = Bytes::from([&batch[..batch.len() - 1], b"x"].concat());
+    assert!(builder.push((damaged, Offset(1)), &[], |_| {}).is_err());
+    builder.push((batch, Offset(1)), &[], |_| {}).unwrap();
+    let (range, parts) = builder.finish(Format::SECOND, 0).unwrap().unwrap();
+    let read = |bytes: &[u8]| Index::decode(ID, &range, bytes)?.chunks[0].verify(&bytes[range.index_bytes as usize..]);
+    let whole = parts.concat();
+    assert_eq!(read(&whole), Ok(()));
+    for position in 0..whole.len() {
+        let mut changed = whole.clone();
+        changed[position] ^= 1;
+        assert!(read(&changed).is_err(), "byte {position}");
+    }
+}

@@ -1,0 +1,183 @@
+//! A new leader that may lack what the bucket has: after a restore, or after every replica has lost records.
+//!
+//! It serves nobody until it has looked. Otherwise its shorter log would take the place of the only copy that is left.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use paceline_protocol::{LeaderEpoch, Offset, PartitionId};
+use paceline_remote::range::CHUNK_BYTES;
+use paceline_remote::{CatchUp, Change, Edit, Manifest};
+use paceline_wire::ErrorCode;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::problems::Work;
+use super::read::RemoteLog;
+use super::{Backoff, Remote, Store};
+use crate::platform::{Pool, Task};
+use crate::replicas::partition::{Locked, Partition};
+
+/// How long a leader that has records of its own waits for a bucket that does not answer.
+const PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_POLL: Duration = Duration::from_millis(50);
+const AT_ONCE: usize = 8;
+
+enum Failure {
+    Deposed,
+    /// It will pass by itself.
+    Later,
+    Bucket(String),
+}
+
+impl From<ErrorCode> for Failure {
+    fn from(code: ErrorCode) -> Self {
+        if code == ErrorCode::NOT_ENOUGH_REPLICAS { Failure::Later } else { Failure::Deposed }
+    }
+}
+
+impl From<String> for Failure {
+    fn from(cause: String) -> Self {
+        Failure::Bucket(cause)
+    }
+}
+
+struct Leader {
+    remote: Arc<Remote>,
+    partition: Arc<Partition>,
+    epoch: LeaderEpoch,
+    turns: Arc<Semaphore>,
+}
+
+pub async fn run(remote: &Arc<Remote>) {
+    let (shared, turns) = (&remote.shared, Arc::new(Semaphore::new(AT_ONCE)));
+    let mut applied = shared.cache.applied.subscribe();
+    let mut running: BTreeMap<(PartitionId, LeaderEpoch), (Arc<Partition>, Task<()>)> = BTreeMap::new();
+    loop {
+        let (view, mut before) = (shared.cache.view(), std::mem::take(&mut running));
+        for topic in view.metadata.topics() {
+            let may_wait = topic.indexed().filter(|(_, placed)| {
+                placed.leader == Some(view.me) && (placed.recovered_in.is_some() || topic.settings.restored.is_some())
+            });
+            for (partition, epoch) in may_wait.filter_map(|(id, it)| Some((view.partition(id)?, it.leader_epoch))) {
+                let known = before.remove(&(partition.id, epoch)).filter(|(known, _)| Arc::ptr_eq(known, partition));
+                let start = || {
+                    let leader =
+                        Leader { remote: remote.clone(), partition: partition.clone(), epoch, turns: turns.clone() };
+                    (partition.clone(), shared.platform.start(Pool::Network, leader.run()))
+                };
+                running.insert((partition.id, epoch), known.unwrap_or_else(start));
+            }
+        }
+        drop((view, before));
+        let _ = applied.changed().await;
+    }
+}
+
+impl Leader {
+    fn lock(&self) -> Result<Locked<'_>, ErrorCode> {
+        let state = self.partition.lock()?;
+        state.check_leader().and(state.check_epoch(self.epoch.0))?;
+        if state.awaits_remote() { Ok(state) } else { Err(ErrorCode::NOT_LEADER_OR_FOLLOWER) }
+    }
+
+    async fn run(self) {
+        // The view may be ahead of the replica.
+        let _ = self.partition.wait_for(|it| Ok((it.replica.leader_epoch() >= Some(self.epoch)).then_some(()))).await;
+        let (problems, mut backoff, mut has_failed) = (&self.remote.shared.problems, Backoff::default(), false);
+        let gives_up_at = Instant::now() + PATIENCE;
+        loop {
+            match self.attempt(gives_up_at).await {
+                Ok(()) | Err(Failure::Deposed) => break,
+                Err(Failure::Later) => {}
+                Err(Failure::Bucket(cause)) => {
+                    let cause = format!("{} takes no writes until it has read the bucket: {cause}", self.partition);
+                    has_failed = problems.note::<()>(Work::CatchUp, Err(cause)).is_none();
+                }
+            }
+            backoff.wait().await;
+        }
+        if has_failed {
+            problems.note(Work::CatchUp, Ok(()));
+        }
+    }
+
+    async fn synced(&self) -> Result<Arc<Store>, String> {
+        loop {
+            if let Some(store) = self.remote.store.load_full() {
+                return store.sync().await.map(|_| store);
+            }
+            self.remote.shared.problems.of(Work::Connect).map_or(Ok(()), Err)?;
+            sleep(CONNECT_POLL).await;
+        }
+    }
+
+    fn manifest(&self) -> Arc<Manifest> {
+        self.remote.catalog().and_then(|catalog| catalog.manifests.get(&self.partition.id).cloned()).unwrap_or_default()
+    }
+
+    async fn attempt(&self, gives_up_at: Instant) -> Result<(), Failure> {
+        let lacks_records = |state: Locked<'_>| {
+            state.cannot_do_without_remote() || state.remote_log().catch_up(&self.manifest()) != CatchUp::Nothing
+        };
+        let store = match self.lock().map(lacks_records)? {
+            true => self.synced().await?,
+            false => match timeout_at(gives_up_at, self.synced()).await {
+                Ok(Ok(store)) => store,
+                _ => return Ok(self.lock()?.finish_catching_up()?),
+            },
+        };
+        let manifest = self.manifest();
+        let (action, end) = self.lock().map(|state| (state.remote_log().catch_up(&manifest), state.log.end()))?;
+        if action != CatchUp::Nothing {
+            let _turn = self.turns.acquire().await;
+            tracing::info!(partition = %self.partition, from = %end, to = %manifest.end, "taking records from the bucket");
+            if action == CatchUp::Restart {
+                self.restart(&store, manifest).await
+            } else {
+                self.copy(store, manifest).await
+            }?;
+        }
+        Ok(self.lock()?.finish_catching_up()?)
+    }
+
+    async fn restart(&self, store: &Store, mut manifest: Arc<Manifest>) -> Result<(), Failure> {
+        if !manifest.open.is_empty() {
+            store
+                .commit(vec![Change::Edit(Edit { cuts: true, ..manifest.edit(self.partition.id, self.epoch) })])
+                .await?;
+            manifest = self.manifest();
+        }
+        if !manifest.open.is_empty() || self.lock()?.remote_log().catch_up(&manifest) != CatchUp::Restart {
+            return Err(Failure::Later);
+        }
+        self.restart_at(manifest.end, manifest).await
+    }
+
+    async fn restart_at(&self, offset: Offset, manifest: Arc<Manifest>) -> Result<(), Failure> {
+        let (partition, epoch) = (self.partition.clone(), self.epoch);
+        let restart = move || partition.lock()?.restart_from_remote(epoch, offset, &manifest);
+        Ok(self
+            .partition
+            .disk
+            .load_full()
+            .run_blocking(restart)
+            .await
+            .ok_or(Failure::Deposed)?
+            .map_err(|_| Failure::Later)?)
+    }
+
+    async fn copy(&self, store: Arc<Store>, manifest: Arc<Manifest>) -> Result<(), Failure> {
+        if self.lock()?.log.end() < manifest.start {
+            self.restart_at(manifest.start, manifest.clone()).await?;
+        }
+        let log = RemoteLog::whole(store, self.partition.clone(), manifest);
+        loop {
+            let end = self.lock()?.log.end();
+            let Some(batches) = log.fetch(end, CHUNK_BYTES, false).await? else { return Ok(()) };
+            self.lock()?.append_from_remote(&batches.bytes).map_err(|error| error.to_string())?;
+            tokio::task::yield_now().await;
+        }
+    }
+}

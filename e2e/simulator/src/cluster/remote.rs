@@ -82,7 +82,7 @@ impl World {
 
     /// The second cluster is given the first one's prefix by mistake, and must leave it alone.
     pub async fn run_on_claimed_prefix(&mut self) -> Result<(), Violation> {
-        self.policy.restore = None;
+        (self.policy.restore, self.checkers.restore) = (None, None);
         self.run_for(Duration::from_secs(4)).await?;
         self.env.count("claimed prefixes refused");
         self.env.objects.lock().violation.clone().map_or(Ok(()), |violation| Err(("remote", violation)))

@@ -75,7 +75,8 @@ fn records_in_the_bucket_answer_as_local_ones_do_also_from_a_refilled_broker() {
     cluster.create_topic("tiered", 1, 3, &TIERED);
     cluster.create_topic("local", 1, 3, &[("remote.storage.enable", "false")]);
     let job = producer(&cluster.client().with("batch.num.messages", 7)).unwrap();
-    let began_ms = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64 - 60_000;
+    // Later than the markers' timestamps, which differ between the topics.
+    let began_ms = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64 + 600_000;
     // Transactions span segments and ranges, and their timestamps go up and down.
     for (round, values) in values(0..900).chunks(75).enumerate() {
         job.begin_transaction().unwrap();

@@ -36,6 +36,7 @@ bench:
 soak: setup
 	cargo build --locked --workspace --all-targets
 	target/debug/paceline-faults chaos --minutes 30
+	target/debug/paceline-faults chaos --minutes 30 --object-store
 	cargo test --locked --workspace --test dev --test kubernetes -- --ignored --test-threads=1 --skip of_a_release
 
 # The release to roll from: a commit, which is built once, or a binary that is already there.

@@ -1,7 +1,7 @@
 use bytes::Bytes;
 use paceline_log::Retention;
 use paceline_protocol::encoding::Format;
-use paceline_protocol::epochs::{EpochOffset, EpochTable, Purged};
+use paceline_protocol::epochs::{EpochTable, Purged};
 use paceline_protocol::{LeaderEpoch, Offset, PartitionId, TopicId};
 
 use crate::keys::{self, Listing, Missed};
@@ -19,7 +19,7 @@ fn range(from: i64, to: i64) -> Range {
 fn epochs(starts: &[(i32, i64)]) -> EpochTable {
     let mut table = EpochTable::default();
     for &(epoch, offset) in starts {
-        table.reach(EpochOffset { epoch: LeaderEpoch(epoch), offset: Offset(offset) });
+        table.assign(LeaderEpoch(epoch), Offset(offset));
     }
     table
 }

@@ -231,6 +231,32 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
                 type: object
+              objectStore:
+                description: If set, every topic is copied there, and may keep less on the brokers' volumes than it retains.
+                properties:
+                  endpoint:
+                    description: The address of a store that is not the cloud's own, such as `https://minio.example.com`.
+                    maxLength: 1024
+                    pattern: ^https?://
+                    type: string
+                  region:
+                    description: The region of an S3 bucket, if not `us-east-1`.
+                    maxLength: 64
+                    minLength: 1
+                    type: string
+                  secret:
+                    description: A Secret whose keys are the store's usual variables, such as `AWS_ACCESS_KEY_ID`. A change of it restarts nothing. Without it, brokers use their pods' workload identity.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  url:
+                    description: '`s3://`, `gs://` or `az://`, then the bucket and a prefix that no other cluster uses. With `file:///`, every broker must mount the same folder.'
+                    maxLength: 1024
+                    pattern: ^((s3|gs|az)://[^/?#@ ]+|file:///)[^?#]*$
+                    type: string
+                required:
+                - url
+                type: object
               podTemplate:
                 description: Part of a PodTemplateSpec, merged over the operator's. The broker's container is named `broker`.
                 type: object
@@ -258,6 +284,17 @@ spec:
                 description: The broker container's requests and limits.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              restore:
+                description: 'Only for a new cluster: it starts from what another one has left in an object store.'
+                properties:
+                  url:
+                    description: Another cluster's `objectStore.url`. It is only read, with this cluster's endpoint and credentials.
+                    maxLength: 1024
+                    pattern: ^((s3|gs|az)://[^/?#@ ]+|file:///)[^?#]*$
+                    type: string
+                required:
+                - url
+                type: object
               rollout:
                 description: How brokers are restarted.
                 properties:
@@ -419,6 +456,9 @@ spec:
                 maxItems: 1000
                 type: array
             type: object
+            x-kubernetes-validations:
+            - message: restore needs an objectStore for the new cluster
+              rule: has(self.objectStore) || !has(self.restore)
           status:
             default:
               observedGeneration: -1
@@ -459,7 +499,7 @@ spec:
                 description: The ID that clients see.
                 type: string
               conditions:
-                description: '`Ready`, `Reconciling`, `Stalled`, `Healthy`, `Balanced`, `RacksKnown` and `SurvivesRackLoss`.'
+                description: '`Ready`, `Reconciling`, `Stalled`, `Healthy`, `Balanced`, `RacksKnown` and `SurvivesRackLoss`. With an object store also `BackedUp`, and with a restore `Restored`.'
                 items:
                   description: One aspect of a resource's state.
                   properties:

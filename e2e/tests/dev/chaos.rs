@@ -14,6 +14,11 @@ fn clients_are_told_the_truth_through_one_fault_of_each_kind() {
 }
 
 #[test]
+fn object_store_keeps_what_leaves_the_disks_through_faults_that_destroy_copies() {
+    passes(&["chaos", "--object-store", "--faults", "wipe,power-cut,cut-tails,move-volumes"]);
+}
+
+#[test]
 fn throttled_move_crosses_a_slow_link_under_load() {
     passes(&["far-move"]);
 }

@@ -36,6 +36,9 @@ pub struct Args {
     /// Leave out the transactional clients
     #[arg(long)]
     no_transactions: bool,
+    /// Keep all but the newest records in a `file://` object store, and restore a cluster from it at the end
+    #[arg(long)]
+    object_store: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -206,7 +209,11 @@ pub fn run(args: &Args, network: &Network) {
     let seed = args.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     println!("seed {seed}");
     let mut random = Rng::with_seed(seed);
-    let mut hosts = Hosts::start(network, Setup { near: BROKERS, volumes: 2, settings: SETTINGS, ..Setup::default() });
+    let bucket = network.folder.join("bucket");
+    std::fs::create_dir(&bucket).unwrap();
+    let object_store = args.object_store.then(|| format!("file://{}", bucket.display()));
+    let setup = Setup { near: BROKERS, volumes: 2, settings: SETTINGS, object_store, ..Setup::default() };
+    let mut hosts = Hosts::start(network, setup);
     let load = Load::start(&hosts, &hosts.client(), DELETE_RETENTION, !args.no_transactions);
     load.transactional_table().into_iter().for_each(Table::follow);
 

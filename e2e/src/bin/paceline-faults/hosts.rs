@@ -28,6 +28,14 @@ pub const CONTROL_PORT: u16 = 9090;
 /// The distance of the admin port from the first, in the record by which `--dev` finds a cluster's ports.
 const DEV_ADMIN_PORT: u16 = 199;
 
+const TIERED: [&str; 5] = [
+    "log.local.retention.ms=2000",
+    "log.retention.check.interval.ms=500",
+    "log.roll.ms=3000",
+    "remote.delete.delay.ms=2000",
+    "remote.upload.interval.ms=1000",
+];
+
 /// What a cluster starts with.
 pub struct Setup {
     /// The brokers on this side of the network, and those after them on the far side.
@@ -38,11 +46,13 @@ pub struct Setup {
     /// The cluster's config, each as `KEY=VALUE`.
     pub settings: &'static [&'static str],
     pub binary: PathBuf,
+    /// The URL of an object store, to which segments move within seconds.
+    pub object_store: Option<String>,
 }
 
 impl Default for Setup {
     fn default() -> Self {
-        Self { near: 0, far: 0, volumes: 1, settings: &[], binary: binary() }
+        Self { near: 0, far: 0, volumes: 1, settings: &[], binary: binary(), object_store: None }
     }
 }
 
@@ -82,6 +92,10 @@ impl<'a> Hosts<'a> {
         self.brokers
     }
 
+    pub fn object_store(&self) -> Option<&str> {
+        self.setup.object_store.as_deref()
+    }
+
     pub fn client(&self) -> Client {
         let addresses: Vec<_> = (0..self.brokers).map(|host| format!("{}:9092", Network::address(host))).collect();
         Client::new(&addresses.join(","))
@@ -107,6 +121,9 @@ impl<'a> Hosts<'a> {
             command = Command::new(&self.binaries[host]);
             command.args(["controller", "--admin-port", &ADMIN_PORT.to_string()]);
             command.args(self.setup.settings.iter().flat_map(|setting| ["--set", setting]));
+            if let Some(url) = &self.setup.object_store {
+                command.args(["--object-store", url]).args(TIERED.iter().flat_map(|setting| ["--set", setting]));
+            }
             for broker in 0..self.brokers {
                 command.arg("--broker").arg(format!("{broker}={}:{CONTROL_PORT}", Network::address(broker)));
             }

@@ -6,6 +6,7 @@ use paceline_e2e::{Client, Table, Workload, disk, wait_for};
 
 use crate::hosts::Hosts;
 use crate::pipeline::Pipeline;
+use crate::restore;
 
 pub const BROKERS: usize = 3;
 pub const PARTITIONS: i32 = 3;
@@ -104,6 +105,9 @@ impl Load {
         let copied = self.pipeline.map_or(0, Pipeline::finish);
         PLAIN.iter().for_each(|(topic, _)| compare_replicas(hosts, topic));
         hosts.topics().iter().for_each(|detail| drop(hosts.verify(Some(&detail.topic.name)).ok()));
+        if let Some(url) = hosts.object_store() {
+            hosts.note(&format!("a restore has the same {} records", restore::check(hosts, url)));
+        }
         hosts.check_logs();
         let (updates, (commits, aborts)) =
             (self.tables[0].counts().0, self.tables.get(1).map_or((0, 0), Table::counts));
@@ -120,7 +124,10 @@ fn compare_replicas(hosts: &Hosts, topic: &str) {
         wait_for(&format!("identical replicas of {topic}-{partition}"), || {
             let log = |host| hosts.replica(host, topic, partition).map(|folder| disk::log_bytes(&folder));
             let logs = (0..BROKERS).map(log).collect::<Result<Vec<_>, _>>()?;
-            if logs.iter().all(|log| *log == logs[0]) {
+            // Each replica drops what is in the object store in its own time.
+            let is_tail =
+                |log: &Vec<u8>| hosts.object_store().is_some() && (log.ends_with(&logs[0]) || logs[0].ends_with(log));
+            if logs.iter().all(|log| *log == logs[0] || is_tail(log)) {
                 Ok(())
             } else {
                 Err(format!("{:?} bytes", logs.iter().map(Vec::len).collect::<Vec<_>>()))

@@ -11,6 +11,7 @@ mod load;
 mod network;
 mod pipeline;
 mod purges;
+mod restore;
 mod roll;
 mod volumes;
 mod waits;

@@ -124,6 +124,7 @@ impl Broker {
         });
         let shared = remote::Shared {
             platform: platform.clone(),
+            address: control.identity.addresses.control.to_string(),
             cache: cache.clone(),
             controller: controller.clone(),
             peers: peers.clone(),

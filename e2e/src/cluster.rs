@@ -22,7 +22,8 @@ pub struct ClusterBuilder {
     settings: BTreeMap<String, String>,
     environment: BTreeMap<String, String>,
     open_files: Option<(u64, u64)>,
-    flags: Vec<String>,
+    object_store: Option<String>,
+    restore: Option<String>,
 }
 
 impl ClusterBuilder {
@@ -48,13 +49,13 @@ impl ClusterBuilder {
         self
     }
 
-    pub fn object_store(mut self, url: &str) -> Self {
-        self.flags.push(format!("--object-store={url}"));
+    pub fn object_store<'a>(mut self, url: impl Into<Option<&'a str>>) -> Self {
+        self.object_store = url.into().map(str::to_owned);
         self
     }
 
     pub fn restore(mut self, url: &str) -> Self {
-        self.flags.push(format!("--restore={url}"));
+        self.restore = Some(url.to_owned());
         self
     }
 
@@ -106,13 +107,15 @@ impl Cluster {
             settings: BTreeMap::new(),
             environment: BTreeMap::new(),
             open_files: None,
-            flags: Vec::new(),
+            object_store: None,
+            restore: None,
         }
     }
 
     /// The `paceline dev` command line of this cluster.
     pub fn dev_command(&self) -> Command {
-        let ClusterBuilder { brokers, volumes, settings, environment, open_files, flags } = &self.options;
+        let ClusterBuilder { brokers, volumes, settings, environment, open_files, object_store, restore } =
+            &self.options;
         let mut command = paceline(&[]);
         if let Some((soft, hard)) = open_files {
             command = Command::new("prlimit");
@@ -120,7 +123,9 @@ impl Cluster {
         }
         command.args(["dev", "--port", &self.port().to_string()]);
         command.args(["--brokers", &brokers.to_string(), "--volumes", &volumes.to_string()]);
-        command.arg("--data-dir").arg(self.dir()).args(flags).envs(environment);
+        command.arg("--data-dir").arg(self.dir()).envs(environment);
+        command.args(object_store.iter().flat_map(|url| ["--object-store", url]));
+        command.args(restore.iter().flat_map(|url| ["--restore", url]));
         command.args(settings.iter().flat_map(|(key, value)| ["--set".to_owned(), format!("{key}={value}")]));
         command
     }

@@ -28,6 +28,9 @@ pub struct Declared {
     pub object_store: Option<Arc<ObjectStore>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restore: Option<Restore>,
+    /// An object store has been removed, and may still have the start of some log.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) had_object_store: bool,
 }
 
 /// One part of a decision. None removes the entry.
@@ -47,6 +50,10 @@ impl Declared {
         *self == Self::default()
     }
 
+    pub fn has_had_object_store(&self) -> bool {
+        self.object_store.is_some() || self.had_object_store
+    }
+
     pub(crate) fn change(&mut self, change: &Change) {
         match change {
             Change::Tenant(namespace, tenant) => Arc::make_mut(&mut self.tenants).put(namespace, tenant.clone()),
@@ -58,7 +65,10 @@ impl Declared {
                 Arc::make_mut(topic).insert(id.index, checkpoints.clone());
             }
             Change::ForgetCheckpoints(topic) => drop(Arc::make_mut(&mut self.checkpoints).remove(topic)),
-            Change::ObjectStore(store) => self.object_store.clone_from(store),
+            Change::ObjectStore(store) => {
+                self.had_object_store |= store.is_none();
+                self.object_store.clone_from(store);
+            }
             Change::Restore(restore) => self.restore.clone_from(restore),
         }
     }

@@ -20,6 +20,7 @@ pub struct Delta {
 
 /// One part of a decision. Each carries the new value whole.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "a change lives only as long as its commit")]
 pub enum Change {
     Cluster(Cluster),
     Broker(BrokerId, Broker),

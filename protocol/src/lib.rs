@@ -12,6 +12,7 @@ pub mod encoding;
 pub mod epochs;
 pub mod ids;
 pub mod invariant;
+pub mod lineage;
 pub mod metadata;
 pub mod mirror;
 pub mod query;

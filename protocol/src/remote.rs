@@ -144,6 +144,9 @@ pub struct BackupStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PartitionBackup {
     pub partition: PartitionId,
+    pub log_start: Offset,
+    /// Below `log_start` until the bucket has followed a deletion.
+    pub uploaded_from: Offset,
     pub uploaded_to: Offset,
     /// None while its leader is new, or is taking records from the bucket.
     pub high_watermark: Option<Offset>,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use paceline_protocol::encoding::kinds::{CHECKPOINT, SYNCED};
 use paceline_protocol::epochs::EpochTable;
-use paceline_protocol::{Offset, TopicId};
+use paceline_protocol::{LeaderEpoch, Offset, TopicId};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{During, Result};
@@ -53,6 +53,8 @@ pub(crate) struct Checkpoint {
     pub remote_start: Option<Offset>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_lost_start: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remote_checked: Option<LeaderEpoch>,
 }
 
 impl Checkpoint {

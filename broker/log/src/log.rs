@@ -46,6 +46,8 @@ pub struct Log {
     pub(crate) remote_start: Option<Offset>,
     /// See [`Log::settle_lost_start`].
     pub(crate) has_lost_start: bool,
+    /// See [`Log::remote_checked`].
+    pub(crate) remote_checked: Option<LeaderEpoch>,
     pub(crate) high_watermark: Offset,
     pub(crate) synced_end: Offset,
     pub(crate) epochs: EpochTable,

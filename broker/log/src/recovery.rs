@@ -76,6 +76,7 @@ impl Log {
             start,
             remote_start: from.remote_start,
             has_lost_start: from.has_lost_start,
+            remote_checked: from.remote_checked,
             high_watermark: from.high_watermark.max(start),
             synced_end: from.latest.offset,
             epochs: from.epochs.clone(),
@@ -176,7 +177,7 @@ impl Log {
             log.producers.forgotten = Forgotten::any();
         }
         found.lost |= end < synced.offset;
-        log.has_lost_start |= unreadable && log.remote_start.is_none() && log.start > Offset(0);
+        log.has_lost_start |= log.remote_start.is_none() && log.start > checkpoint.start;
         (log.lost, log.damage, log.synced_end) = (found.lost, damage, log.synced_end.max(synced.offset));
         log.note_shorter();
         changed |= log.recover_epochs(&checkpoint) || found.lost != checkpoint.lost || end < synced.offset;

@@ -5,7 +5,7 @@
 use paceline_protocol::encoding::kinds::REMOTE_PART;
 use paceline_protocol::encoding::{EncodingError, Format};
 use paceline_protocol::epochs::EpochOffset;
-use paceline_protocol::{Offset, invariant};
+use paceline_protocol::{LeaderEpoch, Offset, invariant};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
@@ -60,6 +60,16 @@ impl Log {
             self.remote_start = may_be_remote.then_some(Offset(0));
             self.changes += 1;
         }
+    }
+
+    /// The last leader epoch since whose start the object store has been found to have nothing that this log lacks.
+    pub fn remote_checked(&self) -> Option<LeaderEpoch> {
+        self.remote_checked
+    }
+
+    pub fn note_remote_checked(&mut self, epoch: LeaderEpoch) {
+        self.remote_checked = Some(epoch);
+        self.changes += 1;
     }
 
     /// The end of the last segment below `uploaded_to` that the local retention no longer keeps, or else the start.

@@ -289,6 +289,7 @@ impl Log {
             restarting: false,
             remote_start: self.remote_start,
             has_lost_start: self.has_lost_start,
+            remote_checked: self.remote_checked,
         }
     }
 

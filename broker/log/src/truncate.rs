@@ -90,6 +90,7 @@ impl Log {
         let forgotten = if offset == Offset(0) { Forgotten::default() } else { Forgotten::any() };
         self.producers = Producers { forgotten, ..Producers::default() };
         (self.remote_start, self.has_lost_start) = (remote.as_ref().map(|remote| remote.earliest), false);
+        self.remote_checked = None;
         if let Some(RemotePart { epochs, producers, .. }) = remote {
             for start in epochs.iter().filter(|start| start.offset < offset) {
                 self.epochs.assign(start.epoch, start.offset);

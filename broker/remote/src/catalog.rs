@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use paceline_protocol::metadata::Version;
-use paceline_protocol::{PartitionId, TopicId};
+use paceline_protocol::metadata::{Metadata, Version};
+use paceline_protocol::{PartitionId, TopicId, lineage};
 use serde::{Deserialize, Serialize};
 
 use crate::{Edit, Manifest, ObjectId};
@@ -18,6 +18,8 @@ pub struct Catalog {
     /// The number and the ID of its last entry.
     pub sequence: u64,
     pub last_entry: u64,
+    /// The newest metadata that a writer has had.
+    pub version: Version,
     /// How many sweeps have begun.
     pub sweeps: u32,
     pub manifests: BTreeMap<PartitionId, Arc<Manifest>>,
@@ -42,6 +44,8 @@ pub struct Entry {
     pub id: u64,
     /// The ID of the entry before.
     pub parent: u64,
+    /// Of its writer's metadata.
+    pub version: Version,
     pub changes: Vec<Change>,
 }
 
@@ -59,6 +63,17 @@ pub enum Change {
 }
 
 impl Catalog {
+    /// Fails for a cluster that has gone back to a snapshot. That uses leader epochs a second time, so it could not tell
+    /// its own records from the bucket's. After a rebuild it does not.
+    pub fn check_history(&self, metadata: &Metadata) -> Result<(), String> {
+        let is_own = lineage::same_term(metadata.version, self.version)
+            || lineage::includes(metadata, self.version)
+            || self.version.sequence.saturating_add(lineage::SEQUENCE_JUMP / 2) < metadata.version.sequence;
+        let cause = "the prefix is ahead of this cluster, as after a return to a snapshot of its volumes; \
+                     restore a new cluster from the prefix, or give this one another";
+        if is_own { Ok(()) } else { Err(cause.to_owned()) }
+    }
+
     /// Whether an entry may still be the first to name this object. One that may not is safe to delete unless it is named
     /// already, however late the writes of its uploader land.
     pub fn may_gain(&self, object: ObjectId) -> bool {
@@ -86,6 +101,7 @@ impl Catalog {
             return false;
         }
         (self.sequence, self.last_entry) = (self.sequence + 1, entry.id);
+        self.version = self.version.max(entry.version);
         for change in &entry.changes {
             match change {
                 Change::Edit(edit) => {

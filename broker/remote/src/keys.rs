@@ -1,5 +1,6 @@
 //! The names of objects, below a cluster's prefix.
 
+use paceline_protocol::BrokerId;
 use serde::{Deserialize, Serialize};
 
 /// Holds the ID of the cluster that has claimed the prefix.
@@ -14,6 +15,11 @@ pub struct ObjectId {
     /// [`crate::Catalog::sweeps`] when its upload began.
     pub sweep: u32,
     pub random: u64,
+}
+
+/// Holds the address of that cluster's broker, which a copy of the cluster does not share.
+pub fn broker_claim(broker: BrokerId) -> String {
+    format!("brokers/{broker}")
 }
 
 pub fn data_folder(number: u64) -> String {

@@ -18,6 +18,6 @@ mod upload;
 pub use catalog::{Catalog, Change, Entry, StoredBackup};
 pub use keys::ObjectId;
 pub use local::{CatchUp, LocalLog};
-pub use manifest::{Edit, Manifest, Range, Transaction};
+pub use manifest::{Edit, Manifest, OpenTransaction, Range, Transaction};
 pub use sweep::Sweeper;
 pub use upload::{MAX_RANGE_BYTES, Upload};

@@ -4,7 +4,7 @@ use paceline_log::{Log, Retention};
 use paceline_protocol::Offset;
 use paceline_protocol::epochs::{EpochTable, Purged};
 
-use crate::Manifest;
+use crate::{Manifest, OpenTransaction};
 
 /// A log, as it is under its lock.
 #[derive(Clone, Copy, Debug)]
@@ -65,6 +65,10 @@ impl<'a> LocalLog<'a> {
     /// Below this, the bucket has all of this log that is still wanted, so the disk need not.
     pub fn uploaded_to(&self, manifest: &Manifest) -> Offset {
         let from = self.earliest.max(manifest.start);
+        if self.earliest == self.start && manifest.end.max(self.start) < self.purged.to {
+            // It has records whose tombstones are gone, until it is written again.
+            return self.start;
+        }
         let held_to = manifest.ranges_from(from).last().map_or(from, |last| last.to);
         held_to.min(self.agrees_to(manifest))
     }
@@ -91,6 +95,12 @@ impl<'a> LocalLog<'a> {
             start = range.to.min(self.start);
         }
         start
+    }
+
+    /// The transactions that were cut where this log has begun again, if nothing has been written since.
+    pub fn lacks_markers_of(self, manifest: &Manifest) -> impl Iterator<Item = OpenTransaction> {
+        let here = (self.start == self.end).then_some(self.end);
+        manifest.cut.iter().filter(move |(_, at)| Some(*at) == here).map(|(transaction, _)| *transaction)
     }
 
     /// A log with records of a later epoch than the bucket's has had writes since, which it must keep.

@@ -28,6 +28,14 @@ pub struct Transaction {
     pub first: Offset,
 }
 
+/// One whose marker the bucket does not have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OpenTransaction {
+    pub producer_id: i64,
+    pub producer_epoch: i16,
+    pub first: Offset,
+}
+
 /// One history of one partition.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -42,9 +50,9 @@ pub struct Manifest {
     /// Where each leader epoch starts.
     pub epochs: Vec<EpochOffset>,
     /// Those whose marker lies beyond `end`.
-    pub open: Vec<Transaction>,
+    pub open: Vec<OpenTransaction>,
     /// Those that were open where a log went on from the bucket alone, each with that offset. They count as aborted.
-    pub cut: Vec<(Transaction, Offset)>,
+    pub cut: Vec<(OpenTransaction, Offset)>,
 }
 
 /// A leader's change to its partition's manifest.
@@ -60,7 +68,7 @@ pub struct Edit {
     pub ranges: Vec<Range>,
     pub end: Offset,
     pub epochs: Vec<EpochOffset>,
-    pub open: Vec<Transaction>,
+    pub open: Vec<OpenTransaction>,
     /// The log goes on from `end` without the markers of `open`.
     pub cuts: bool,
 }

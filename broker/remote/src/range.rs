@@ -66,9 +66,9 @@ impl Index {
     /// What a `read_committed` consumer is told with the batches of `from..to`.
     pub fn aborted(&self, manifest: &Manifest, from: Offset, to: Offset) -> Vec<Aborted> {
         let decided = self.aborted.iter().filter(|(_, marker)| marker.is_none_or(|marker| marker >= from));
-        let cut = manifest.cut.iter().filter(|(_, at)| from < *at).map(|(transaction, _)| transaction);
-        let touching = decided.map(|(transaction, _)| transaction).chain(cut).filter(|it| it.first < to);
-        let distinct = BTreeSet::from_iter(touching.map(|it| (it.first, it.producer_id)));
+        let cut = manifest.cut.iter().filter(|(_, at)| from < *at).map(|(it, _)| (it.first, it.producer_id));
+        let all = decided.map(|(it, _)| (it.first, it.producer_id)).chain(cut);
+        let distinct = BTreeSet::from_iter(all.filter(|(first, _)| *first < to));
         distinct.into_iter().map(|(first_offset, producer_id)| Aborted { producer_id, first_offset }).collect()
     }
 }

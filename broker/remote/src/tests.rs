@@ -2,7 +2,8 @@ use bytes::Bytes;
 use paceline_log::Retention;
 use paceline_protocol::encoding::Format;
 use paceline_protocol::epochs::{EpochTable, Purged};
-use paceline_protocol::{LeaderEpoch, Offset, PartitionId, TopicId};
+use paceline_protocol::metadata::{Metadata, Version};
+use paceline_protocol::{ControllerEpoch, LeaderEpoch, Offset, PartitionId, TopicId, lineage};
 
 use crate::keys::{self, Listing, Missed};
 use crate::range::{Builder, Index};
@@ -43,7 +44,8 @@ fn plan(epoch: i32, manifest: &Manifest, log: LocalLog<'_>) -> Option<Upload> {
 
 fn commit(catalog: &mut Catalog, change: Change) {
     assert!(catalog.admits(&change));
-    assert!(catalog.apply(&Entry { id: catalog.sequence + 1, parent: catalog.last_entry, changes: vec![change] }));
+    let (id, parent, version) = (catalog.sequence + 1, catalog.last_entry, catalog.version);
+    assert!(catalog.apply(&Entry { id, parent, version, changes: vec![change] }));
 }
 
 fn first_edit() -> Change {
@@ -58,6 +60,19 @@ fn edit_is_void_after_another_and_from_an_earlier_leader() {
     let admits = |epoch| catalog.admits(&Change::Edit(catalog.manifests[&ID].edit(ID, LeaderEpoch(epoch))));
     assert_eq!([0, 1].map(admits), [false, true]);
     assert!(plan(0, &manifest(&[(0, 10)]), log(&epochs(&[(0, 0)]), 0, 20)).is_none());
+}
+
+#[test]
+fn catalog_is_of_another_history_once_the_cluster_has_gone_back_to_a_snapshot() {
+    let version = |epoch, sequence, branch| Version { controller_epoch: ControllerEpoch(epoch), sequence, branch };
+    let mut metadata = Metadata::default();
+    (metadata.version, metadata.cluster.lineage) = (version(2, 30, 7), vec![version(1, 10, 5)]);
+    let is_own =
+        |metadata: &Metadata, version| Catalog { version, ..Catalog::default() }.check_history(metadata).is_ok();
+    assert!([version(1, 10, 5), version(2, 11, 7), version(2, 31, 7)].iter().all(|it| is_own(&metadata, *it)));
+    assert!(![version(1, 11, 5), version(2, 11, 6), version(3, 31, 8)].iter().any(|it| is_own(&metadata, *it)));
+    metadata.version = version(102, 30 + lineage::SEQUENCE_JUMP, 9);
+    assert!(is_own(&metadata, version(2, 11, 6)), "a rebuild has raised every epoch");
 }
 
 #[test]
@@ -126,11 +141,11 @@ fn quiet_partition_keeps_few_ranges() {
 #[test]
 fn compacted_log_is_uploaded_whole_if_a_tombstone_has_gone_before_its_upload() {
     let (manifest, epochs) = (manifest(&[(0, 100)]), epochs(&[(1, 0)]));
-    let next = |to| {
-        let purged = Purged { to: Offset(to), version: 1 };
-        plan(1, &manifest, LocalLog { is_compacted: true, purged, ..log(&epochs, 0, 110) }).unwrap().next().0
-    };
-    assert_eq!([100, 105].map(next), [100, 0]);
+    for is_compacted in [true, false] {
+        let log = |to| LocalLog { is_compacted, purged: Purged { to: Offset(to), version: 1 }, ..log(&epochs, 0, 110) };
+        assert_eq!([100, 105].map(|to| plan(1, &manifest, log(to)).unwrap().next().0), [100, 0]);
+        assert_eq!([100, 105].map(|to| log(to).uploaded_to(&manifest).0), [100, 0]);
+    }
 }
 
 #[test]

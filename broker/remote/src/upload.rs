@@ -5,7 +5,7 @@
 use paceline_protocol::{LeaderEpoch, Offset, PartitionId};
 use paceline_records::Header;
 
-use crate::{Edit, LocalLog, Manifest, Range, Transaction};
+use crate::{Edit, LocalLog, Manifest, OpenTransaction, Range};
 
 pub const MAX_RANGE_BYTES: u64 = 16 << 20;
 /// A range this small is always uploaded again with the next.
@@ -48,7 +48,8 @@ impl Upload {
         let mut scanned_to = edit.kept_to.max(log.start);
         let has_missed_a_purge = scanned_to < log.purged.to;
         let is_mostly_superseded = || manifest.bytes() > 2 * bytes_from(Offset(0)) + TINY_RANGE_BYTES;
-        let rewrites = log.is_compacted && log.earliest == log.start && (has_missed_a_purge || is_mostly_superseded());
+        let rewrites =
+            log.earliest == log.start && (has_missed_a_purge || (log.is_compacted && is_mostly_superseded()));
         let least_end = scanned_to;
         if rewrites {
             (edit.start, edit.kept_to, scanned_to) = (log.start, Offset(0), log.start);
@@ -103,15 +104,12 @@ impl Upload {
     /// the bucket would keep a record and never get its tombstone or marker.
     #[must_use]
     pub fn handle_read(&mut self, from: Offset, log: LocalLog<'_>) -> bool {
-        if log.is_compacted && from < log.compacted_to {
+        if from < log.compacted_to {
             // Records are missing that only later ones make up for.
             self.least_end = self.least_end.max(log.compacted_to);
             self.decided_to = log.compacted_to;
         }
-        !log.is_compacted
-            || log.earliest < log.start
-            || from >= log.purged.to
-            || self.rewrites == Some(log.purged.version)
+        log.earliest < log.start || from >= log.purged.to || self.rewrites == Some(log.purged.version)
     }
 
     /// Call it for each batch that was read, in order.
@@ -121,7 +119,8 @@ impl Upload {
             match open.iter().position(|open| open.producer_id == header.producer_id) {
                 Some(index) if header.is_control() => drop(open.remove(index)),
                 None if !header.is_control() => {
-                    open.push(Transaction { producer_id: header.producer_id, first: header.base_offset })
+                    let Header { producer_id, producer_epoch, base_offset: first, .. } = *header;
+                    open.push(OpenTransaction { producer_id, producer_epoch, first })
                 }
                 _ => {}
             }

@@ -31,7 +31,8 @@ impl Periodic for Expiry {
         for partition in context.partitions() {
             let manifest = remote.catalog().and_then(|catalog| catalog.manifests.get(&partition.id).cloned());
             context.check("apply retention", &partition, expire(context, &partition, manifest.as_deref()));
-            let evicted = evict(context, &partition, manifest.as_deref()).await;
+            let trusted = manifest.filter(|_| remote.is_trusted());
+            let evicted = evict(context, &partition, trusted.as_deref()).await;
             is_waiting |= context.check("apply local retention", &partition, evicted) == Some(false);
         }
         let sequence = remote.catalog().map(|catalog| catalog.sequence).filter(|_| is_waiting);
@@ -66,7 +67,7 @@ fn expire(context: &VolumeContext, partition: &Arc<Partition>, manifest: Option<
         state.log.raise_start(start);
     }
     // Retention stops at the first record that it keeps, and those in the bucket may have later timestamps.
-    if state.log.earliest() < state.log.start() && view.metadata.declared.object_store.is_some() {
+    if state.log.earliest() < state.log.start() {
         retention.ms = None;
     }
     let expired = state.log.expire(retention, now_ms);

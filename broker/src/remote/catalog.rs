@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use paceline_protocol::ClusterId;
 use paceline_protocol::encoding::Kind;
-use paceline_protocol::encoding::kinds::{BUCKET_CLAIM, CATALOG_ENTRY, CATALOG_SNAPSHOT};
+use paceline_protocol::encoding::kinds::{BROKER_CLAIM, BUCKET_CLAIM, CATALOG_ENTRY, CATALOG_SNAPSHOT};
 use paceline_protocol::query::Query;
 use paceline_remote::keys::{self, Listing, Missed};
 use paceline_remote::{Catalog, Change, Entry};
@@ -51,11 +51,18 @@ impl Store {
         if self.client.create(keys::CLAIM, claim.clone()).await? && self.client.create(keys::CLAIM, claim).await? {
             return Err("it does not support conditional writes (If-None-Match), on which the catalog depends".into());
         }
-        match self.load::<ClusterId>(&self.client, BUCKET_CLAIM, keys::CLAIM.into()).await? {
-            owner if owner == own => Ok(()),
-            owner => {
-                Err(format!("the prefix belongs to cluster {owner}; give this one another, and restore from that"))
-            }
+        let owner: ClusterId = self.load(&self.client, BUCKET_CLAIM, keys::CLAIM.into()).await?;
+        if owner != own {
+            return Err(format!("the prefix belongs to cluster {owner}; give this one another, and restore from that"));
+        }
+        let (key, own) = (keys::broker_claim(self.shared.cache.me), &self.shared.address);
+        self.client.create(&key, self.seal(BROKER_CLAIM, own.clone()).await?).await?;
+        match self.load::<String>(&self.client, BROKER_CLAIM, key.clone()).await? {
+            address if address == *own => Ok(()),
+            address => Err(format!(
+                "the prefix belongs to this cluster's broker at {address:.300}; a copy of a cluster needs a prefix of its \
+                 own, and if the cluster has moved, delete the object {key}"
+            )),
         }
     }
 
@@ -116,7 +123,8 @@ impl Store {
             let read = self.read_catalog(&self.client, self.catalog().unwrap_or_default(), None).await;
             *last = Some(read.map(|catalog| drop(self.publish(catalog))));
         }
-        last.clone().unwrap_or(Ok(())).map(|()| self.catalog().unwrap_or_default())
+        let catalog = last.clone().unwrap_or(Ok(())).map(|()| self.catalog().unwrap_or_default())?;
+        catalog.check_history(&self.shared.cache.view().metadata).map(|()| catalog)
     }
 
     /// Reads the catalog at the start, and again whenever this copy seems to be behind.
@@ -149,7 +157,15 @@ impl Store {
     }
 
     /// Writes those of the changes that the newest catalog admits. The catalog that it returns shows which those were.
-    pub(super) async fn commit(&self, mut changes: Vec<Change>) -> Result<Arc<Catalog>, String> {
+    pub(super) async fn commit(&self, changes: Vec<Change>) -> Result<Arc<Catalog>, String> {
+        self.write_entry(changes).await.inspect_err(|_| {
+            // If the bucket is not what its copies say, no broker may go on dropping segments.
+            self.is_stale.notify_one();
+            self.announce(Bytes::new(), false);
+        })
+    }
+
+    async fn write_entry(&self, mut changes: Vec<Change>) -> Result<Arc<Catalog>, String> {
         let _writer = self.writer.lock().await;
         for attempt in 0..COMMIT_ATTEMPTS {
             let before = self.catalog().ok_or("the catalog has not been read yet")?;
@@ -157,8 +173,10 @@ impl Store {
             if changes.is_empty() {
                 return Ok(before);
             }
-            let random = self.shared.platform.random() as u64;
-            let entry = Entry { id: random, parent: before.last_entry, changes: changes.clone() };
+            let (random, metadata) = (self.shared.platform.random() as u64, self.shared.cache.view().metadata.clone());
+            before.check_history(&metadata)?;
+            let entry =
+                Entry { id: random, parent: before.last_entry, version: metadata.version, changes: changes.clone() };
             let (number, sealed) = (before.sequence + 1, self.seal(CATALOG_ENTRY, entry.clone()).await?);
             let is_written = self.client.create(&keys::entry(number), sealed.clone()).await?;
             let after = self.publish(self.read_catalog(&self.client, before, is_written.then_some(entry)).await?);

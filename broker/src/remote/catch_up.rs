@@ -3,12 +3,12 @@
 //! It serves nobody until it has looked. Otherwise its shorter log would take the place of the only copy that is left.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use paceline_protocol::{LeaderEpoch, Offset, PartitionId};
 use paceline_remote::range::CHUNK_BYTES;
-use paceline_remote::{CatchUp, Change, Edit, Manifest};
+use paceline_remote::{Catalog, CatchUp, Change, Edit, Manifest};
 use paceline_wire::ErrorCode;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -18,10 +18,12 @@ use super::read::RemoteLog;
 use super::{Backoff, Remote, Store};
 use crate::platform::{Pool, Task};
 use crate::replicas::partition::{Locked, Partition};
+use crate::replicas::view::View;
 
 /// How long a leader that has records of its own waits for a bucket that does not answer.
 const PATIENCE: Duration = Duration::from_secs(10);
 const CONNECT_POLL: Duration = Duration::from_millis(50);
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 const AT_ONCE: usize = 8;
 
 enum Failure {
@@ -75,6 +77,49 @@ pub async fn run(remote: &Arc<Remote>) {
     }
 }
 
+/// Every replica notes when its log has all that the bucket has, so that it need not wait if it leads during an outage.
+pub async fn check_logs(store: &Store) {
+    let cache = &store.shared.cache;
+    let complete = async |view: Arc<View>, catalog: Arc<Catalog>, notes: bool| {
+        let work = move || view.partitions().filter(|it| check_log(&view, it, &catalog, notes).is_some()).count();
+        store.blocking(work).await.unwrap_or_default()
+    };
+    let mut seen = Weak::new();
+    loop {
+        sleep(CHECK_INTERVAL).await;
+        // Only a catalog that is read after the election counts.
+        let (view, known) = (cache.view(), store.catalog());
+        let Some(known) = known.filter(|_| seen.as_ptr() != Arc::as_ptr(&view)) else { continue };
+        if complete(view.clone(), known, false).await > 0
+            && let Ok(catalog) = store.sync().await
+        {
+            complete(view.clone(), catalog, true).await;
+        }
+        let (weak, is_left) = (Arc::downgrade(&view), move || {
+            let is_unchecked =
+                |state: Locked<'_>| state.is_uploaded() && state.unchecked_since(&view.metadata).is_some();
+            view.partitions().any(|partition| partition.lock().is_ok_and(is_unchecked))
+        });
+        if store.blocking(is_left).await == Ok(false) {
+            seen = weak;
+        }
+    }
+}
+
+fn check_log(view: &View, partition: &Arc<Partition>, catalog: &Catalog, notes: bool) -> Option<()> {
+    let mut state = partition.lock().ok().filter(|state| state.is_uploaded() && !state.awaits_remote())?;
+    let since = state.unchecked_since(&view.metadata)?;
+    let (log, committed) = (state.remote_log(), state.log.high_watermark());
+    let is_within = |manifest: &Arc<Manifest>| {
+        manifest.end <= committed.min(log.agrees_to(manifest)) && log.lacks_markers_of(manifest).next().is_none()
+    };
+    let is_complete = catalog.manifests.get(&partition.id).is_none_or(is_within);
+    if is_complete && notes {
+        state.log.note_remote_checked(since);
+    }
+    is_complete.then_some(())
+}
+
 impl Leader {
     fn lock(&self) -> Result<Locked<'_>, ErrorCode> {
         let state = self.partition.lock()?;
@@ -125,7 +170,8 @@ impl Leader {
             true => self.synced().await?,
             false => match timeout_at(gives_up_at, self.synced()).await {
                 Ok(Ok(store)) => store,
-                _ => return Ok(self.lock()?.finish_catching_up()?),
+                Ok(Err(cause)) if Instant::now() < gives_up_at => return Err(Failure::Bucket(cause)),
+                _ => return Ok(self.lock()?.finish_catching_up(&self.manifest())?),
             },
         };
         let manifest = self.manifest();
@@ -139,7 +185,7 @@ impl Leader {
                 self.copy(store, manifest).await
             }?;
         }
-        Ok(self.lock()?.finish_catching_up()?)
+        Ok(self.lock()?.finish_catching_up(&self.manifest())?)
     }
 
     async fn restart(&self, store: &Store, mut manifest: Arc<Manifest>) -> Result<(), Failure> {
@@ -158,14 +204,8 @@ impl Leader {
     async fn restart_at(&self, offset: Offset, manifest: Arc<Manifest>) -> Result<(), Failure> {
         let (partition, epoch) = (self.partition.clone(), self.epoch);
         let restart = move || partition.lock()?.restart_from_remote(epoch, offset, &manifest);
-        Ok(self
-            .partition
-            .disk
-            .load_full()
-            .run_blocking(restart)
-            .await
-            .ok_or(Failure::Deposed)?
-            .map_err(|_| Failure::Later)?)
+        let restarted = self.partition.disk.load_full().run_blocking(restart).await.ok_or(Failure::Deposed)?;
+        restarted.map_err(|_| Failure::Later)
     }
 
     async fn copy(&self, store: Arc<Store>, manifest: Arc<Manifest>) -> Result<(), Failure> {

@@ -54,7 +54,8 @@ impl Store {
         if catalog.backup.is_none_or(|known| known.version < version)
             && let Some((sealed, checksum)) = self.changed_backup(metadata, catalog).await?
         {
-            let mut objects = Objects::new(self, catalog.sweeps);
+            // An object that no entry can name would only fill the bucket.
+            let mut objects = Objects::new(self, self.sync().await?.sweeps);
             changes.push(Change::Backup(StoredBackup {
                 object: objects.add_whole(vec![sealed]).await?,
                 version,

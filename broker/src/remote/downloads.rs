@@ -67,7 +67,8 @@ impl Parts {
 
     /// Adds a part that is to be downloaded, if others can make way for it.
     fn admit(&mut self, key: Key, bytes: usize, why: Use) -> bool {
-        let (now, bytes) = (clock::now(), bytes.max(LEAST_BYTES));
+        // A huge batch must leave room for its index.
+        let (now, bytes) = (clock::now(), bytes.clamp(LEAST_BYTES, READ_AHEAD_BYTES));
         let (limit, dropped) =
             if why == Use::Ahead { (READ_AHEAD_BYTES, Use::Passed) } else { (MEMORY_BYTES, Use::Ahead) };
         while self.bytes + bytes > limit && !self.parts.is_empty() {

@@ -47,6 +47,8 @@ pub struct Remote {
 /// What is the same for every store.
 pub struct Shared {
     pub platform: Arc<dyn Platform>,
+    /// This broker's control endpoint.
+    pub address: String,
     pub cache: Arc<MetadataCache>,
     pub controller: Arc<ControllerLink>,
     pub peers: Arc<Peers>,
@@ -93,9 +95,12 @@ impl Backoff {
 pub async fn run(remote: Arc<Remote>) {
     let shared = &remote.shared;
     let mut applied = shared.cache.applied.subscribe();
-    let mut running: Option<(Arc<ObjectStore>, Task<()>)> = None;
+    let mut running: Option<(Option<Arc<ObjectStore>>, Task<()>)> = None;
     loop {
-        let wanted = applied.borrow_and_update().declared.object_store.clone();
+        let wanted = {
+            let declared = &applied.borrow_and_update().declared;
+            declared.has_had_object_store().then(|| declared.object_store.clone())
+        };
         if wanted.as_ref() != running.as_ref().map(|(settings, _)| settings) {
             drop(running.take());
             remote.store.store(None);
@@ -108,7 +113,8 @@ pub async fn run(remote: Arc<Remote>) {
     }
 }
 
-async fn serve(remote: Arc<Remote>, settings: Arc<ObjectStore>) {
+async fn serve(remote: Arc<Remote>, settings: Option<Arc<ObjectStore>>) {
+    let Some(settings) = settings else { return status::watch_without_store(&remote.shared).await };
     let work = async {
         let mut backoff = Backoff::default();
         let store = loop {
@@ -118,7 +124,7 @@ async fn serve(remote: Arc<Remote>, settings: Arc<ObjectStore>) {
             }
         };
         remote.store.store(Some(store.clone()));
-        tokio::join!(biased; store.follow_catalog(), upload::run(&store), coordinator::run(&store));
+        tokio::join!(biased; store.follow_catalog(), upload::run(&store), coordinator::run(&store), catch_up::check_logs(&store), status::watch_gaps(&store));
     };
     tokio::join!(biased; work, catch_up::run(&remote), status::run(&remote));
 }
@@ -138,6 +144,13 @@ impl Remote {
     /// The copy of the catalog may be behind, which is safe for all that is decided from it.
     pub fn catalog(&self) -> Option<Arc<Catalog>> {
         self.store.load().as_ref()?.catalog()
+    }
+
+    /// Whether segments may leave the disks on the catalog's word. The bucket must not have been found to differ from it.
+    pub fn is_trusted(&self) -> bool {
+        let metadata = self.shared.cache.view().metadata.clone();
+        self.shared.problems.of(Work::Catalog).is_none()
+            && self.catalog().is_some_and(|catalog| catalog.check_history(&metadata).is_ok())
     }
 
     /// Has the catalog read again, in case a peer's entry has not arrived.

@@ -15,12 +15,13 @@ const READ_PROBLEM_LASTS: Duration = Duration::from_secs(15);
 /// Of several that fail, the first is reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Work {
+    CatchUp,
     Connect,
     Catalog,
     Restore,
     Upload,
-    CatchUp,
     Backup,
+    Gap,
     Read,
     Sweep,
     Lag,

@@ -30,6 +30,9 @@ pub struct RemoteLog {
     upto: Offset,
 }
 
+/// With the batches of a small range.
+type Indexed = (Arc<Index>, Option<Bytes>);
+
 /// Whole batches.
 pub struct Batches {
     pub bytes: Bytes,
@@ -144,7 +147,7 @@ impl RemoteLog {
         part.map_err(|cause| self.fail(cause))
     }
 
-    fn index(&self, range: &Range) -> Poll<Result<(Arc<Index>, Option<Bytes>), String>> {
+    fn index(&self, range: &Range) -> Poll<Result<Indexed, String>> {
         self.part(range, None).map(|content| match content? {
             Content::Index(index, batches) => Ok((index, batches)),
             Content::Chunk(_) => Err(self.fail("two of its ranges overlap")),

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use paceline_protocol::remote::{BackupStatus, PartitionBackup};
-use paceline_remote::Catalog;
-use tokio::time::sleep_until;
+use paceline_remote::{Catalog, Manifest};
+use tokio::time::{sleep, sleep_until, timeout};
 
 use super::problems::Work;
 use super::{Remote, Shared, Store};
@@ -16,6 +16,8 @@ use crate::replicas::view::View;
 const INTERVAL: Duration = Duration::from_millis(500);
 /// Uploads that are late by less than this, or by less than their interval, are no problem.
 const LEAST_LAG: Duration = Duration::from_secs(10);
+const CONFIRM_WITHIN: Duration = Duration::from_secs(10);
+const LONGEST_GAP_PAUSE: Duration = Duration::from_secs(10);
 
 pub async fn run(remote: &Remote) {
     let shared = &remote.shared;
@@ -32,6 +34,51 @@ pub async fn run(remote: &Remote) {
     }
 }
 
+/// Names records that are neither on the disk nor in the bucket, as after a change of its URL.
+pub async fn watch_gaps(store: &Store) {
+    let find = async |catalog: Arc<Catalog>| {
+        let view = store.shared.cache.view();
+        store.blocking(move || find_gap(&view, &catalog)).await?.map_or(Ok(()), Err)
+    };
+    loop {
+        sleep(LONGEST_GAP_PAUSE.min(store.shared.cache.view().config.upload_interval)).await;
+        let Some(catalog) = store.catalog() else { continue };
+        let mut outcome = find(catalog).await;
+        if outcome.is_err() && store.shared.problems.of(Work::Gap).is_none() {
+            // This copy of the catalog may only be behind.
+            let Ok(catalog) = store.sync().await else { continue };
+            outcome = find(catalog).await;
+        }
+        store.shared.problems.note(Work::Gap, outcome);
+    }
+}
+
+pub async fn watch_without_store(shared: &Shared) {
+    loop {
+        let view = shared.cache.view();
+        let pause = LONGEST_GAP_PAUSE.min(view.config.upload_interval);
+        let gap = shared.platform.run_blocking(move || find_gap(&view, &Catalog::default())).await.flatten();
+        shared.problems.note(Work::Gap, gap.map_or(Ok(()), |gap| Err(format!("no object store is set, and {gap}"))));
+        shared.report(shared.problems.first().map(Err), Duration::ZERO);
+        sleep(pause).await;
+    }
+}
+
+fn find_gap(view: &View, catalog: &Catalog) -> Option<String> {
+    let empty = Manifest::default();
+    view.partitions().find_map(|partition| {
+        view.metadata.partition(partition.id).filter(|it| it.leader == Some(view.me))?;
+        let state = partition.lock().ok().filter(|it| it.log.earliest() < it.log.start() && !it.awaits_remote())?;
+        let (log, manifest) = (state.remote_log(), catalog.manifests.get(&partition.id).map_or(&empty, Arc::as_ref));
+        let (from, to) = (log.uploaded_to(manifest).max(log.earliest).max(manifest.start), log.start);
+        (from < to).then(|| {
+            format!(
+                "{partition} lacks records from offset {from} on; bring their prefix back, or delete those below {to}"
+            )
+        })
+    })
+}
+
 impl Shared {
     pub(super) fn report(&self, outcome: Option<Result<(), String>>, lag: Duration) {
         let counters = &self.metrics.object_store;
@@ -45,11 +92,17 @@ impl Shared {
 
 pub async fn describe(shared: &Shared, store: Option<Arc<Store>>, flush: bool) -> BackupStatus {
     let mut status = BackupStatus { problem: shared.problems.first(), ..BackupStatus::default() };
-    let Some((catalog, store)) = store.and_then(|store| Some((store.catalog()?, store))) else { return status };
+    let Some(store) = store else { return status };
     if flush {
         store.flushes.send_replace(());
-        store.is_stale.notify_one();
+        // Whoever waits for a backup relies on the bucket, and not on what this broker remembers of it.
+        let read = timeout(CONFIRM_WITHIN, store.sync()).await.unwrap_or(Err("the store does not answer".into()));
+        if shared.problems.note(Work::Catalog, read).is_none() {
+            store.is_stale.notify_one();
+            return BackupStatus { problem: shared.problems.first(), ..status };
+        }
     }
+    let Some(catalog) = store.catalog() else { return status };
     let view = shared.cache.view();
     status.has_catalog = true;
     status.has_metadata = store.changed_backup(view.metadata.clone(), &catalog).await == Ok(None);
@@ -64,6 +117,8 @@ fn partitions(view: &View, catalog: &Catalog) -> Vec<PartitionBackup> {
         let uploaded_to = manifest.map_or(log.earliest, |manifest| log.uploaded_to(manifest).max(log.earliest));
         Some(PartitionBackup {
             partition: partition.id,
+            log_start: log.earliest,
+            uploaded_from: manifest.filter(|it| !it.ranges.is_empty()).map_or(log.earliest, |manifest| manifest.start),
             uploaded_to,
             high_watermark: state.latest_offset(),
             bytes: manifest.map_or(0, |manifest| manifest.bytes()),

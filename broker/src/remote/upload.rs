@@ -43,6 +43,7 @@ struct Uploader<'a> {
     due: BTreeMap<PartitionId, Due>,
     /// The last to have had a turn.
     served: Option<PartitionId>,
+    has_failed: bool,
 }
 
 /// Why a partition was not read.
@@ -60,7 +61,7 @@ impl From<ErrorCode> for Skipped {
 
 pub async fn run(store: &Arc<Store>) {
     let (shared, mut flushes) = (&store.shared, store.flushes.subscribe());
-    let mut uploader = Uploader { store, due: BTreeMap::new(), served: None };
+    let mut uploader = Uploader { store, due: BTreeMap::new(), served: None, has_failed: false };
     let (mut backoff, mut last_full, mut seen) = (Backoff::default(), None, (Weak::new(), 0));
     let mut is_busy = false;
     loop {
@@ -71,8 +72,12 @@ pub async fn run(store: &Arc<Store>) {
             true => flushes.borrow_and_update().has_changed(),
             false => timeout_at(tick, flushes.changed()).await.is_ok(),
         };
-        let Some(catalog) = store.catalog() else { continue };
         let (view, appended) = (shared.cache.view(), shared.metrics.led_bytes());
+        let Some(catalog) = store.catalog().filter(|catalog| catalog.check_history(&view.metadata).is_ok()) else {
+            store.is_stale.notify_one();
+            is_busy = false;
+            continue;
+        };
         let is_full = is_flushed || last_full.is_none_or(|at| clock::now().since(at) >= period);
         if is_full || seen.0.as_ptr() != Arc::as_ptr(&view) || appended - seen.1 >= CHUNK_BYTES as u64 {
             (seen, last_full) =
@@ -90,7 +95,9 @@ pub async fn run(store: &Arc<Store>) {
             shared.problems.note(Work::Upload, Ok(()));
             continue;
         }
-        match uploader.round().await {
+        let outcome = uploader.round().await;
+        uploader.has_failed = outcome.is_err();
+        match outcome {
             Ok((has_advanced, skipped)) => {
                 shared.problems.note(Work::Upload, skipped.map_or(Ok(()), Err));
                 (is_busy, backoff) = (has_advanced, Backoff::default());
@@ -141,7 +148,11 @@ fn find_due(view: &View, catalog: &Catalog, all: bool) -> Vec<(PartitionId, Offs
 impl Uploader<'_> {
     /// Returns whether anything was uploaded, and why a log could not be read.
     async fn round(&mut self) -> Result<(bool, Option<String>), String> {
-        let catalog = self.store.catalog().unwrap_or_default();
+        let catalog = match self.has_failed {
+            // Objects that no entry can name would only fill the bucket.
+            true => self.store.sync().await?,
+            false => self.store.catalog().unwrap_or_default(),
+        };
         let (mut objects, mut edits, mut unreadable) = (Objects::new(self.store, catalog.sweeps), Vec::new(), None);
         let (later, earlier): (Vec<_>, Vec<_>) = self.due.keys().partition(|id| Some(**id) > self.served);
         for id in later.into_iter().chain(earlier).take(PARTITIONS_PER_ROUND) {

@@ -81,14 +81,17 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
 /// Each partition has to get as far as it was when its leader first told.
 async fn follow(cluster: &Cluster, topics: &[String]) -> Result<Status> {
-    let (mut goals, mut shown) = (BTreeMap::<PartitionId, Offset>::new(), None);
+    let (mut goals, mut shown) = (BTreeMap::<PartitionId, [Offset; 2]>::new(), None);
     loop {
         let status = read(cluster, topics, true).await?;
         let mut is_done =
             status.has_metadata && status.restore.as_ref().is_none_or(|it| it.stage == RestoreStage::Done);
         for (id, partition) in &status.partitions {
-            let known = partition.as_ref().and_then(|it| Some((it.uploaded_to, it.high_watermark?)));
-            is_done &= known.is_some_and(|(uploaded_to, end)| uploaded_to >= *goals.entry(*id).or_insert(end));
+            let known = partition.as_ref().and_then(|it| Some((it, it.high_watermark?)));
+            is_done &= known.is_some_and(|(it, high_watermark)| {
+                let [start, end] = *goals.entry(*id).or_insert([it.log_start, high_watermark]);
+                it.uploaded_from >= start && it.uploaded_to >= end
+            });
         }
         if is_done {
             return Ok(status);

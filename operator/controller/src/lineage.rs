@@ -1,32 +1,17 @@
-//! Which states descend from which, and how to make one state of those that brokers hold.
-//!
-//! Versions alone do not show that a store was restored, since the controller that takes it over has a higher epoch
-//! than the decisions that were lost. So each state lists where the terms before it ended.
+//! The terms that a state remembers, and how to make one state of those that brokers hold.
 
 use std::sync::Arc;
 
 use paceline_protocol::ControllerEpoch;
 use paceline_protocol::delta::Change;
+use paceline_protocol::lineage::{LINEAGE_TERMS, SEQUENCE_JUMP};
+pub(crate) use paceline_protocol::lineage::{includes, same_term};
 use paceline_protocol::metadata::{Metadata, Partition, Topic, Version};
 
-/// The terms that a state remembers.
-const LINEAGE_TERMS: usize = 32;
 /// Jumps are far more than the decisions that could have been committed, yet reached no broker that reports.
 const EPOCH_JUMP: i32 = 1000;
 const CONTROLLER_EPOCH_JUMP: u64 = 100;
-const SEQUENCE_JUMP: u64 = 1_000_000;
 const PRODUCER_ID_JUMP: i64 = 1_000_000_000;
-
-/// Whether `version` is `state` or one of the states before it.
-pub(crate) fn includes(state: &Metadata, version: Version) -> bool {
-    let lineage = &state.cluster.lineage;
-    let forgotten = lineage.len() >= LINEAGE_TERMS
-        && lineage.first().is_some_and(|oldest| {
-            version.controller_epoch < oldest.controller_epoch && version.sequence < oldest.sequence
-        });
-    let covers = |end: &Version| same_term(*end, version) && version.sequence <= end.sequence;
-    version == Version::default() || forgotten || lineage.iter().chain([&state.version]).any(covers)
-}
 
 /// The newest version of `state`'s history that a broker could have been told.
 pub(crate) fn last_told(state: &Metadata) -> Version {
@@ -42,10 +27,6 @@ pub(crate) fn extend(lineage: &mut Vec<Version>, end: Version) {
     }
     lineage.sort_by_key(|version| (version.sequence, *version));
     lineage.drain(..lineage.len().saturating_sub(LINEAGE_TERMS));
-}
-
-pub(crate) fn same_term(one: Version, other: Version) -> bool {
-    (one.controller_epoch, one.branch) == (other.controller_epoch, other.branch)
 }
 
 /// An epoch above any that a standby of `tips` could use, and below that of their merge. None if they have no voters.

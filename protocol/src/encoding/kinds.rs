@@ -31,6 +31,7 @@ kinds! {
     STORE_SNAPSHOT = b"PKSN", "a snapshot of the controller's state";
 
     BUCKET_CLAIM = b"PBCL", "a cluster's claim on a prefix";
+    BROKER_CLAIM = b"PBBR", "a broker's claim on a prefix";
     CATALOG_ENTRY = b"PBEN", "an entry of a bucket's catalog";
     CATALOG_SNAPSHOT = b"PBSN", "a snapshot of a bucket's catalog";
     METADATA_BACKUP = b"PBMD", "a backup of the metadata";

@@ -2,13 +2,16 @@
 
 use paceline_log::{LogError, RemotePart};
 use paceline_protocol::epochs::EpochOffset;
+use paceline_protocol::metadata::Metadata;
 use paceline_protocol::mirror::COPIED_PRODUCER_IDS;
 use paceline_protocol::{LeaderEpoch, Offset};
+use paceline_records::Marker;
 use paceline_remote::{LocalLog, Manifest};
 use paceline_replica::Assignment;
 use paceline_wire::ErrorCode;
 
-use super::{Locked, State};
+use super::{Locked, State, Write};
+use crate::platform::clock;
 
 /// What a leader that waits knows of the cluster that it was restored from. Without a restore, both are zero.
 #[derive(Clone, Copy, Default)]
@@ -41,11 +44,22 @@ impl State {
         LocalLog::of(&self.log, self.config.cleanup_policy.compact)
     }
 
+    /// The epoch of a recovery election or a restore after which the bucket may have more than this log. A record of that
+    /// epoch or a later one shows that some leader has looked.
+    pub fn unchecked_since(&self, metadata: &Metadata) -> Option<LeaderEpoch> {
+        let (id, checked) =
+            (self.log.id(), self.log.epochs().epoch_below(self.log.end()).max(self.log.remote_checked()));
+        let restored = metadata.topic(id.topic)?.settings.restored.as_ref().filter(|it| it.end(id.index) > Offset(0));
+        metadata.partition(id)?.recovered_in.max(restored.map(|it| it.epoch)).filter(|since| Some(*since) > checked)
+    }
+
     /// Call it before the replica takes in the same metadata.
     pub(super) fn assign_upload(&mut self, assignment: &Assignment<'_>) {
         let topic = assignment.metadata.topic(self.log.id().topic);
         self.is_uploaded = topic.is_some_and(|topic| assignment.metadata.uploads(topic, &self.config));
-        self.log.settle_lost_start(self.is_uploaded && !self.config.cleanup_policy.compact);
+        // What its config is now says nothing of what has left the disks before.
+        let is_internal = topic.is_some_and(|topic| topic.is_internal());
+        self.log.settle_lost_start(!is_internal && assignment.metadata.declared.has_had_object_store());
     }
 
     /// Call it after that.
@@ -55,14 +69,14 @@ impl State {
                 self.resume_epoch();
             }
         } else if is_new_epoch {
-            let (id, last_epoch) = (self.log.id(), self.log.epochs().epoch_below(self.log.end()));
+            let id = self.log.id();
             let restored = assignment.metadata.topic(id.topic).and_then(|topic| topic.settings.restored.as_ref());
             let awaited = restored.map_or_else(Awaited::default, |restored| Awaited {
                 end: restored.end(id.index),
                 first_producer_id: restored.first_producer_id,
             });
             let is_inherited = |id| id < awaited.first_producer_id || (restored.is_some() && id >= COPIED_PRODUCER_IDS);
-            let waits = assignment.partition.recovered_in > last_epoch
+            let waits = self.unchecked_since(assignment.metadata).is_some()
                 || self.log.end() < awaited.end
                 || self.log.producers_in_transactions().any(is_inherited);
             self.awaited = waits.then(|| Box::new(awaited));
@@ -110,12 +124,20 @@ impl Locked<'_> {
         Ok(())
     }
 
-    /// Lets clients in, once the transactions of a cluster that it was restored from are aborted.
-    pub fn finish_catching_up(&mut self) -> Result<(), ErrorCode> {
+    /// Lets clients in, once the transactions that `manifest` or a restore has cut have their markers.
+    pub fn finish_catching_up(&mut self, manifest: &Manifest) -> Result<(), ErrorCode> {
         let Some(awaited) = self.awaited.take() else { return Ok(()) };
         self.resume_epoch();
         let first = awaited.first_producer_id;
-        let aborted = if first > 0 { self.abort_inherited_transactions(first) } else { Ok(()) };
+        let cut = Vec::from_iter(self.remote_log().lacks_markers_of(manifest));
+        let mut aborted = cut.into_iter().try_for_each(|open| {
+            let marker = Marker { commit: false, coordinator_epoch: 0 };
+            let (batch, header) = marker.batch(open.producer_id, open.producer_epoch, clock::wall_ms());
+            self.append(Write { batch, header, acks_all: true, check: None }).map(drop).map_err(|failure| failure.code)
+        });
+        if first > 0 {
+            aborted = aborted.and_then(|()| self.abort_inherited_transactions(first));
+        }
         self.awaited = aborted.is_err().then_some(awaited);
         self.watchers.wake_all();
         self.log_changed();

@@ -142,6 +142,7 @@ fn every_kind_has_a_fixture() {
     let in_bucket = |kind: Kind| (kind, object(&fixture("unreleased/bucket"), kind).unwrap_or_default());
     let fixtures = [
         in_bucket(kinds::BUCKET_CLAIM),
+        in_bucket(kinds::BROKER_CLAIM),
         in_bucket(kinds::CATALOG_ENTRY),
         in_bucket(kinds::CATALOG_SNAPSHOT),
         in_bucket(kinds::METADATA_BACKUP),

@@ -53,6 +53,8 @@ pub fn add(samples: &mut Samples) {
     samples.variants("Query", [Query::Backup { flush: true }, Query::CatalogEntry("opaque".into())]);
     let partition = PartitionBackup {
         partition: PARTITION,
+        log_start: Offset(2),
+        uploaded_from: Offset(1),
         uploaded_to: Offset(40),
         high_watermark: Some(Offset(43)),
         bytes: 900,

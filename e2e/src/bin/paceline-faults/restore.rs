@@ -16,8 +16,8 @@ fn live_keys(client: &Client, topic: &str) -> BTreeMap<Option<Vec<u8>>, Option<V
 
 /// Nothing may be writing. Returns how many records it has compared.
 pub fn check(hosts: &Hosts, url: &str) -> usize {
-    run(paceline(&["backup", "--wait", "--dev"]).arg(&hosts.network.folder)).ok();
-    let restored = Cluster::builder().object_store(&format!("{url}-restored")).restore(url).start();
+    run(paceline(&["backup", "--wait", "--dev"]).arg(hosts.network.folder)).ok();
+    let restored = Cluster::builder().object_store(&*format!("{url}-restored")).restore(url).start();
     let (old, new, mut count) = (hosts.client(), restored.client(), 0);
     for topic in hosts.topics().iter().map(|detail| &detail.topic.name).filter(|name| !name.starts_with("__")) {
         if COMPACTED.contains(&topic.as_str()) {

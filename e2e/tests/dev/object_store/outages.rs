@@ -75,3 +75,29 @@ fn partitions_that_lose_every_disk_go_on_from_the_bucket() {
     assert_holds(&cluster, "long", 0..310);
     assert_eq!(cluster.client().read_values("keyed"), ["1", "2"]);
 }
+
+#[test]
+fn new_leader_waits_for_the_bucket_only_while_it_may_lack_something() {
+    let s3 = S3::start();
+    let proxy = s3.proxy("127.0.0.1");
+    let mut cluster = with_store("s3://tests/main").s3(&proxy.endpoint()).brokers(1).start();
+    ["empty", "short"].iter().for_each(|topic| cluster.create_topic(topic, 1, 1, &[]));
+    write(&cluster, "short", 0..300);
+    back_up(&cluster);
+
+    cluster.crash(0);
+    disk::cut_tail(&cluster.replica_dir(0, "short", 0).unwrap(), 1_000_000);
+    proxy.set(ProxyFault::Forbid);
+    cluster.revive(0);
+    wait_for_problem(&cluster, "takes no writes until it has read the bucket");
+    proxy.set(ProxyFault::None);
+    assert_holds(&cluster, "short", 0..300);
+    // Once it has looked, it remembers that it has.
+    let checkpoints = ["checkpoint.0", "checkpoint.1"].map(|it| cluster.replica_dir(0, "empty", 0).unwrap().join(it));
+    let is_noted = |file| String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).contains("remote_checked");
+    wait_until("the check to be noted", || checkpoints.iter().any(is_noted));
+    cluster.stop();
+    proxy.set(ProxyFault::Forbid);
+    cluster.resume();
+    write(&cluster, "empty", 0..1);
+}

@@ -42,7 +42,7 @@ fn fetch(cluster: &Cluster, topic: &str, fetch_offset: i64) -> FetchPartitionDat
     to_leader(cluster, topic).call(12, &request).responses.remove(0).partitions.remove(0)
 }
 
-fn delete_records(cluster: &Cluster, topic: &str, offset: i64) {
+pub fn delete_records(cluster: &Cluster, topic: &str, offset: i64) {
     let mut before = TopicPartitionList::new();
     before.add_partition_offset(topic, 0, Offset::Offset(offset)).unwrap();
     let options = AdminOptions::new().operation_timeout(Some(DEADLINE / 2));

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use paceline_e2e::{Application, DEADLINE, ProxyFault, S3, Workload, java, repository, run, wait_until, wait_within};
 use paceline_wire::*;
-use rdkafka::producer::Producer;
+use rdkafka::producer::{Producer, ThreadedProducer};
 
+use super::reading::delete_records;
 use super::*;
 use crate::groups::{offsets, reset};
 use crate::releases::copy;
@@ -123,6 +124,38 @@ fn restore_lacks_only_what_was_not_uploaded_and_no_offset_lies_beyond_it() {
     job.commit_transaction(DEADLINE).unwrap();
     new.client().wait_for_transactions_to_end("out");
     assert_eq!(new.client().read_values("out"), ["committed", "later"]);
+}
+
+#[test]
+fn transaction_that_a_restore_cuts_gets_a_marker_and_deleted_records_stay_deleted() {
+    let buckets = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let [old_url, new_url] = [0, 1].map(|index| url(buckets[index].path()));
+    let old = with_store(&old_url).brokers(1).set("remote.upload.interval.ms", 600_000).start();
+    old.create_topic("out", 1, 1, &[]);
+    old.client().produce("out", 0, ["deleted", "kept"]).unwrap();
+    let (cut, open) = (producer(&old.client()).unwrap(), old.client().with("transactional.id", "open").config());
+    let open = open.create::<ThreadedProducer<_>>().unwrap();
+    open.init_transactions(DEADLINE).unwrap();
+    begin_with(&cut, "cut");
+    begin_with(&open, "open");
+    cut.commit_transaction(DEADLINE).unwrap();
+    let flush = || old.cli(&["backup", "--wait", "--timeout", "1", "out"]);
+    wait_until("the upload", || {
+        flush().code == Some(1)
+            && old.cli(&["backup", "out", "-o", "json"]).json::<Value>().unwrap()["topics"][0]["behindOffsets"] == 2
+    });
+    delete_records(&old, "out", 1);
+    old.create_topic("last", 1, 1, &[]);
+    old.client().produce("last", 0, ["deleted"]).unwrap();
+    old.cli(&["backup", "--wait", "last"]).ok();
+    delete_records(&old, "last", 1);
+    old.cli(&["backup", "--wait", "last"]).ok();
+    drop(old);
+
+    let new = with_store(&new_url).restore(&old_url).brokers(1).start();
+    assert_eq!(new.client().produce("out", 0, ["new"]).unwrap(), [4], "offset 3 is the marker's");
+    assert_eq!(new.client().read_values("out"), ["kept", "new"]);
+    assert_eq!(new.client().read_all("last"), []);
 }
 
 #[test]

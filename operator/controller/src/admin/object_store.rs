@@ -14,9 +14,9 @@ use paceline_protocol::{LeaderEpoch, config};
 use super::topics::Layout;
 use crate::{Controller, Event};
 
-/// Far more than the old cluster can have used since its last backup.
+/// Far more than the old cluster can have used since its last backup, also if it has rebuilt its state since.
 const EPOCH_JUMP: i32 = 10_000;
-const PRODUCER_ID_JUMP: i64 = 2_000_000_000;
+const PRODUCER_ID_JUMP: i64 = 1_000_000_000_000;
 
 impl Controller {
     pub(super) fn set_object_store(&mut self, store: Option<ObjectStore>) -> Result<(), Refusal> {

@@ -69,7 +69,7 @@ pub fn report(metadata: &Metadata, observed: &Observed) -> Report {
     let active = brokers.iter().filter(|broker| broker.state == BrokerPhase::Active);
     let tried =
         active.map(|broker| (broker.id, observed.brokers.get(&broker.id).and_then(|it| it.object_store.as_ref())));
-    let tried = Vec::from_iter(tried.filter(|_| metadata.declared.object_store.is_some()));
+    let tried = Vec::from_iter(tried.filter(|_| metadata.declared.has_had_object_store()));
     let object_store_works = !tried.is_empty() && tried.iter().all(|(_, outcome)| *outcome == Some(&Ok(())));
     if let Some(problem) = findings::object_store(&tried) {
         health.verdict = health.verdict.max(problem.kind.verdict());

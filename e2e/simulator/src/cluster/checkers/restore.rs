@@ -27,8 +27,8 @@ impl Restore {
         match *note {
             Note::Unreadable(ref error) => return Err(error.clone()),
             Note::Acknowledged { partition, offset, origin } => {
-                if offset < self.bounds(partition).1 || self.acknowledged.insert((partition, offset), origin).is_some()
-                {
+                let is_taken = self.acknowledged.insert((partition, offset), origin).is_some();
+                if is_taken || offset < self.bounds(partition).1 {
                     return Err(format!("offset {offset} of {partition} is given to a second record"));
                 }
             }

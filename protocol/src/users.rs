@@ -34,6 +34,9 @@ pub struct User {
     /// The namespace that declares it, unless that is the cluster's own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tenant: Option<String>,
+    /// It is from a backup, and no resource has declared it since.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub restored: bool,
     /// All else is denied.
     pub acls: Vec<Acl>,
     pub quotas: Quotas,

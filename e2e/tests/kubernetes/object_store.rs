@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use paceline_e2e::{Client, S3};
+use paceline_e2e::{Client, Connection, S3};
+use paceline_wire::DescribeUserScramCredentialsRequest;
 use serde_json::{Value, json};
 
-use crate::harness::{Kube, holds, resource, says, text};
+use crate::harness::{Kube, condition, holds, resource, text};
 use crate::tokens::HUB;
 
 fn client(cluster: &Value) -> Client {
@@ -31,14 +32,20 @@ pub fn cluster_is_backed_up_deleted_and_restored(kube: &Kube) {
     };
     log_in("mistyped");
     kube.apply(&[resource("BrokerCluster", "lost", json!({"replicas": 1, "objectStore": store("lost")}))]).ok();
-    kube.wait("brokerclusters/lost", "to name the wrong key", |it| says(it, "BackedUp", "SignatureDoesNotMatch"));
+    kube.wait("brokerclusters/lost", "to name the wrong key", |it| {
+        text(&condition(it, "BackedUp")["message"]).contains("SignatureDoesNotMatch")
+    });
     log_in(S3::LOGIN[1].1);
     kube.wait("brokerclusters/lost", "to upload", |it| holds(it, "BackedUp"));
     let lost = client(&kube.wait_ready("brokerclusters/lost"));
     lost.create_topic("ledger", 1, 1, &[]).unwrap();
     lost.produce("ledger", 0, ["a", "b"]).unwrap();
-    kube.cli(&["backup", "--wait", "--cluster", "lost"]).ok();
+    let acls = json!([{"resource": "Topic", "name": "ledger", "operations": ["Read"]}]);
+    kube.apply(&[resource("BrokerUser", "auditor", json!({"cluster": "lost", "acls": acls}))]).ok();
+    kube.wait_ready("brokerusers/auditor");
+    kube.cli(&["backup", "--wait", "--broker-cluster", "lost"]).ok();
     remove(kube, "lost");
+    kube.kubectl(&["delete", "brokerusers/auditor"]).ok();
 
     let spec = json!({"replicas": 1, "objectStore": store("restored"), "restore": {"url": "s3://tests/lost"}});
     let topic = json!({"cluster": "restored", "partitions": 1, "replicationFactor": 1});
@@ -46,9 +53,13 @@ pub fn cluster_is_backed_up_deleted_and_restored(kube: &Kube) {
     kube.apply(&[resource("Topic", "ledger", topic), resource("BrokerCluster", "restored", spec)]).ok();
     kube.wait_ready("topics/ledger");
     kube.wait("brokerclusters/restored", "to need its source no more", |it| holds(it, "Restored"));
-    let restored = client(&kube.wait_ready("brokerclusters/restored"));
+    let status = kube.wait_ready("brokerclusters/restored");
+    let restored = client(&status);
     assert_eq!(restored.produce("ledger", 0, ["c"]).unwrap(), [2]);
     assert_eq!(restored.read_values("ledger"), ["a", "b", "c"]);
+    let mut connection = Connection::open(text(&status["status"]["listeners"][0]["bootstrap"])).unwrap();
+    let users = connection.call(0, &DescribeUserScramCredentialsRequest { users: None }).results;
+    assert_eq!(Vec::from_iter(users.iter().map(|it| &*it.user)), ["auditor"]);
     kube.kubectl(&["delete", "topics/ledger", "secrets/bucket"]).ok();
     remove(kube, "restored");
 }

@@ -37,8 +37,8 @@ pub fn undeclared<'a>(
     own_namespace: &'a str,
 ) -> Vec<(&'a String, (&'a str, &'a str))> {
     let declared: HashSet<_> = resources.iter().map(|user| (tenant(user), username(user))).collect();
-    let left =
-        metadata.users.iter().filter(|(name, user)| !declared.contains(&(user.tenant.as_deref(), (*name).clone())));
+    let left = metadata.users.iter().filter(|(_, user)| !user.restored);
+    let left = left.filter(|(name, user)| !declared.contains(&(user.tenant.as_deref(), (*name).clone())));
     let place = |name: &'a String, user: &User| name.split_once('.').filter(|_| user.tenant.is_some());
     left.map(|(name, user)| (name, place(name, user).unwrap_or((own_namespace, name)))).collect()
 }

@@ -81,7 +81,7 @@ impl Controller {
         for (name, user) in backup.users {
             let tenants = self.draft.declared.tenants.all();
             if !self.draft.users.contains_key(&name) && user.tenant.as_ref().is_none_or(|it| tenants.contains_key(it)) {
-                self.draft.put_user(&name, Some(User::clone(&user)));
+                self.draft.put_user(&name, Some(User { restored: user.tenant.is_none(), ..User::clone(&user) }));
             }
         }
         changes(&backup.dynamic).for_each(|change| self.draft.change_dynamic(change));

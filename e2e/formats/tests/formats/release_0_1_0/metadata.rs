@@ -63,6 +63,7 @@ pub fn user() -> User {
         service_account: None,
         oauth: false,
         tenant: None,
+        restored: false,
         acls: vec![Acl {
             resource: ResourceType::Topic,
             name: "team-".into(),

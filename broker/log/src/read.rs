@@ -35,8 +35,12 @@ impl Slice {
     /// Copies it out of the page cache.
     pub fn to_bytes(&self) -> io::Result<Bytes> {
         let mut bytes = vec![0; self.length];
-        self.file.read_exact_at(&mut bytes, self.position)?;
-        Ok(bytes.into())
+        self.read_into(&mut bytes).map(|()| bytes.into())
+    }
+
+    /// The buffer must have its length.
+    pub fn read_into(&self, buffer: &mut [u8]) -> io::Result<()> {
+        self.file.read_exact_at(buffer, self.position)
     }
 
     /// Returns once its pages are in the cache. Sending them to /dev/null waits for that and copies nothing.

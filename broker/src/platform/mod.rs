@@ -4,6 +4,7 @@
 //! act in the order of a randomly seeded hash map or of an unbiased `select!`. That makes a simulated run repeatable.
 
 mod bucket;
+pub mod chunks;
 pub mod clock;
 pub mod log_limit;
 pub mod net;

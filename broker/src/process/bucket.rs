@@ -1,5 +1,6 @@
 //! The real [`Bucket`]: S3, Google Cloud Storage, Azure Blob Storage or a folder.
 
+use std::io::Read;
 use std::ops::Range;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -13,11 +14,14 @@ use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{Certificate, ClientOptions, Error, GetOptions, ObjectStoreExt, PutMode, RetryConfig};
+use object_store::{
+    Certificate, ClientOptions, Error, GetOptions, GetResultPayload, ObjectStoreExt, PutMode, RetryConfig,
+};
 use paceline_protocol::remote::{ObjectStore, parse_url};
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::platform::chunks::Chunk;
 use crate::platform::{Bucket, BucketCall};
 
 type Objects = Arc<dyn object_store::ObjectStore>;
@@ -133,10 +137,19 @@ impl Bucket for Real {
 
     fn get(&self, key: String, part: Option<Range<u64>>) -> BucketCall<Option<Bytes>> {
         self.call(|objects| async move {
-            match objects.get_opts(&key.into(), GetOptions::new().with_range(part)).await {
-                Err(Error::NotFound { .. }) => Ok(None),
-                found => found?.bytes().await.map(Some),
+            let found = match objects.get_opts(&key.into(), GetOptions::new().with_range(part.clone())).await {
+                Err(Error::NotFound { .. }) => return Ok(None),
+                found => found?,
+            };
+            let Some(part) = part.filter(|_| matches!(found.payload, GetResultPayload::Stream(_))) else {
+                return found.bytes().await.map(Some);
+            };
+            let (mut chunk, mut filled) = (Chunk::new((part.end - part.start) as usize), 0);
+            let mut pieces = found.into_stream();
+            while let Some(piece) = pieces.try_next().await? {
+                filled += piece.as_ref().read(&mut chunk.as_mut()[filled..]).unwrap_or_default();
             }
+            Ok(Some(chunk.freeze().slice(..filled)))
         })
     }
 

@@ -1,12 +1,12 @@
 //! What has been downloaded, or is on its way. Downloads outlive the requests that start them, and readers share them.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
-use paceline_protocol::Moment;
+use paceline_protocol::{Moment, Offset, PartitionId};
 use paceline_remote::ObjectId;
 use paceline_remote::range::Index;
 use parking_lot::Mutex;
@@ -20,6 +20,9 @@ const READ_AHEAD_BYTES: usize = 24 << 20;
 const LEAST_BYTES: usize = 256 << 10;
 /// A part that its reader has not come for in this time may make way for any other.
 const KEPT_FOR: Duration = Duration::from_secs(3);
+/// With so many, none has room to read ahead.
+const MOST_READERS: usize = READ_AHEAD_BYTES / LEAST_BYTES;
+const READER_COUNTS_FOR: Duration = Duration::from_secs(1);
 const FAILURE_KEPT_FOR: Duration = Duration::from_secs(1);
 
 /// An object, and a position in it.
@@ -54,8 +57,8 @@ pub struct Downloads(Mutex<Parts>);
 struct Parts {
     parts: BTreeMap<Key, Part>,
     bytes: usize,
-    /// When readers last found that a part had not been read ahead.
-    misses: VecDeque<Moment>,
+    /// Where each reader will go on, and when it last read.
+    readers: BTreeMap<(PartitionId, Offset), Moment>,
     changes: u64,
     waiting: Vec<Waker>,
 }
@@ -102,8 +105,6 @@ impl Downloads {
             None => {}
         }
         if all.admit(key, bytes, Use::Awaited) {
-            all.misses.push_front(now);
-            all.misses.truncate(READ_AHEAD_BYTES >> 20);
             start();
         }
         Poll::Pending
@@ -115,18 +116,21 @@ impl Downloads {
         if let Some(part) = all.parts.get_mut(&key) {
             let content = part.content.clone().and_then(Result::ok);
             if content.is_some() {
-                part.used = (part.used.0.max(Use::Ahead), clock::now());
+                part.used = (if part.used.0 == Use::Passed { Use::Ahead } else { part.used.0 }, clock::now());
             }
             return Some(content);
         }
         all.admit(key, bytes, Use::Ahead).then(start).map(|()| None)
     }
 
-    /// How far one reader may read ahead. It shrinks when there are more readers than that leaves room for.
-    pub fn window(&self) -> usize {
-        let misses = self.0.lock().misses.iter().filter(|at| clock::now().since(**at) < KEPT_FOR).count();
-        // A reader that begins misses an index and a chunk.
-        (READ_AHEAD_BYTES * 3 / 4) / misses.saturating_sub(1).max(1)
+    /// Notes a reader's step, and returns how far it may read ahead. All readers get the same share.
+    pub fn window(&self, partition: PartitionId, from: Offset, next: Offset) -> usize {
+        let (readers, now) = (&mut self.0.lock().readers, clock::now());
+        readers.retain(|reader, at| *reader != (partition, from) && now.since(*at) < READER_COUNTS_FOR);
+        if readers.len() < MOST_READERS {
+            readers.insert((partition, next), now);
+        }
+        READ_AHEAD_BYTES * 7 / 8 / readers.len()
     }
 
     /// Its reader has gone on to the next.

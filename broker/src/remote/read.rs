@@ -172,8 +172,7 @@ impl RemoteLog {
     /// Never waits. The first batch is included even if it is larger than `max_bytes`.
     pub fn read(&self, from: Offset, max_bytes: usize, skips_empty: bool) -> Result<Read, String> {
         let seen = self.store.downloads.changes();
-        let read = self.poll_read(from, max_bytes, skips_empty)?;
-        self.read_ahead(from);
+        let read = self.poll_and_read_ahead(from, max_bytes, skips_empty)?;
         Ok(match read {
             Poll::Ready(batches) => batches.map_or(Read::Nothing, Read::Batches),
             Poll::Pending => Read::Pending(Download(self.store.clone(), seen)),
@@ -182,12 +181,7 @@ impl RemoteLog {
 
     /// As [`RemoteLog::read`], waiting for the download.
     pub async fn fetch(&self, from: Offset, max_bytes: usize, skips_empty: bool) -> Result<Option<Batches>, String> {
-        self.wait(|| {
-            let read = self.poll_read(from, max_bytes, skips_empty);
-            self.read_ahead(from);
-            read
-        })
-        .await
+        self.wait(|| self.poll_and_read_ahead(from, max_bytes, skips_empty)).await
     }
 
     async fn wait<T>(&self, attempt: impl Fn() -> Poll<Result<T, String>>) -> Result<T, String> {
@@ -200,6 +194,18 @@ impl RemoteLog {
             }
         })
         .await
+    }
+
+    fn poll_and_read_ahead(
+        &self,
+        from: Offset,
+        max_bytes: usize,
+        skips_empty: bool,
+    ) -> Poll<Result<Option<Batches>, String>> {
+        let read = self.poll_read(from, max_bytes, skips_empty);
+        let next = if let Poll::Ready(Ok(Some(batches))) = &read { batches.next_offset } else { from };
+        self.read_ahead(next, self.store.downloads.window(self.partition.id, from, next));
+        read
     }
 
     fn poll_read(
@@ -230,9 +236,9 @@ impl RemoteLog {
         Poll::Ready(Ok(None))
     }
 
-    fn read_ahead(&self, from: Offset) -> Option<()> {
+    fn read_ahead(&self, from: Offset, window: usize) -> Option<()> {
         let downloads = &self.store.downloads;
-        let (mut bytes, mut parts) = (downloads.window(), MOST_PARTS_AHEAD);
+        let (mut bytes, mut parts) = (window, MOST_PARTS_AHEAD);
         let mut request = |range: &Range, chunk: Option<&Chunk>| {
             (bytes, parts) = (bytes.checked_sub(size(range, chunk))?, parts.checked_sub(1)?);
             downloads.read_ahead(key(range, chunk), size(range, chunk), || self.download(range, chunk))

@@ -10,6 +10,7 @@ use tokio::time::{sleep, sleep_until, timeout};
 
 use super::problems::Work;
 use super::{Remote, Shared, Store};
+use crate::platform::chunks::Chunk;
 use crate::platform::clock;
 use crate::replicas::view::View;
 
@@ -31,6 +32,7 @@ pub async fn run(remote: &Remote) {
         let outcome = shared.problems.first().map(Err).or_else(|| remote.catalog().map(|_| Ok(())));
         shared.report(outcome, lag.unwrap_or_default());
         store.inspect(|store| store.downloads.rest());
+        Chunk::free_one_spare();
     }
 }
 

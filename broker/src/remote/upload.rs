@@ -18,6 +18,7 @@ use tokio::time::{sleep_until, timeout_at};
 use super::objects::Objects;
 use super::problems::Work;
 use super::{Backoff, Store};
+use crate::platform::chunks::Chunk;
 use crate::platform::clock;
 use crate::replicas::partition::{Partition, State};
 use crate::replicas::view::View;
@@ -250,7 +251,11 @@ impl Uploader<'_> {
                 Err(error) | Ok(Ok(Err(error))) => return Err(unreadable(&error)),
             };
             let (to, disk) = (slice.next_offset, partition.disk.load_full());
-            let bytes = disk.run_blocking(move || slice.to_bytes()).await.ok_or(Skipped::Changed)?;
+            let read = move || {
+                let mut chunk = Chunk::new(slice.length);
+                slice.read_into(chunk.as_mut()).map(|()| chunk.freeze())
+            };
+            let bytes = disk.run_blocking(read).await.ok_or(Skipped::Changed)?;
             let is_valid = partition.lock().and_then(|state| {
                 // A follower may have been truncated, and other batches written there.
                 state.check_leader().and(state.check_epoch(upload.leader_epoch().0))?;

@@ -114,10 +114,14 @@ impl Bench<'_> {
         let [rate, used] = [0, 1].map(|figure| [0, 1].map(|side| median(rounds.iter().map(|it| it[side][figure]))));
         let beside = |what: &str, figures: String, ratio: f64| [what.to_owned(), figures, format!("{ratio:.2}")];
         Ok(vec![
-            beside("Bulk writes, without and with uploads", format!("{:.0?} MB/s", rate), rate[1] / rate[0]),
+            beside(
+                "Bulk writes, without and with uploads",
+                format!("{:.0} and {:.0} MB/s", rate[0], rate[1]),
+                rate[1] / rate[0],
+            ),
             beside(
                 "Their CPU time until all is uploaded, less the store's",
-                format!("{used:.2?} s"),
+                format!("{:.2} and {:.2} s", used[0], used[1]),
                 used[0] / used[1],
             ),
         ])
@@ -138,7 +142,11 @@ impl Bench<'_> {
             let rounds = (0..ROUNDS).map(round).collect::<Result<Vec<_>>>()?;
             let [plain, read] = [0, 1].map(|side| median(rounds.iter().map(|round| round[side])));
             let ratio = format!("{:.2} of a plain download's {plain:.0} MB/s", read / plain);
-            rows.push([format!("A cold reader, {delay:?} added to each request"), format!("{read:.0} MB/s"), ratio]);
+            rows.push([
+                format!("A cold reader, {} ms added to each request", delay.as_millis()),
+                format!("{read:.0} MB/s"),
+                ratio,
+            ]);
         }
         let (share, began) = (topic.records()? / READERS, Instant::now());
         let read = |index| consume_range(&topic, 0, index as i64 * share..(index as i64 + 1) * share);

@@ -79,7 +79,7 @@ async fn find(
             state.check_leader()?;
         }
         // Until a new leader has committed up to its start, an answer could be lower than its predecessor's.
-        let settled = debugging || state.replica.latest_offset().is_some();
+        let settled = debugging || state.latest_offset().is_some();
         let mut readable = state.replica.high_watermark();
         if request.isolation_level == READ_COMMITTED {
             readable = state.log.last_stable_offset(readable);

@@ -81,6 +81,8 @@ pub struct State {
     pub(crate) mirror: Option<Box<Mirrored>>,
     is_uploaded: bool,
     awaited: Option<Box<Awaited>>,
+    /// Where the log ended once this leader had taken records from the bucket.
+    caught_up_to: Offset,
     /// None until the first transaction.
     fence: Option<Box<Fence>>,
     watchers: Watchers,
@@ -134,6 +136,7 @@ impl Partition {
             mirror: None,
             is_uploaded: false,
             awaited: None,
+            caught_up_to: Offset(0),
             fence: None,
             watchers: Watchers::default(),
             ticking: false,

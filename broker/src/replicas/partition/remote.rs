@@ -30,9 +30,14 @@ impl State {
         self.awaited.is_some()
     }
 
-    /// As [`paceline_replica::Replica::latest_offset`], and None while it waits.
+    /// Whether consumers would see less than the bucket has. What it has taken from there must be committed first.
+    pub fn is_catching_up(&self) -> bool {
+        self.awaits_remote() || self.replica.high_watermark() < self.caught_up_to
+    }
+
+    /// As [`paceline_replica::Replica::latest_offset`], and None while it catches up.
     pub fn latest_offset(&self) -> Option<Offset> {
-        self.replica.latest_offset().filter(|_| !self.awaits_remote())
+        self.replica.latest_offset().filter(|_| !self.is_catching_up())
     }
 
     /// Whether it must wait even for a bucket that does not answer, having nothing to offer in its place.
@@ -64,6 +69,9 @@ impl State {
 
     /// Call it after that.
     pub(super) fn assign_wait(&mut self, assignment: &Assignment<'_>, is_new_epoch: bool) {
+        if is_new_epoch {
+            self.caught_up_to = Offset(0);
+        }
         if !self.is_uploaded || !self.replica.is_leader() || self.following().is_some() {
             if self.awaited.take().is_some() && self.replica.is_leader() {
                 self.resume_epoch();
@@ -120,6 +128,7 @@ impl Locked<'_> {
     pub fn append_from_remote(&mut self, batches: &[u8]) -> Result<(), LogError> {
         let epoch = self.replica.leader_epoch().unwrap_or_default();
         self.partition.disk.load().write(|| self.state.log.append(batches, epoch))?;
+        self.caught_up_to = self.log.end();
         self.log_changed();
         Ok(())
     }

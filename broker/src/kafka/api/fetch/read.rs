@@ -135,7 +135,7 @@ impl Reader<'_> {
                 return Ok(Ok(()));
             }
             // A consumer that is moved early waits for the records, and does not reset its offset.
-            if state.awaits_remote() || (wanted.offset > state.log.end() && state.following().is_some()) {
+            if state.is_catching_up() || (wanted.offset > state.log.end() && state.following().is_some()) {
                 return Err(ErrorCode::OFFSET_NOT_AVAILABLE);
             }
             let mut from = wanted.offset;

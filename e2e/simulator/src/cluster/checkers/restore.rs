@@ -9,6 +9,7 @@ use super::history::History;
 use super::remote::{compare, shown_below};
 use super::{Note, Scene};
 use crate::cluster::logs::Origin;
+use crate::cluster::workload::allows_unclean_elections;
 
 /// It takes the place of the other checkers, which know only logs that began empty.
 pub struct Restore {
@@ -27,7 +28,9 @@ impl Restore {
         match *note {
             Note::Unreadable(ref error) => return Err(error.clone()),
             Note::Acknowledged { partition, offset, origin } => {
-                let is_taken = self.acknowledged.insert((partition, offset), origin).is_some();
+                let may_lose =
+                    scene.history.decided.topic(partition.topic).is_some_and(|it| allows_unclean_elections(it));
+                let is_taken = !may_lose && self.acknowledged.insert((partition, offset), origin).is_some();
                 if is_taken || offset < self.bounds(partition).1 {
                     return Err(format!("offset {offset} of {partition} is given to a second record"));
                 }

@@ -314,7 +314,7 @@ fn open_account(services: &Services, client: &Client, client_id: &str) -> Accoun
 
 /// The less memory there is, the less time a client gets to read a large answer.
 async fn send(outbox: &mut Outbox, pool: &MemoryPool) -> Result<(), Closed> {
-    let charge = pool.charge_answer(outbox.bytes.len());
+    let charge = pool.charge_answer(outbox.memory_bytes());
     let (mut flush, mut waited) = (pin!(outbox.flush()), Duration::ZERO);
     loop {
         if let Ok(sent) = timeout(SEND_STEP, &mut flush).await {

@@ -20,10 +20,10 @@ use crate::platform::{Pool, Task};
 use crate::replicas::partition::{Locked, Partition};
 use crate::replicas::view::View;
 
-/// How long a leader that has records of its own waits for a bucket that does not answer.
-const PATIENCE: Duration = Duration::from_secs(10);
 const CONNECT_POLL: Duration = Duration::from_millis(50);
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// More could overflow the clock.
+const LONGEST_WAIT: Duration = Duration::from_secs(1 << 30);
 const AT_ONCE: usize = 8;
 
 enum Failure {
@@ -131,7 +131,8 @@ impl Leader {
         // The view may be ahead of the replica.
         let _ = self.partition.wait_for(|it| Ok((it.replica.leader_epoch() >= Some(self.epoch)).then_some(()))).await;
         let (problems, mut backoff, mut has_failed) = (&self.remote.shared.problems, Backoff::default(), false);
-        let gives_up_at = Instant::now() + PATIENCE;
+        let gives_up_at =
+            Instant::now() + self.remote.shared.cache.view().config.remote_recovery_wait.min(LONGEST_WAIT);
         loop {
             match self.attempt(gives_up_at).await {
                 Ok(()) | Err(Failure::Deposed) => break,

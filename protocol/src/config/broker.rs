@@ -70,6 +70,8 @@ settings! {
         upload_interval: Duration = "remote.upload.interval.ms", Long(100), "60000", Live;
         /// An object that is no longer needed is kept for at least this long, for the sake of those who still read it.
         remote_delete_delay: Duration = "remote.delete.delay.ms", Long(100), "3600000", Live;
+        /// After a crash of all its replicas, a partition with records waits this long for an object store that fails.
+        remote_recovery_wait: Duration = "remote.recovery.wait.ms", Long(0), "10000", Live;
 
         /// The shortest session timeout that a group's member may ask for.
         group_min_session_timeout: Duration = "group.min.session.timeout.ms", Int(0, MAX), "6000", Live;

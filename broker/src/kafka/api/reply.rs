@@ -1,16 +1,15 @@
-//! An encoded response, with gaps for the batches that go straight from their files.
+//! An encoded response, with gaps for the batches that are not copied into it.
 
 use futures::future::BoxFuture;
-use paceline_log::Slice;
 use paceline_wire::{DecodeError, Response, encode_response_spliced};
 
-use crate::platform::net::Outbox;
+use crate::platform::net::{Outbox, Spliced};
 
 pub type PendingReply = BoxFuture<'static, Result<Reply, DecodeError>>;
 
 pub struct Reply {
     bytes: Vec<u8>,
-    slices: Vec<(usize, Slice)>,
+    slices: Vec<(usize, Spliced)>,
 }
 
 impl Reply {
@@ -19,7 +18,7 @@ impl Reply {
     }
 
     /// `slices` has one for each of the response's spliced records, in order.
-    pub fn spliced<R: Response>(correlation_id: i32, version: i16, response: &R, slices: Vec<Slice>) -> Self {
+    pub fn spliced<R: Response>(correlation_id: i32, version: i16, response: &R, slices: Vec<Spliced>) -> Self {
         let (mut bytes, mut splices) = (Vec::new(), Vec::new());
         encode_response_spliced(&mut bytes, &mut splices, correlation_id, version, response);
         Reply { bytes, slices: splices.iter().map(|splice| splice.position).zip(slices).collect() }

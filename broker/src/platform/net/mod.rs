@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 pub use inbox::Inbox;
 pub use memory::{Charge, MemoryPool};
 use outbox::Writer;
-pub use outbox::{COPY_BELOW_BYTES, Outbox};
+pub use outbox::{COPY_BELOW_BYTES, Outbox, Spliced};
 pub use spares::SPARES;
 
 /// A connection whose handshakes are done.

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::AsFd;
 
+use bytes::Bytes;
 use paceline_log::Slice;
 use rustix::net::SendFlags;
 use tokio::io::{AsyncWrite, AsyncWriteExt, Interest};
@@ -19,13 +20,19 @@ pub(super) enum Writer {
     Copying(Box<dyn AsyncWrite + Send + Unpin>),
 }
 
+/// Batches that are sent from where they are.
+pub enum Spliced {
+    File(Slice),
+    Memory(Bytes),
+}
+
 /// The sending half of a connection. It gathers frames until it is flushed.
 pub struct Outbox {
     writer: Writer,
     /// Append frames here.
     pub bytes: Vec<u8>,
     /// Each goes before its position in `bytes`.
-    slices: Vec<(usize, Slice)>,
+    slices: Vec<(usize, Spliced)>,
     sliced_bytes: usize,
     /// The thread's other tasks get a turn after this much of a slice.
     pub piece_bytes: usize,
@@ -41,9 +48,18 @@ impl Outbox {
         self.bytes.len() + self.sliced_bytes
     }
 
+    /// How much of that is in memory.
+    pub fn memory_bytes(&self) -> usize {
+        let held = |(_, it): &(usize, Spliced)| if let Spliced::Memory(bytes) = it { bytes.len() } else { 0 };
+        self.bytes.len() + self.slices.iter().map(held).sum::<usize>()
+    }
+
     /// Sends `slice` before `position` in [`Outbox::bytes`], which may not be below that of an earlier one.
-    pub fn splice(&mut self, position: usize, slice: Slice) {
-        self.sliced_bytes += slice.length;
+    pub fn splice(&mut self, position: usize, slice: Spliced) {
+        self.sliced_bytes += match &slice {
+            Spliced::File(slice) => slice.length,
+            Spliced::Memory(bytes) => bytes.len(),
+        };
         self.slices.push((position, slice));
     }
 
@@ -51,7 +67,7 @@ impl Outbox {
     pub fn push(&mut self, slice: Slice) -> io::Result<()> {
         let end = self.bytes.len();
         if slice.length >= COPY_BELOW_BYTES {
-            self.splice(end, slice);
+            self.splice(end, Spliced::File(slice));
             return Ok(());
         }
         self.bytes.resize(end + slice.length, 0);
@@ -67,7 +83,10 @@ impl Outbox {
         }
         for (position, slice) in self.slices.drain(..) {
             self.writer.send(&self.bytes[sent..position], SendFlags::MORE).await?;
-            self.writer.send_file(&slice, self.piece_bytes).await?;
+            match slice {
+                Spliced::File(slice) => self.writer.send_file(&slice, self.piece_bytes).await?,
+                Spliced::Memory(bytes) => self.writer.send(&bytes, SendFlags::empty()).await?,
+            }
             sent = position;
         }
         self.writer.send(&self.bytes[sent..], SendFlags::empty()).await?;

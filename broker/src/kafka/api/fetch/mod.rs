@@ -9,7 +9,6 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
-use paceline_log::Slice;
 use paceline_protocol::dynamic::QuotaKey;
 use paceline_wire::{
     ApiKey, DecodeError, ErrorCode, FetchPartitionData, FetchRequest, FetchResponse, FetchableTopicResponse, Records,
@@ -18,7 +17,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::leader_hints::hint;
 use super::{Call, Reply};
-use crate::platform::net::COPY_BELOW_BYTES;
+use crate::platform::net::{COPY_BELOW_BYTES, Spliced};
 pub use read::DEBUGGING_REPLICA;
 use read::{Found, Reader};
 use sessions::Session;
@@ -141,7 +140,7 @@ async fn any_change(all: &[Found]) {
         .await;
 }
 
-fn respond(call: &Call, session: &mut Session, all: Vec<Found>) -> (FetchResponse, Vec<Slice>) {
+fn respond(call: &Call, session: &mut Session, all: Vec<Found>) -> (FetchResponse, Vec<Spliced>) {
     let view = call.view();
     let mut response = FetchResponse { session_id: session.id, ..Default::default() };
     let mut slices = Vec::new();
@@ -162,7 +161,13 @@ fn respond(call: &Call, session: &mut Session, all: Vec<Found>) -> (FetchRespons
             local.counters.fetched_bytes.fetch_add(bytes as u64, Relaxed);
             local.counters.requests.fetch_add(1, Relaxed);
         }
-        slices.extend(slice);
+        slices.extend(slice.map(Spliced::File));
+        if let Records::Bytes(bytes) = &data.records
+            && bytes.len() >= COPY_BELOW_BYTES
+        {
+            slices.push(Spliced::Memory(bytes.clone()));
+            data.records = Records::Spliced(bytes.len());
+        }
         push(&mut response, &wanted.topic, data);
     }
     (response, slices)

@@ -101,3 +101,25 @@ fn new_leader_waits_for_the_bucket_only_while_it_may_lack_something() {
     cluster.resume();
     write(&cluster, "empty", 0..1);
 }
+
+#[test]
+#[ignore = "it takes eleven minutes"]
+fn bucket_is_away_for_ten_minutes() {
+    let s3 = S3::start();
+    let proxy = s3.proxy("127.0.0.1");
+    let cluster = with_store("s3://tests/busy").s3(&proxy.endpoint()).start();
+    cluster.create_topic("busy", 3, 3, &TIERED);
+    let workload = Workload::builder(&cluster.client(), "busy").rate(100).value_bytes(2000).start();
+    back_up(&cluster);
+    for fault in [ProxyFault::Hang, ProxyFault::Forbid, ProxyFault::Disconnect] {
+        proxy.set(fault);
+        workload.take_longest_wait();
+        (0..200).for_each(|_| workload.advance(100));
+        wait_for_problem(&cluster, "the object store fails");
+        println!("{fault:?}: the longest wait of a write was {:?}", workload.take_longest_wait());
+    }
+    proxy.set(ProxyFault::None);
+    wait_until_only_the_tail_is_local(&cluster, "busy");
+    assert_eq!(workload.finish().failures().count(), 0);
+    assert!(cluster.brokers().all(|broker| cluster.peak_memory_bytes(broker) < 128 << 20));
+}

@@ -166,3 +166,16 @@ fn damaged_batch_is_not_uploaded_and_no_changed_byte_of_a_range_is_read() {
         assert!(read(&changed).is_err(), "byte {position}");
     }
 }
+
+#[test]
+fn transaction_that_is_open_at_a_restore_is_aborted_and_owed_a_marker() {
+    let open = OpenTransaction { producer_id: 3, producer_epoch: 8, first: Offset(4) };
+    let manifests = [(ID, Manifest { open: vec![open], ..manifest(&[(0, 10)]) }.into())].into();
+    let mut catalog = Catalog::default();
+    commit(&mut catalog, Change::Import("s3://old".into(), Catalog { manifests, ..Catalog::default() }.into()));
+    let (manifest, epochs) = (&catalog.manifests[&ID], epochs(&[(1, 0)]));
+    let index = Index { partition: ID, from: Offset(0), chunks: Vec::new(), aborted: Vec::new() };
+    let aborted = |from, to| index.aborted(manifest, Offset(from), Offset(to)).len();
+    assert_eq!([aborted(0, 4), aborted(0, 5), aborted(9, 10), aborted(10, 20)], [0, 1, 1, 0]);
+    assert_eq!([10, 11].map(|end| log(&epochs, 10, end).lacks_markers_of(manifest).next()), [Some(open), None]);
+}

@@ -391,3 +391,16 @@ fn segments_roll_by_age() {
     fixture.fill(1);
     assert_eq!(files(fixture.log.path(), "log").len(), 2);
 }
+
+#[test]
+fn replica_that_copies_only_the_local_part_knows_a_retry_of_what_is_in_the_bucket() {
+    let (mut leader, mut follower) = (Fixture::new(1 << 20), Fixture::new(1 << 20));
+    leader.write(sequenced(1, 0, 0));
+    leader.log.prepare_eviction(Offset(1));
+    leader.settle();
+    leader.log.evict(Offset(1)).unwrap();
+    follower.log.restart_after(Offset(1), leader.log.remote_part()).unwrap();
+    let mut follower = follower.crash(|_| {});
+    assert_eq!((follower.log.earliest(), follower.log.start()), (Offset(0), Offset(1)));
+    assert_eq!(stage(&mut follower, sequenced(1, 0, 0)), duplicate(0));
+}

@@ -25,6 +25,7 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// More could overflow the clock.
 const LONGEST_WAIT: Duration = Duration::from_secs(1 << 30);
 const AT_ONCE: usize = 8;
+const SHORT_COPY_BYTES: u64 = 16 << 20;
 
 enum Failure {
     Deposed,
@@ -49,11 +50,18 @@ struct Leader {
     remote: Arc<Remote>,
     partition: Arc<Partition>,
     epoch: LeaderEpoch,
-    turns: Arc<Semaphore>,
+    turns: Arc<Turns>,
+}
+
+/// A compacted log may take long to download, and must hold up neither the other logs nor the groups.
+struct Turns {
+    short: Semaphore,
+    long: Semaphore,
 }
 
 pub async fn run(remote: &Arc<Remote>) {
-    let (shared, turns) = (&remote.shared, Arc::new(Semaphore::new(AT_ONCE)));
+    let (shared, turns) =
+        (&remote.shared, Arc::new(Turns { short: Semaphore::new(AT_ONCE), long: Semaphore::new(AT_ONCE) }));
     let mut applied = shared.cache.applied.subscribe();
     let mut running: BTreeMap<(PartitionId, LeaderEpoch), (Arc<Partition>, Task<()>)> = BTreeMap::new();
     loop {
@@ -178,7 +186,8 @@ impl Leader {
         let manifest = self.manifest();
         let (action, end) = self.lock().map(|state| (state.remote_log().catch_up(&manifest), state.log.end()))?;
         if action != CatchUp::Nothing {
-            let _turn = self.turns.acquire().await;
+            let is_long = action == CatchUp::Copy && manifest.bytes() > SHORT_COPY_BYTES;
+            let _turn = if is_long { &self.turns.long } else { &self.turns.short }.acquire().await;
             tracing::info!(partition = %self.partition, from = %end, to = %manifest.end, "taking records from the bucket");
             if action == CatchUp::Restart {
                 self.restart(&store, manifest).await

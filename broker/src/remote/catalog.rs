@@ -161,7 +161,7 @@ impl Store {
         self.write_entry(changes).await.inspect_err(|_| {
             // If the bucket is not what its copies say, no broker may go on dropping segments.
             self.is_stale.notify_one();
-            self.announce(Bytes::new(), false);
+            self.announce(Bytes::new());
         })
     }
 
@@ -181,7 +181,8 @@ impl Store {
             let is_written = self.client.create(&keys::entry(number), sealed.clone()).await?;
             let after = self.publish(self.read_catalog(&self.client, before, is_written.then_some(entry)).await?);
             if is_written {
-                self.announce(sealed, after.last_entry == random);
+                // An entry that may have been written over a deleted one is not passed on.
+                self.announce(if after.last_entry == random { sealed } else { Bytes::new() });
                 self.store_snapshot(&after).await?;
                 return Ok(after);
             }
@@ -190,9 +191,9 @@ impl Store {
         Err("other brokers keep writing the catalog first".to_owned())
     }
 
-    /// An entry that may have been written over a deleted one is not passed on. Nothing in its place has the peers look.
-    fn announce(&self, sealed: Bytes, is_last: bool) {
-        let (view, sealed) = (self.shared.cache.view(), if is_last { sealed } else { Bytes::new() });
+    /// Sends the peers an entry. An empty one has them read the bucket.
+    fn announce(&self, sealed: Bytes) {
+        let view = self.shared.cache.view();
         for peer in view.metadata.brokers.keys().filter(|peer| **peer != view.me) {
             let told = self.shared.peers.ask(&view.metadata, *peer, Query::CatalogEntry(sealed.clone()));
             self.shared.platform.spawn(Pool::Network, timeout(PEER_TIMEOUT, told));

@@ -17,7 +17,7 @@ use super::problems::Work;
 use super::read::RemoteLog;
 use super::{Backoff, Remote, Store};
 use crate::platform::{Pool, Task};
-use crate::replicas::partition::{Locked, Partition};
+use crate::replicas::partition::{Locked, Partition, State};
 use crate::replicas::view::View;
 
 const CONNECT_POLL: Duration = Duration::from_millis(50);
@@ -87,45 +87,51 @@ pub async fn run(remote: &Arc<Remote>) {
 
 /// Every replica notes when its log has all that the bucket has, so that it need not wait if it leads during an outage.
 pub async fn check_logs(store: &Store) {
-    let cache = &store.shared.cache;
-    let complete = async |view: Arc<View>, catalog: Arc<Catalog>, notes: bool| {
-        let work = move || view.partitions().filter(|it| check_log(&view, it, &catalog, notes).is_some()).count();
-        store.blocking(work).await.unwrap_or_default()
-    };
     let mut seen = Weak::new();
     loop {
         sleep(CHECK_INTERVAL).await;
-        // Only a catalog that is read after the election counts.
-        let (view, known) = (cache.view(), store.catalog());
+        let (view, known) = (store.shared.cache.view(), store.catalog());
         let Some(known) = known.filter(|_| seen.as_ptr() != Arc::as_ptr(&view)) else { continue };
-        if complete(view.clone(), known, false).await > 0
-            && let Ok(catalog) = store.sync().await
-        {
-            complete(view.clone(), catalog, true).await;
+        let current = Arc::downgrade(&view);
+        let find = move || {
+            let logs = unchecked_logs(&view);
+            let is_any_complete = logs.iter().any(|(log, _)| log.lock().is_ok_and(|it| is_complete(&it, &known)));
+            (logs, is_any_complete)
+        };
+        let Ok((logs, is_any_complete)) = store.blocking(find).await else { continue };
+        if logs.is_empty() {
+            seen = current;
         }
-        let (weak, is_left) = (Arc::downgrade(&view), move || {
-            let is_unchecked =
-                |state: Locked<'_>| state.is_uploaded() && state.unchecked_since(&view.metadata).is_some();
-            view.partitions().any(|partition| partition.lock().is_ok_and(is_unchecked))
-        });
-        if store.blocking(is_left).await == Ok(false) {
-            seen = weak;
+        // Only a catalog that is read after the election counts.
+        if is_any_complete && let Ok(catalog) = store.sync().await {
+            let _ = store.blocking(move || note_complete(&logs, &catalog)).await;
         }
     }
 }
 
-fn check_log(view: &View, partition: &Arc<Partition>, catalog: &Catalog, notes: bool) -> Option<()> {
-    let mut state = partition.lock().ok().filter(|state| state.is_uploaded() && !state.awaits_remote())?;
-    let since = state.unchecked_since(&view.metadata)?;
+/// Each with its [`State::unchecked_since`].
+fn unchecked_logs(view: &View) -> Vec<(Arc<Partition>, LeaderEpoch)> {
+    let unchecked = |partition: &Arc<Partition>| {
+        let since = partition.lock().ok().filter(|state| state.is_uploaded())?.unchecked_since(&view.metadata)?;
+        Some((partition.clone(), since))
+    };
+    view.partitions().filter_map(unchecked).collect()
+}
+
+fn is_complete(state: &State, catalog: &Catalog) -> bool {
     let (log, committed) = (state.remote_log(), state.log.high_watermark());
     let is_within = |manifest: &Arc<Manifest>| {
         manifest.end <= committed.min(log.agrees_to(manifest)) && log.lacks_markers_of(manifest).next().is_none()
     };
-    let is_complete = catalog.manifests.get(&partition.id).is_none_or(is_within);
-    if is_complete && notes {
-        state.log.note_remote_checked(since);
+    !state.awaits_remote() && catalog.manifests.get(&state.log.id()).is_none_or(is_within)
+}
+
+fn note_complete(logs: &[(Arc<Partition>, LeaderEpoch)], catalog: &Catalog) {
+    for (partition, since) in logs {
+        if let Some(mut state) = partition.lock().ok().filter(|state| is_complete(state, catalog)) {
+            state.log.note_remote_checked(*since);
+        }
     }
-    is_complete.then_some(())
 }
 
 impl Leader {

@@ -124,7 +124,14 @@ async fn serve(remote: Arc<Remote>, settings: Option<Arc<ObjectStore>>) {
             }
         };
         remote.store.store(Some(store.clone()));
-        tokio::join!(biased; store.follow_catalog(), upload::run(&store), coordinator::run(&store), catch_up::check_logs(&store), status::watch_gaps(&store));
+        tokio::join!(
+            biased;
+            store.follow_catalog(),
+            upload::run(&store),
+            coordinator::run(&store),
+            catch_up::check_logs(&store),
+            status::watch_gaps(&store),
+        );
     };
     tokio::join!(biased; work, catch_up::run(&remote), status::run(&remote));
 }

@@ -1,4 +1,4 @@
-//! Repairing a compacted log, by replacing all of its compacted part with another replica's.
+//! Replacing all of a log's compacted part with another replica's, to repair it, or with the object store's.
 //!
 //! Replicas compact on their own, so a range of one does not fit into another: it may hold a value whose tombstone is
 //! gone from here, or lack the tombstone of a value that is still here. The new log takes everything up to the damage
@@ -31,6 +31,12 @@ impl Recopy {
         transfer.began = Some(Began { purges: damaged.purged.version, cleaned_to: Offset(0) });
         let from_peer_to = damaged.damage.last().map_or(damaged.start, |damage| damage.to).max(damaged.purged.to);
         Recopy { transfer, start: damaged.start, from_peer_to, config: damaged.config, learned: Learned::default() }
+    }
+
+    /// As [`Recopy::plan`], with the object store as the peer. The new log begins at `start`, within the remote part.
+    pub fn plan_download(mut transfer: Transfer, log: &Log, start: Offset) -> Recopy {
+        transfer.has_remote_part = true;
+        Recopy { start, ..Recopy::plan(transfer, log) }
     }
 
     /// The range to ask the peer's [`Log::sound_batches`] for.

@@ -74,7 +74,9 @@ impl Log {
 
     /// The end of the last segment below `uploaded_to` that the local retention no longer keeps, or else the start.
     pub fn evictable_to(&self, local: Retention, uploaded_to: Offset, now_ms: i64) -> Offset {
-        self.expired_to(local, uploaded_to.min(self.last_stable_offset(self.high_watermark)), now_ms).max(self.start)
+        let to = self.expired_to(local, uploaded_to.min(self.last_stable_offset(self.high_watermark)), now_ms);
+        // If it was once compacted, the bucket may have a value whose tombstone is gone from the segments that stay.
+        if to < self.purged.to && self.earliest() == self.start { self.start } else { to.max(self.start) }
     }
 
     /// Whether [`Log::evict`] may follow. If not, it may after a checkpoint. On a full disk segments go before any

@@ -26,6 +26,8 @@ pub struct Transfer {
     pub(crate) place: PathBuf,
     /// The source as it was when the copy had nothing yet.
     pub(crate) began: Option<Began>,
+    /// It holds what the source has only in an object store.
+    pub(crate) has_remote_part: bool,
     /// What `write` has to do first.
     restart_at: Option<Offset>,
     roll: bool,
@@ -48,7 +50,8 @@ impl Volume {
         self.disk.storage().create_folders(&parent)?;
         let log =
             self.create_at(parent.join(format!("{:032x}", self.disk.storage().unique())), topic, id, NEVER_ROLL)?;
-        Ok(Transfer { log, place, began: None, restart_at: None, roll: false, source_start: Offset(0), source: None })
+        let (began, restart_at, source, source_start) = Default::default();
+        Ok(Transfer { log, place, began, has_remote_part: false, restart_at, roll: false, source_start, source })
     }
 }
 
@@ -81,7 +84,8 @@ impl Transfer {
             self.restart_at = Some(source.start);
             self.began = Some(Began { purges: source.purged.version, cleaned_to: source.cleaned_to });
         }
-        (self.source_start, self.source) = (source.start, Some(source.folder.clone()));
+        self.source_start = if self.has_remote_part { source.earliest() } else { source.start };
+        self.source = Some(source.folder.clone());
         let from = self.restart_at.unwrap_or(end);
         self.roll = source.segments_from(from).first().is_some_and(|segment| segment.summary.base == from);
         source.read(from, upto, max_bytes)
@@ -162,7 +166,7 @@ impl Transfer {
             source.suspect(log.end());
             return Err(LogError::Damaged { offset: log.end(), cause: "its segment has no batch for it".to_owned() });
         }
-        log.raise_start(source.start);
+        log.raise_start(self.source_start);
         (log.remote_start, log.has_lost_start) = (source.remote_start, source.has_lost_start);
         log.high_watermark = source.high_watermark;
         log.epochs.clone_from(&source.epochs);

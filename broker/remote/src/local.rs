@@ -28,7 +28,7 @@ pub enum CatchUp {
     Nothing,
     /// It begins again where the bucket ends, and reads the rest from there.
     Restart,
-    /// It appends what the bucket has. Compaction needs all of a log on the disk.
+    /// It appends what the bucket has. A coordinator loads its state from the disk.
     Copy,
 }
 
@@ -97,6 +97,19 @@ impl<'a> LocalLog<'a> {
         start
     }
 
+    /// Compaction needs all of a log on the disk.
+    pub fn needs_download(&self) -> bool {
+        self.is_compacted && self.earliest < self.start
+    }
+
+    /// From where the remote part can be downloaded now. The bucket may lack records that later ones supersede, so
+    /// those must be committed here.
+    pub fn downloadable_from(&self, manifest: &Manifest) -> Option<Offset> {
+        let from = self.earliest.max(manifest.start);
+        let is_held = self.start.max(self.purged.to) <= manifest.end && manifest.end <= self.stable;
+        (from < self.start && is_held && self.uploaded_to(manifest) == manifest.end).then_some(from)
+    }
+
     /// The transactions that were cut where this log has begun again, if nothing has been written since.
     pub fn lacks_markers_of(self, manifest: &Manifest) -> impl Iterator<Item = OpenTransaction> {
         let here = (self.start == self.end).then_some(self.end);
@@ -104,11 +117,11 @@ impl<'a> LocalLog<'a> {
     }
 
     /// A log with records of a later epoch than the bucket's has had writes since, which it must keep.
-    pub fn catch_up(&self, manifest: &Manifest) -> CatchUp {
+    pub fn catch_up(&self, manifest: &Manifest, is_internal: bool) -> CatchUp {
         let is_later = self.epochs.epoch_below(self.end) > manifest.epochs.last().map(|last| last.epoch);
         if manifest.end <= self.end || is_later {
             CatchUp::Nothing
-        } else if !self.is_compacted {
+        } else if !is_internal {
             CatchUp::Restart
         } else if self.end <= manifest.start.max(self.agrees_to(manifest)) {
             CatchUp::Copy

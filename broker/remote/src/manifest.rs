@@ -1,7 +1,9 @@
 //! What the bucket holds of one partition.
 
+use bytes::Bytes;
 use paceline_protocol::epochs::EpochOffset;
 use paceline_protocol::{LeaderEpoch, Offset, PartitionId};
+use paceline_records::{BatchError, Builder, Header, batches};
 use serde::{Deserialize, Serialize};
 
 use crate::ObjectId;
@@ -103,6 +105,27 @@ impl Manifest {
 
     pub(crate) fn abort_open(&mut self) {
         self.cut.extend(self.open.drain(..).map(|transaction| (transaction, self.end)));
+    }
+
+    /// `downloaded`, with empty batches in place of those of cut transactions. A log need not have their markers.
+    pub fn without_cut_records(&self, downloaded: Bytes) -> Result<Bytes, BatchError> {
+        if self.cut.is_empty() {
+            return Ok(downloaded);
+        }
+        let is_cut = |header: &Header| {
+            let holds = |(open, at): &(OpenTransaction, Offset)| {
+                open.producer_id == header.producer_id && (open.first..*at).contains(&header.base_offset)
+            };
+            header.is_transactional() && self.cut.iter().any(holds)
+        };
+        let mut kept = Vec::with_capacity(downloaded.len());
+        for batch in batches(&downloaded) {
+            match batch? {
+                batch if is_cut(&batch.header) => kept.extend(Builder::replacing(&batch.header, None).finish().0),
+                batch => kept.extend_from_slice(batch.bytes),
+            }
+        }
+        Ok(kept.into())
     }
 
     pub fn bytes(&self) -> u64 {

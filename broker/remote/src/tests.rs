@@ -179,3 +179,27 @@ fn transaction_that_is_open_at_a_restore_is_aborted_and_owed_a_marker() {
     assert_eq!([aborted(0, 4), aborted(0, 5), aborted(9, 10), aborted(10, 20)], [0, 1, 1, 0]);
     assert_eq!([10, 11].map(|end| log(&epochs, 10, end).lacks_markers_of(manifest).next()), [Some(open), None]);
 }
+
+#[test]
+fn download_has_no_record_of_a_cut_transaction_and_opens_none() {
+    let batch = |offset, producer| {
+        let mut builder = paceline_records::Builder::new().at(Offset(offset), LeaderEpoch(1));
+        builder.push(1000, Some(b"key"), Some(b"value"));
+        builder.producer(producer, 0, offset as i32).transactional().finish().0
+    };
+    let cut = vec![(OpenTransaction { producer_id: 3, producer_epoch: 0, first: Offset(1) }, Offset(3))];
+    let downloaded = [batch(0, 3), batch(1, 3), batch(2, 4), batch(3, 3)].concat();
+    let kept = Manifest { cut, ..manifest(&[(0, 4)]) }.without_cut_records(downloaded.into()).unwrap();
+    let headers = paceline_records::batches(&kept).map(|batch| batch.unwrap().header);
+    let shapes = Vec::from_iter(headers.map(|it| (it.base_offset.0, it.records, it.is_transactional())));
+    assert_eq!(shapes, [(0, 1, true), (1, 0, false), (2, 1, true), (3, 1, true)]);
+}
+
+#[test]
+fn remote_part_is_downloaded_from_a_manifest_that_has_its_tombstones_and_nothing_uncommitted() {
+    let (manifest, own, other) = (manifest(&[(0, 100)]), epochs(&[(1, 0)]), epochs(&[(1, 0), (2, 80)]));
+    let from = |log: LocalLog<'_>| log.downloadable_from(&manifest).map(|from| from.0);
+    let purged = |to| LocalLog { purged: Purged { to: Offset(to), version: 1 }, ..log(&own, 50, 110) };
+    assert_eq!([from(purged(100)), from(purged(101))], [Some(0), None]);
+    assert_eq!([from(log(&own, 50, 99)), from(log(&own, 101, 110)), from(log(&other, 50, 110))], [None; 3]);
+}

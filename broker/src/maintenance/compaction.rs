@@ -12,7 +12,7 @@ use crate::platform::clock;
 use crate::replicas::partition::{Partition, State};
 use crate::replicas::view::View;
 
-const SHORTEST_BACKOFF: Duration = Duration::from_millis(10);
+pub const SHORTEST_BACKOFF: Duration = Duration::from_millis(10);
 
 /// The source's cleaner may come to a tombstone or a marker much later than this one.
 const MIRRORED_PURGE_DELAY: Duration = Duration::from_secs(7 * 24 * 60 * 60);
@@ -28,15 +28,8 @@ impl Periodic for Cleaner {
     async fn round(&mut self, context: &VolumeContext) {
         let mut busy = true;
         while std::mem::take(&mut busy) && context.is_live() {
-            let view = context.view();
-            let broker = view.config.clone();
-            let compacted = view.topics.values().filter(|topic| topic.config.cleanup_policy.compact);
-            // A purge would make a copy on its way to another volume begin again.
-            let staying = |partition: &&Arc<Partition>| super::moves::destination(&view, partition).is_none();
-            let partitions = compacted.flat_map(|topic| topic.partitions.iter().flatten());
-            let partitions: Vec<_> = partitions.filter(|one| context.holds(one)).filter(staying).cloned().collect();
-            drop(view);
-            for partition in partitions {
+            let broker = context.view().config.clone();
+            for partition in context.compacted_partitions() {
                 let outcome = compact(context, &partition, &broker).await;
                 busy |= context.check("compact a log", &partition, outcome) == Some(true);
             }

@@ -6,6 +6,7 @@
 
 mod checkpoints;
 mod compaction;
+mod download;
 mod health;
 mod moves;
 mod queries;
@@ -117,6 +118,7 @@ fn begin(context: &VolumeContext, throttle: &Arc<throttle::Throttle>) -> Vec<Tas
         context.start(retention::Expiry::default()),
         context.start(retention::Trash),
         context.start(compaction::Cleaner),
+        context.start(download::Downloads::default()),
         context.start(scrub::Scrub::default()),
         context.start(repair::Repairs::default()),
         context.start(moves::Moves::new(throttle.clone())),
@@ -171,6 +173,14 @@ impl VolumeContext {
     /// The replicas on this volume.
     fn partitions(&self) -> Vec<Arc<Partition>> {
         self.view().partitions().filter(|partition| self.holds(partition)).cloned().collect()
+    }
+
+    /// Those that are to stay there. A purge would make a copy on its way to another volume begin again.
+    fn compacted_partitions(&self) -> Vec<Arc<Partition>> {
+        let view = self.view();
+        let compacted = view.topics.values().filter(|topic| topic.config.cleanup_policy.compact);
+        let partitions = compacted.flat_map(|topic| topic.partitions.iter().flatten());
+        partitions.filter(|one| self.holds(one) && moves::destination(&view, one).is_none()).cloned().collect()
     }
 
     /// Logs what went wrong, and takes the volume offline if that calls for it.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use paceline_log::{LogError, Lookup, Recopy};
+use paceline_log::{Log, LogError, Lookup, Recopy, Transfer};
 use paceline_protocol::BrokerId;
 
 use super::compaction::hold_purges;
@@ -13,17 +13,35 @@ use crate::replicas::partition::Partition;
 const PIECE_BYTES: usize = 1 << 20;
 
 pub async fn recopy(context: &VolumeContext, partition: &Arc<Partition>, peer: BrokerId) -> Result<(), Interrupted> {
+    let mut recopy = begin(context, partition, Recopy::plan)?;
+    let copied = copy_from_peer(context, partition, peer, &mut recopy).await;
+    finish(context, partition, recopy, copied).await
+}
+
+pub fn begin(
+    context: &VolumeContext,
+    partition: &Arc<Partition>,
+    plan: impl FnOnce(Transfer, &Log) -> Recopy,
+) -> Result<Recopy, Interrupted> {
     let volume = &context.disk.volume;
     let transfer = volume.begin_transfer(&partition.topic, partition.id)?;
-    let mut recopy = match partition.lock() {
-        Ok(state) => Recopy::plan(transfer, &state.log),
-        Err(closed) => return Err(transfer.abandon(volume).map_or_else(Interrupted::from, |()| closed.into())),
-    };
-    let copied = async {
-        copy_from_peer(context, partition, peer, &mut recopy).await?;
-        copy_own(partition, &mut recopy).await
-    };
-    let copied = copied.await;
+    match partition.lock() {
+        Ok(state) => Ok(plan(transfer, &state.log)),
+        Err(closed) => Err(transfer.abandon(volume).map_or_else(Interrupted::from, |()| closed.into())),
+    }
+}
+
+/// Adds the rest of the log and takes its place, or deletes the copy after any failure.
+pub async fn finish(
+    context: &VolumeContext,
+    partition: &Arc<Partition>,
+    mut recopy: Recopy,
+    mut copied: Result<(), Interrupted>,
+) -> Result<(), Interrupted> {
+    let volume = &context.disk.volume;
+    if copied.is_ok() {
+        copied = copy_own(partition, &mut recopy).await;
+    }
     match copied.and_then(|()| Ok(partition.lock()?)) {
         Ok(mut state) if context.holds(partition) => {
             recopy.swap(&mut state.log, volume)?;

@@ -109,7 +109,9 @@ async fn repair(context: &VolumeContext, partition: &Arc<Partition>) {
             outcome => repaired |= context.check("repair a log", partition, outcome) == Some(true),
         }
     }
-    for peer in sources(context, partition.id).into_iter().filter(|_| is_compacted) {
+    // A peer may have purged the tombstone of a value in the remote part. The download of that part repairs the log.
+    let needs_download = || partition.lock().is_ok_and(|state| state.remote_log().needs_download());
+    for peer in sources(context, partition.id).into_iter().filter(|_| is_compacted && !needs_download()) {
         if context.check("repair a compacted log", partition, recopy(context, partition, peer).await).is_some() {
             repaired = true;
             break;

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use paceline_log::Retention;
-use paceline_protocol::Moment;
+use paceline_protocol::{Moment, Offset};
 use paceline_remote::Manifest;
 
 use super::{Interrupted, Periodic, VolumeContext, checkpoint, millis};
 use crate::platform::clock;
-use crate::replicas::partition::Partition;
+use crate::replicas::partition::{Partition, State};
 use crate::replicas::view::View;
 
 const TRASH_INTERVAL: Duration = Duration::from_secs(1);
@@ -83,37 +83,32 @@ async fn evict(
     partition: &Arc<Partition>,
     manifest: Option<&Manifest>,
 ) -> Result<bool, Interrupted> {
+    let evictable_to = |state: &State, limit: Offset| {
+        let local =
+            Retention { ms: state.config.local_retention.map(millis), bytes: state.config.local_retention_bytes };
+        let is_kept = !state.is_uploaded() || state.config.cleanup_policy.compact || local == Retention::default();
+        if is_kept { state.log.start() } else { state.log.evictable_to(local, limit, clock::wall_ms()) }
+    };
     // What is dropped was decided before the first checkpoint, or a busy log would never have checkpointed all of it.
-    let mut limit = None;
-    loop {
-        let (is_evicted, is_all) = {
-            let (now_ms, mut state) = (clock::wall_ms(), partition.lock()?);
-            let local =
-                Retention { ms: state.config.local_retention.map(millis), bytes: state.config.local_retention_bytes };
-            if !state.is_uploaded() || state.config.cleanup_policy.compact || local == Retention::default() {
-                return Ok(true);
-            }
+    let (mut limit, mut is_all) = (Offset(i64::MAX), true);
+    for _ in 0..2 {
+        {
+            let mut state = partition.lock()?;
             let uploaded_to = manifest.map(|manifest| state.remote_log().uploaded_to(manifest)).unwrap_or_default();
-            let to = state.log.evictable_to(local, limit.map_or(uploaded_to, |limit| uploaded_to.min(limit)), now_ms);
-            let is_all = to == state.log.evictable_to(local, state.log.end(), now_ms);
-            if to == state.log.start() {
-                return Ok(is_all);
+            limit = evictable_to(&state, uploaded_to.min(limit));
+            is_all = limit == evictable_to(&state, state.log.end());
+            if limit == state.log.start() {
+                break;
             }
-            let is_prepared = state.log.prepare_eviction(to);
-            if is_prepared {
+            if state.log.prepare_eviction(limit) {
                 let _busy = context.disk.volume.busy();
-                state.log.evict(to)?;
+                state.log.evict(limit)?;
                 state.log_changed();
-            } else if limit.replace(to).is_some() {
-                return Ok(is_all);
             }
-            (is_prepared, is_all)
-        };
-        checkpoint(partition).await?;
-        if is_evicted {
-            return Ok(is_all);
         }
+        checkpoint(partition).await?;
     }
+    Ok(is_all)
 }
 
 /// Removes the files of deleted replicas.

@@ -25,7 +25,6 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// More could overflow the clock.
 const LONGEST_WAIT: Duration = Duration::from_secs(1 << 30);
 const AT_ONCE: usize = 8;
-const SHORT_COPY_BYTES: u64 = 16 << 20;
 
 enum Failure {
     Deposed,
@@ -50,18 +49,19 @@ struct Leader {
     remote: Arc<Remote>,
     partition: Arc<Partition>,
     epoch: LeaderEpoch,
+    is_internal: bool,
     turns: Arc<Turns>,
 }
 
-/// A compacted log may take long to download, and must hold up neither the other logs nor the groups.
+/// The groups' offsets may take long to download, and must not hold up the other logs.
 struct Turns {
-    short: Semaphore,
-    long: Semaphore,
+    restarts: Semaphore,
+    copies: Semaphore,
 }
 
 pub async fn run(remote: &Arc<Remote>) {
     let (shared, turns) =
-        (&remote.shared, Arc::new(Turns { short: Semaphore::new(AT_ONCE), long: Semaphore::new(AT_ONCE) }));
+        (&remote.shared, Arc::new(Turns { restarts: Semaphore::new(AT_ONCE), copies: Semaphore::new(AT_ONCE) }));
     let mut applied = shared.cache.applied.subscribe();
     let mut running: BTreeMap<(PartitionId, LeaderEpoch), (Arc<Partition>, Task<()>)> = BTreeMap::new();
     loop {
@@ -73,8 +73,8 @@ pub async fn run(remote: &Arc<Remote>) {
             for (partition, epoch) in may_wait.filter_map(|(id, it)| Some((view.partition(id)?, it.leader_epoch))) {
                 let known = before.remove(&(partition.id, epoch)).filter(|(known, _)| Arc::ptr_eq(known, partition));
                 let start = || {
-                    let leader =
-                        Leader { remote: remote.clone(), partition: partition.clone(), epoch, turns: turns.clone() };
+                    let (remote, turns, is_internal) = (remote.clone(), turns.clone(), topic.is_internal());
+                    let leader = Leader { remote, partition: partition.clone(), epoch, is_internal, turns };
                     (partition.clone(), shared.platform.start(Pool::Network, leader.run()))
                 };
                 running.insert((partition.id, epoch), known.unwrap_or_else(start));
@@ -177,9 +177,13 @@ impl Leader {
         self.remote.catalog().and_then(|catalog| catalog.manifests.get(&self.partition.id).cloned()).unwrap_or_default()
     }
 
+    fn action(&self, state: &State, manifest: &Manifest) -> CatchUp {
+        state.remote_log().catch_up(manifest, self.is_internal)
+    }
+
     async fn attempt(&self, gives_up_at: Instant) -> Result<(), Failure> {
         let lacks_records = |state: Locked<'_>| {
-            state.cannot_do_without_remote() || state.remote_log().catch_up(&self.manifest()) != CatchUp::Nothing
+            state.cannot_do_without_remote() || self.action(&state, &self.manifest()) != CatchUp::Nothing
         };
         let store = match self.lock().map(lacks_records)? {
             true => self.synced().await?,
@@ -190,10 +194,9 @@ impl Leader {
             },
         };
         let manifest = self.manifest();
-        let (action, end) = self.lock().map(|state| (state.remote_log().catch_up(&manifest), state.log.end()))?;
+        let (action, end) = self.lock().map(|state| (self.action(&state, &manifest), state.log.end()))?;
         if action != CatchUp::Nothing {
-            let is_long = action == CatchUp::Copy && manifest.bytes() > SHORT_COPY_BYTES;
-            let _turn = if is_long { &self.turns.long } else { &self.turns.short }.acquire().await;
+            let _turn = if action == CatchUp::Copy { &self.turns.copies } else { &self.turns.restarts }.acquire().await;
             tracing::info!(partition = %self.partition, from = %end, to = %manifest.end, "taking records from the bucket");
             if action == CatchUp::Restart {
                 self.restart(&store, manifest).await
@@ -211,7 +214,7 @@ impl Leader {
                 .await?;
             manifest = self.manifest();
         }
-        if !manifest.open.is_empty() || self.lock()?.remote_log().catch_up(&manifest) != CatchUp::Restart {
+        if !manifest.open.is_empty() || self.action(&*self.lock()?, &manifest) != CatchUp::Restart {
             return Err(Failure::Later);
         }
         self.restart_at(manifest.end, manifest).await

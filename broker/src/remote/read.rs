@@ -80,6 +80,14 @@ impl Remote {
         let remote = RemoteLog { store, partition: partition.clone(), manifest, from, upto: log.start };
         if is_same { Ok(Some(remote)) } else { Err(remote.fail("the bucket holds another history of it")) }
     }
+
+    /// See [`paceline_remote::LocalLog::downloadable_from`].
+    pub fn open_to_download(&self, state: &Locked<'_>) -> Option<RemoteLog> {
+        let store = self.store.load_full().filter(|_| state.remote_log().needs_download() && self.is_trusted())?;
+        let manifest = store.catalog()?.manifests.get(&state.partition.id)?.clone();
+        let from = state.remote_log().downloadable_from(&manifest).filter(|_| !state.awaits_remote())?;
+        Some(RemoteLog { from, ..RemoteLog::whole(store, state.partition.clone(), manifest) })
+    }
 }
 
 fn key(range: &Range, chunk: Option<&Chunk>) -> Key {
@@ -120,6 +128,10 @@ impl RemoteLog {
     /// It may be above the log's own start, until that has followed.
     pub fn start(&self) -> Offset {
         self.from.min(self.upto)
+    }
+
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
     }
 
     /// The copy of the catalog may be what is at fault.

@@ -80,6 +80,7 @@ fn no_seed_breaks_a_bucket_or_its_restore() {
     for name in [
         "calls that landed and failed",
         "claimed prefixes refused",
+        "compacted logs downloaded",
         "evictions",
         "leaders that caught up from the bucket",
         "logs begun again behind the bucket",

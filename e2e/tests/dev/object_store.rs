@@ -1,5 +1,6 @@
 //! The object store: long retention, outages of the bucket, and restores.
 
+mod compaction;
 mod mistakes;
 mod outages;
 mod reading;

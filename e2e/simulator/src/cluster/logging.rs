@@ -12,12 +12,13 @@ use tracing::{Event, Metadata, Subscriber};
 use crate::Tally;
 
 /// How a line begins, and what it counts as.
-const COUNTED: [(&str, &str); 11] = [
+const COUNTED: [(&str, &str); 12] = [
     ("a coordinator stopped", "coordinators reloaded"),
     ("a log has lost its tail", "torn tails cut"),
     ("asking the controller for its whole state", "snapshots asked for"),
     ("cannot save metadata", "metadata that could not be saved"),
     ("compacted a log", "compaction passes"),
+    ("downloaded a compacted log", "compacted logs downloaded"),
     ("leaving a volume offline", "starts with a volume offline"),
     ("moved a replica", "moves between volumes"),
     ("set a replica aside", "replicas set aside"),

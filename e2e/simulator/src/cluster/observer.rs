@@ -94,8 +94,8 @@ impl Observer<'_> {
         if is_cut && before.is_some() {
             env.count(if state.log.bytes() == 0 { "logs begun again" } else { "truncations" });
         }
-        // A log that has just been opened or repaired is read whole.
-        let unrepaired = before.filter(|before| before.damaged_ranges == seen.damaged_ranges);
+        // A log that has just been opened, repaired or downloaded is read whole.
+        let unrepaired = before.filter(|it| it.damaged_ranges == seen.damaged_ranges && it.starts[0] <= seen.starts[0]);
         let (from, synced) = unrepaired.map_or_else(Default::default, |before| (before.end, before.synced_end));
         if let Err(error) = copy(env, broker, log, &mut state.log, from)
             && !*may_hold_lost_files

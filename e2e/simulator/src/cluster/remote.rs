@@ -44,12 +44,17 @@ impl World {
         config
     }
 
-    /// Consumers must get to the end of every partition, and the bucket must catch up.
-    pub async fn read_back(&mut self) -> Result<(), Violation> {
+    async fn read_all(&mut self) -> Result<(), Violation> {
         for target in Vec::from_iter(self.checkers.history.ids.iter().filter_map(|id| self.target(*id))) {
             self.clients.read_whole(target);
         }
-        self.run_until(progress::is_settled).await?;
+        self.run_until(progress::is_settled).await
+    }
+
+    /// Consumers must get to the end of every partition, and the bucket and the compacted logs must catch up.
+    pub async fn read_back(&mut self) -> Result<(), Violation> {
+        self.read_all().await?;
+        self.run_until(progress::is_downloaded).await?;
         self.run_until(progress::is_uploaded).await?;
         let objects = self.env.objects.lock();
         self.env.tally.add("calls that landed and failed", objects.late_writes);
@@ -90,6 +95,7 @@ impl World {
 
     pub async fn run_restore(&mut self) -> Result<(), Violation> {
         self.run_until(progress::is_settled).await?;
+        self.read_all().await?;
         (self.env.has_faults, self.calm_from) = (true, None);
         self.env.after(0, Event::Write);
         self.env.within(1000, Event::Fault);
@@ -105,6 +111,7 @@ impl World {
             self.clients.read_copied_offsets("plain");
         }
         self.env.count("restores checked");
-        self.read_back().await
+        self.read_back().await?;
+        self.checkers.finish(&self.machines, &mut self.env)
     }
 }

@@ -146,6 +146,10 @@ impl Scenario {
         if let Some((interval_ms, delay_ms)) = self.bucket {
             config.insert("remote.upload.interval.ms".into(), interval_ms.to_string());
             config.insert("remote.delete.delay.ms".into(), delay_ms.to_string());
+            if !self.has_producers {
+                // After a restore, faults then meet the downloads of compacted logs.
+                config.insert("log.cleaner.backoff.ms".into(), "2000".into());
+            }
             // Only a leader that gives up on the bucket writes a history other than the bucket's.
             config.insert("remote.recovery.wait.ms".into(), if self.has_standby { "0" } else { "2000" }.into());
             config.insert("log.retention.check.interval.ms".into(), "300".into());

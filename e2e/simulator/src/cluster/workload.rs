@@ -50,6 +50,8 @@ impl World {
         self.env.within(self.env.scenario.write_gap_ms, Event::Write);
         let Some(target) = self.any_partition().and_then(|id| self.target(id)) else { return };
         let deletes = !target.name.starts_with(KEYED) && self.checkers.restore.is_none();
+        // A restored cluster has no other clients that would.
+        let deletes_keys = target.name.starts_with(KEYED) && self.checkers.restore.is_some();
         for machine in &self.machines {
             let (Some(seen), Some(log)) = (machine.replica(target.id), machine.log(target.id)) else { continue };
             let (burst, dice) = (pick(&mut self.env.rng, &[1, 1, 1, 3]), self.env.rng.u32(..100));
@@ -59,6 +61,7 @@ impl World {
                 0..6 => self.clients.fetch(broker, target, Offset(offset)),
                 _ if seen.position.leads.is_none() => {}
                 6..9 if deletes => self.clients.delete_records(broker, target, Offset(offset)),
+                70.. if deletes_keys => self.clients.delete_key(broker, target),
                 _ => self.clients.produce(broker, target, burst, dice >= 40),
             }
         }

@@ -129,8 +129,12 @@ fn retention_and_deletion_empty_the_bucket_and_then_nothing_is_asked_of_it() {
     let cluster = with_store(&url(bucket.path())).set("remote.delete.delay.ms", 300).start();
     let stored = || objects(bucket.path()).iter().map(|(bytes, _)| bytes).sum::<u64>();
     cluster.create_topic("sized", 1, 3, &[TIERED[0], TIERED[1], ("retention.bytes", "4000000")]);
-    write(&cluster, "sized", 0..1000);
-    back_up(&cluster);
+    // Retention drops whole ranges, and all of this could be one.
+    for from in (0..1000).step_by(100) {
+        write(&cluster, "sized", from..from + 100);
+        back_up(&cluster);
+        wait_until_only_the_tail_is_local(&cluster, "sized");
+    }
     wait_until("the bucket to shrink", || stored() < 6_500_000);
     let start = wait_for("retention", || Some(look_up(&cluster, "sized", EARLIEST).0).filter(|it| *it > 480).ok_or(()));
     assert!(start <= 600, "bytes that are in both places were counted twice: the log starts at {start}");

@@ -1,48 +1,45 @@
 //! Every replica of a compacted partition has the last committed value of each key, and no key that was deleted.
 
-use std::collections::BTreeMap;
 use std::error::Error;
 
-use paceline_protocol::Offset;
+use paceline_protocol::PartitionId;
 
 use super::history::History;
+use super::remote::{Live, live_keys};
 use crate::cluster::env::Env;
-use crate::cluster::logs::{self, Content};
+use crate::cluster::logs;
 use crate::cluster::machine::Machine;
 
-/// By key, the offset of its value.
-type Live = BTreeMap<u64, Offset>;
-
-fn apply(live: &mut Live, offset: Offset, content: Content) {
-    match content.value {
-        Some(_) => live.insert(content.key, offset),
-        None => live.remove(&content.key),
-    };
-}
-
 fn consume(log: &mut paceline_log::Log) -> Result<Live, Box<dyn Error>> {
-    let (mut live, mut from) = (Live::new(), log.start());
+    let (mut records, mut from) = (Vec::new(), log.start());
     while let Some(fetched) = log.fetch(from, log.end(), 1 << 20, true).and_then(|lookup| log.resolve(lookup))? {
         let aborted = fetched.aborted.iter().map(|abort| (abort.producer_id, abort.first_offset)).collect();
         let shown =
             logs::read_committed(&fetched.slice.to_bytes()?, aborted)?.into_iter().filter(|(.., is_shown)| *is_shown);
-        shown.for_each(|(offset, content, _)| apply(&mut live, offset, content));
+        records.extend(shown.map(|(offset, content, _)| (offset, content)));
         from = fetched.slice.next_offset;
     }
-    Ok(live)
+    Ok(live_keys(records))
 }
 
 pub fn finish(history: &History, machines: &[Machine], env: &mut Env) -> Result<(), String> {
+    compare(machines, env, |id, _| {
+        let history = history.committed(id).filter(|history| history.compacted && !history.mirrored)?;
+        Some(live_keys(history.shown().map(|(offset, record)| (offset, record.content))))
+    })
+}
+
+pub fn compare(
+    machines: &[Machine],
+    env: &mut Env,
+    model: impl Fn(PartitionId, &Env) -> Option<Live>,
+) -> Result<(), String> {
     let mut verdict = Ok(());
     for (machine, process) in machines.iter().filter_map(|machine| Some((machine, machine.process.as_ref()?))) {
         machine.enter(env);
         process.broker.inspect_replicas(|state, _, _| {
             let (broker, id) = (machine.index, state.log.id());
-            let Some(history) = history.committed(id).filter(|history| history.compacted && !history.mirrored) else {
-                return;
-            };
-            let mut expected = Live::new();
-            history.shown().for_each(|(offset, record)| apply(&mut expected, offset, record.content));
+            let Some(expected) = model(id, env) else { return };
             env.count("compacted replicas compared");
             match consume(&mut state.log) {
                 Ok(found) if found == expected => {}

@@ -292,6 +292,12 @@ impl Checkers {
 
     /// Looks once more at the healed cluster.
     pub fn finish(&mut self, machines: &[Machine], env: &mut Env) -> Result<(), Violation> {
+        if let Some(restore) = &self.restore {
+            return keys::compare(machines, env, |id, env| {
+                restore.live_keys(Scene { history: &self.history, machines, env }, id)
+            })
+            .map_err(from("restore"));
+        }
         self.history.count(env);
         self.transactions.finish(&self.history, env).map_err(from("transactions"))?;
         self.mirror.finish(&self.history, env).map_err(from("mirror"))?;

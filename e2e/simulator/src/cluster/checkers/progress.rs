@@ -7,6 +7,7 @@ use paceline_protocol::metadata::{BrokerState, TRANSACTIONS_TOPIC};
 use paceline_protocol::{Offset, PartitionId};
 
 use crate::cluster::env::index_of;
+use crate::cluster::workload::is_compacted;
 use crate::cluster::world::World;
 
 /// Says what is still amiss.
@@ -74,6 +75,18 @@ pub fn is_available(world: &mut World) -> Result<(), String> {
     }
     let short = decided.partitions().find(|(_, it)| it.leader.is_none() || it.isr.len() < it.replicas.len());
     short.map_or(Ok(()), |(id, partition)| Err(format!("without the store, {id} stays as it is: {partition:?}")))
+}
+
+/// Every compacted log is whole on its disk.
+pub fn is_downloaded(world: &mut World) -> Result<(), String> {
+    let decided = &world.checkers.history.decided;
+    for (id, partition) in decided.partitions() {
+        let has_remote_part = |at| world.machines[index_of(at)].log(id).is_some_and(|log| log.earliest < log.start);
+        if decided.topic(id.topic).is_some_and(|it| is_compacted(it)) && partition.brokers().any(has_remote_part) {
+            return Err(format!("a replica of {id} is not compacted, as some of it is only in the bucket"));
+        }
+    }
+    Ok(())
 }
 
 /// The bucket has all that is committed.

@@ -6,9 +6,10 @@ use paceline_protocol::{Offset, PartitionId};
 use paceline_remote::Catalog;
 
 use super::history::History;
-use super::remote::{compare, shown_below};
+use super::remote::{Live, compare, live_keys, shown_below};
 use super::{Note, Scene};
-use crate::cluster::logs::Origin;
+use crate::cluster::env::index_of;
+use crate::cluster::logs::{Content, Kind, Origin};
 use crate::cluster::workload::allows_unclean_elections;
 
 /// It takes the place of the other checkers, which know only logs that began empty.
@@ -22,6 +23,21 @@ pub struct Restore {
 impl Restore {
     fn bounds(&self, id: PartitionId) -> (Offset, Offset) {
         self.catalog.manifests.get(&id).map(|manifest| (manifest.start, manifest.end)).unwrap_or_default()
+    }
+
+    /// What this cluster has added to the leader's log, as it was before any compaction.
+    fn written(&self, scene: Scene<'_>, id: PartitionId) -> Option<Vec<(Offset, Content)>> {
+        let log = scene.machines[index_of(scene.history.decided.partition(id)?.leader?)].log(id)?;
+        let at = |offset| Some((offset, scene.env.records.get((id, offset, log.epochs.epoch_at(offset)?))?.content));
+        let all = (self.bounds(id).1.0..log.end().0).map(Offset).filter_map(at);
+        Some(all.filter(|(_, content)| content.kind == Kind::Plain).collect())
+    }
+
+    /// None unless it is compacted.
+    pub fn live_keys(&self, scene: Scene<'_>, id: PartitionId) -> Option<Live> {
+        let (history, (start, end)) = (self.history.committed(id).filter(|it| it.compacted)?, self.bounds(id));
+        scene.history.decided.topic(id.topic).filter(|topic| !topic.is_internal())?;
+        Some(live_keys(shown_below(history, start, end).into_iter().chain(self.written(scene, id)?)))
     }
 
     pub fn check(&mut self, scene: Scene<'_>, note: &Note) -> Result<(), String> {
@@ -53,7 +69,8 @@ impl Restore {
                 }
                 let Some(history) = self.history.committed(id) else { return Ok(()) };
                 let mut expected = shown_below(history, whole.range.start, end);
-                expected.extend(whole.shown().filter(|(offset, _)| *offset >= end));
+                let read = || whole.shown().filter(|(offset, _)| *offset >= end).collect();
+                expected.extend(self.written(scene, id).filter(|_| history.compacted).unwrap_or_else(read));
                 compare(history.compacted, whole.shown().collect(), expected).map_err(|it| format!("{id} {it}"))?;
                 let written = self.acknowledged.range((id, whole.range.start)..(id, Offset(i64::MAX)));
                 let is_kept = |at, origin| whole.shown().any(|(offset, it)| (offset, it.origin) == (at, origin));

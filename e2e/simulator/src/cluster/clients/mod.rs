@@ -119,6 +119,10 @@ impl Clients {
         self.spawn(|client| plain::produce(client, broker, target, batches, acks_all));
     }
 
+    pub fn delete_key(&mut self, broker: usize, target: Target) {
+        self.spawn(|client| plain::delete_key(client, broker, target));
+    }
+
     pub fn fetch(&mut self, broker: usize, target: Target, from: Offset) {
         self.spawn(|client| plain::fetch(client, broker, target, from));
     }

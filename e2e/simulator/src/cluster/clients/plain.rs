@@ -46,6 +46,12 @@ pub async fn produce(mut client: Client, broker: usize, target: Target, batches:
     }
 }
 
+pub async fn delete_key(mut client: Client, broker: usize, target: Target) {
+    let mut builder = Builder::new();
+    builder.push(clock::wall_ms(), Some(&client.key()), None);
+    client.call(broker, 11, produce_request(&target, builder.finish().0, -1, None)).await;
+}
+
 /// At `read_committed`, from a leader or a follower.
 pub async fn fetch(mut client: Client, broker: usize, target: Target, from: Offset) {
     let (partition, partition_max_bytes) = (target.id.index, client.rng.i32(1..4000));

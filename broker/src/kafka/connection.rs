@@ -36,6 +36,8 @@ const LONGEST_TRANSFER: Duration = Duration::from_secs(30);
 
 /// While the broker takes writes, they wait for no more of a consumer's records than this.
 const PIECE_BESIDE_WRITES: usize = 128 << 10;
+/// A consumer of a backlog gets many answers between two writes.
+const WRITING_LASTS: Duration = Duration::from_millis(100);
 
 /// Closing a socket with unread requests in it can destroy answers that are still on their way.
 const LINGER: Duration = Duration::from_millis(200);
@@ -97,8 +99,8 @@ pub struct Connection {
     entry: Option<Entry>,
     /// Its task's.
     waker: Waker,
-    /// What the broker had appended when the last answer went out.
-    appended_bytes: u64,
+    /// What the broker had appended when the last answer went out, and when that last changed.
+    appended: (u64, Option<Instant>),
     opened_at: Instant,
     active_at: Instant,
     /// When the request that is being read began to arrive.
@@ -110,6 +112,7 @@ impl Connection {
         let (inbox, outbox) = socket.split(Some(client.pool.clone()));
         Connection {
             account: open_account(&services, &client, ""),
+            appended: (services.metrics.appended_bytes(), None),
             services,
             client,
             client_id: Arc::default(),
@@ -120,7 +123,6 @@ impl Connection {
             quota_charge: None,
             entry: None,
             waker: Waker::noop().clone(),
-            appended_bytes: 0,
             opened_at: Instant::now(),
             active_at: Instant::now(),
             receiving_since: None,
@@ -153,7 +155,8 @@ impl Connection {
     async fn serve(&mut self) -> Result<std::convert::Infallible, Closed> {
         let mut timer = pin!(sleep_until(self.active_at + HOUSEKEEPING));
         loop {
-            let Connection { services, client, inbox, outbox, queue, quota_charge, appended_bytes, entry, .. } = self;
+            let Connection { services, client, inbox, outbox, queue, quota_charge, appended, active_at, entry, .. } =
+                self;
             if let Some(head) = queue.produce_at(0).filter(|head| head.deadline < timer.deadline()) {
                 timer.as_mut().reset(head.deadline);
             }
@@ -168,8 +171,11 @@ impl Connection {
                 biased;
                 answered = answers => {
                     answered?;
-                    let appended = services.metrics.appended_bytes();
-                    let is_writing = std::mem::replace(appended_bytes, appended) != appended;
+                    let bytes = services.metrics.appended_bytes();
+                    if bytes != appended.0 {
+                        *appended = (bytes, Some(*active_at));
+                    }
+                    let is_writing = appended.1.is_some_and(|at| *active_at - at < WRITING_LASTS);
                     outbox.piece_bytes = if is_writing { PIECE_BESIDE_WRITES } else { usize::MAX };
                     send(outbox, &client.pool).await?;
                 }

@@ -15,8 +15,8 @@ pub trait Bucket: Send + Sync {
     /// Writes an object unless there is one. False may also mean that an earlier attempt of this very call wrote it.
     fn create(&self, key: String, content: Bytes) -> BucketCall<bool>;
 
-    /// None if there is no such object.
-    fn get(&self, key: String, part: Option<Range<u64>>) -> BucketCall<Option<Bytes>>;
+    /// Reads `parts`, which follow each other, in one request, or else the whole object. None if there is no such object.
+    fn get(&self, key: String, parts: Vec<Range<u64>>) -> BucketCall<Option<Vec<Bytes>>>;
 
     /// The keys in a folder that sort after `after`, in any order.
     fn list(&self, folder: String, after: Option<String>) -> BucketCall<Vec<String>>;

@@ -6,7 +6,8 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::azure::MicrosoftAzureBuilder;
@@ -108,6 +109,24 @@ fn explain(error: &Error, secrets: &[String]) -> String {
     secrets.iter().fold(text, |text, secret| text.replace(secret, "(hidden)"))
 }
 
+/// Gives each part a buffer of its own, so that it is freed alone. Those beyond the end of `pieces` are short.
+async fn split(pieces: BoxStream<'_, Result<Bytes, Error>>, parts: &[Range<u64>]) -> Result<Vec<Bytes>, Error> {
+    let (mut all, mut piece, mut pieces) = (Vec::new(), Bytes::new(), pieces.fuse());
+    for part in parts {
+        let (mut chunk, mut filled) = (Chunk::new((part.end - part.start) as usize), 0);
+        while filled < chunk.as_ref().len() {
+            if piece.is_empty() {
+                let Some(next) = pieces.try_next().await? else { break };
+                piece = next;
+            }
+            filled += (&mut piece).reader().read(&mut chunk.as_mut()[filled..]).unwrap_or_default();
+        }
+        all.push(chunk.freeze().slice(..filled));
+    }
+    // Only a connection whose answer has been read to its end is used again.
+    pieces.try_next().await.map(|_| all)
+}
+
 impl Real {
     fn call<T: Send + 'static, F>(&self, call: impl FnOnce(Objects) -> F) -> BucketCall<T>
     where
@@ -135,21 +154,22 @@ impl Bucket for Real {
         })
     }
 
-    fn get(&self, key: String, part: Option<Range<u64>>) -> BucketCall<Option<Bytes>> {
+    fn get(&self, key: String, parts: Vec<Range<u64>>) -> BucketCall<Option<Vec<Bytes>>> {
         self.call(|objects| async move {
-            let found = match objects.get_opts(&key.into(), GetOptions::new().with_range(part.clone())).await {
+            let span = parts.first().zip(parts.last()).map(|(first, last)| first.start..last.end);
+            let found = match objects.get_opts(&key.into(), GetOptions::new().with_range(span)).await {
                 Err(Error::NotFound { .. }) => return Ok(None),
                 found => found?,
             };
-            let Some(part) = part.filter(|_| matches!(found.payload, GetResultPayload::Stream(_))) else {
-                return found.bytes().await.map(Some);
-            };
-            let (mut chunk, mut filled) = (Chunk::new((part.end - part.start) as usize), 0);
-            let mut pieces = found.into_stream();
-            while let Some(piece) = pieces.try_next().await? {
-                filled += piece.as_ref().read(&mut chunk.as_mut()[filled..]).unwrap_or_default();
+            if parts.is_empty() {
+                return Ok(Some(vec![found.bytes().await?]));
             }
-            Ok(Some(chunk.freeze().slice(..filled)))
+            // A file's stream would come in pieces of 8 KiB, each from another thread.
+            let pieces = match found.payload {
+                GetResultPayload::Stream(pieces) => pieces,
+                GetResultPayload::File(..) => stream::once(found.bytes()).boxed(),
+            };
+            split(pieces, &parts).await.map(Some)
         })
     }
 

@@ -40,7 +40,7 @@ impl Store {
         kind: Kind,
         key: String,
     ) -> Result<T, String> {
-        let bytes = client.require(&key, None).await?;
+        let bytes = client.require(&key, &[]).await?.pop().unwrap_or_default();
         self.blocking(move || kind.unseal(&bytes)).await?.map_err(|error| format!("object {key}: {error}"))
     }
 

@@ -44,16 +44,17 @@ impl Client {
         self.call("write", key, DEADLINE, self.bucket.create(key.to_owned(), content)).await
     }
 
-    pub async fn get(&self, key: &str, part: Option<Range<u64>>) -> Result<Option<Bytes>, String> {
-        let deadline = if part.is_some() { DEADLINE } else { LONG_DEADLINE };
-        let found = self.call("read", key, deadline, self.bucket.get(key.to_owned(), part)).await?;
-        let bytes = found.as_ref().map_or(0, |bytes| bytes.len() as u64);
+    /// See [`Bucket::get`].
+    pub async fn get(&self, key: &str, parts: &[Range<u64>]) -> Result<Option<Vec<Bytes>>, String> {
+        let deadline = if parts.is_empty() { LONG_DEADLINE } else { DEADLINE };
+        let found = self.call("read", key, deadline, self.bucket.get(key.to_owned(), parts.to_vec())).await?;
+        let bytes = found.iter().flatten().map(|bytes| bytes.len() as u64).sum();
         self.metrics.object_store.downloaded_bytes.fetch_add(bytes, Relaxed);
         Ok(found)
     }
 
-    pub async fn require(&self, key: &str, part: Option<Range<u64>>) -> Result<Bytes, String> {
-        self.get(key, part).await?.ok_or_else(|| format!("object {key} is missing"))
+    pub async fn require(&self, key: &str, parts: &[Range<u64>]) -> Result<Vec<Bytes>, String> {
+        self.get(key, parts).await?.ok_or_else(|| format!("object {key} is missing"))
     }
 
     pub async fn list(&self, folder: &str, after: Option<String>) -> Result<Vec<String>, String> {

@@ -20,6 +20,8 @@ use crate::replicas::partition::{Locked, Partition};
 /// With its index, a range of this size comes in one request.
 const SMALL_RANGE_BYTES: u32 = range::CHUNK_BYTES as u32;
 const MOST_PARTS_AHEAD: usize = 32;
+/// A reader with room asks for several chunks in one request, and still has this many requests ahead of it.
+const LEAST_REQUESTS_AHEAD: usize = 4;
 
 /// The records of `from..upto` of one partition, in one state of the catalog.
 pub struct RemoteLog {
@@ -100,6 +102,11 @@ fn size(range: &Range, chunk: Option<&Chunk>) -> usize {
     chunk.map_or(index, |chunk| chunk.bytes as usize)
 }
 
+fn span(range: &Range, chunk: Option<&Chunk>) -> std::ops::Range<u64> {
+    let (_, position) = key(range, chunk);
+    position..position + size(range, chunk) as u64
+}
+
 fn decode(id: PartitionId, range: &Range, chunk: Option<&Chunk>, bytes: Bytes) -> Result<Content, String> {
     if bytes.len() != size(range, chunk) {
         return Err("it is cut short".to_owned());
@@ -142,21 +149,26 @@ impl RemoteLog {
         cause
     }
 
-    fn download(&self, range: &Range, chunk: Option<&Chunk>) {
-        let (store, id, range, chunk) = (self.store.clone(), self.partition.id, *range, chunk.copied());
+    /// Consecutive chunks in one request. None stands for the index.
+    fn download(&self, range: &Range, chunks: Vec<Option<Chunk>>) {
+        let (store, id, range) = (self.store.clone(), self.partition.id, *range);
         self.store.shared.platform.spawn(Pool::Network, async move {
-            let (chunk, (object, position)) = (chunk.as_ref(), key(&range, chunk.as_ref()));
-            let bytes = store.read_object(object, Some(position..position + size(&range, chunk) as u64)).await;
-            let damaged = |cause| format!("object {} is damaged: {cause}", object.key());
-            store
-                .downloads
-                .finish((object, position), bytes.and_then(|it| decode(id, &range, chunk, it).map_err(damaged)));
+            let read = store
+                .read_object(range.object, &Vec::from_iter(chunks.iter().map(|it| span(&range, it.as_ref()))))
+                .await;
+            for (index, chunk) in chunks.iter().map(Option::as_ref).enumerate() {
+                let damaged = |cause| format!("object {} is damaged: {cause}", range.object.key());
+                let bytes =
+                    read.as_ref().map(|parts| parts.get(index).cloned().unwrap_or_default()).map_err(String::clone);
+                let content = bytes.and_then(|bytes| decode(id, &range, chunk, bytes).map_err(damaged));
+                store.downloads.finish(key(&range, chunk), content);
+            }
         });
     }
 
     fn part(&self, range: &Range, chunk: Option<&Chunk>) -> Poll<Result<Content, String>> {
-        let part = self.store.downloads.get(key(range, chunk), size(range, chunk), || self.download(range, chunk));
-        part.map_err(|cause| self.fail(cause))
+        let start = || self.download(range, vec![chunk.copied()]);
+        self.store.downloads.get(key(range, chunk), size(range, chunk), start).map_err(|cause| self.fail(cause))
     }
 
     fn index(&self, range: &Range) -> Poll<Result<Indexed, String>> {
@@ -251,24 +263,47 @@ impl RemoteLog {
     fn read_ahead(&self, from: Offset, window: usize) -> Option<()> {
         let downloads = &self.store.downloads;
         let (mut bytes, mut parts) = (window, MOST_PARTS_AHEAD);
-        let mut request = |range: &Range, chunk: Option<&Chunk>| {
-            (bytes, parts) = (bytes.checked_sub(size(range, chunk))?, parts.checked_sub(1)?);
-            downloads.read_ahead(key(range, chunk), size(range, chunk), || self.download(range, chunk))
+        let mut spend = |size: usize, count: usize| {
+            (bytes, parts) = (bytes.checked_sub(size)?, parts.checked_sub(count)?);
+            Some(())
         };
+        let request_index = |range: &Range| {
+            downloads.read_ahead(key(range, None), size(range, None), || self.download(range, vec![None]))
+        };
+        let at_once = (window / LEAST_REQUESTS_AHEAD / range::CHUNK_BYTES).clamp(1, LEAST_REQUESTS_AHEAD);
         let mut ranges = self.manifest.ranges_from(from).take_while(|range| range.from < self.upto).peekable();
         while let Some(range) = ranges.next() {
             // An index is asked for a range early, since nothing behind it can be until it is here.
-            let (index, next) = (request(range, None)?, ranges.peek().filter(|next| next.bytes > SMALL_RANGE_BYTES));
-            next.map_or(Some(None), |next| request(next, None))?;
+            let index = spend(size(range, None), 1).and_then(|()| request_index(range))?;
+            if let Some(next) = ranges.peek().filter(|next| next.bytes > SMALL_RANGE_BYTES) {
+                spend(size(next, None), 1).and_then(|()| request_index(next))?;
+            }
             match index {
                 Some(Content::Index(index, None)) => {
-                    index.chunks_from(from).iter().try_for_each(|chunk| request(range, Some(chunk)).map(drop))?;
+                    // Groups begin at the same chunks wherever the reader is, so none is asked for one by one.
+                    for group in index.chunks.chunks(at_once) {
+                        let group = &group[group.partition_point(|chunk| chunk.to <= from)..];
+                        spend(group.iter().map(|chunk| chunk.bytes as usize).sum(), group.len())?;
+                        self.request_chunks(range, group)?;
+                    }
                 }
                 _ if range.bytes > SMALL_RANGE_BYTES => return None,
                 _ => {}
             }
         }
         Some(())
+    }
+
+    /// None if there is no room for all of them.
+    fn request_chunks(&self, range: &Range, chunks: &[Chunk]) -> Option<()> {
+        let mut admitted = Vec::new();
+        let requested = chunks.iter().try_for_each(|chunk| {
+            let (key, size) = (key(range, Some(chunk)), size(range, Some(chunk)));
+            self.store.downloads.read_ahead(key, size, || admitted.push(Some(*chunk))).map(drop)
+        });
+        let runs = admitted.chunk_by(|one, next| span(range, one.as_ref()).end == span(range, next.as_ref()).start);
+        runs.for_each(|run| self.download(range, run.to_vec()));
+        requested
     }
 
     /// Of records with the same timestamp, the first.

@@ -51,14 +51,14 @@ impl Store {
     }
 
     /// From the old prefix, if a restore has not copied it yet.
-    pub(super) async fn read_object(&self, object: ObjectId, part: Option<Range<u64>>) -> Result<Bytes, String> {
+    pub(super) async fn read_object(&self, object: ObjectId, parts: &[Range<u64>]) -> Result<Vec<Bytes>, String> {
         let restore = self.shared.cache.view().metadata.declared.restore.clone();
         let Some(restore) = restore.filter(|restore| restore.stage != RestoreStage::Done) else {
-            return self.client.require(&object.key(), part).await;
+            return self.client.require(&object.key(), parts).await;
         };
-        match self.client.get(&object.key(), part.clone()).await? {
+        match self.client.get(&object.key(), parts).await? {
             Some(bytes) => Ok(bytes),
-            None => self.source(&restore.url).await?.require(&object.key(), part).await,
+            None => self.source(&restore.url).await?.require(&object.key(), parts).await,
         }
     }
 
@@ -77,7 +77,7 @@ impl Store {
         let theirs =
             if is_imported { catalog.clone() } else { self.read_catalog(&source, Arc::default(), None).await? };
         let object = theirs.backup.ok_or_else(no_backup)?.object;
-        let sealed = self.read_object(object, None).await?;
+        let sealed = self.read_object(object, &[]).await?.concat();
         let described = self.blocking(move || METADATA_BACKUP.unseal::<Backup>(&sealed)).await?;
         let described = described.map_err(|error| format!("object {}: {error}", object.key()))?;
         if !is_imported {
@@ -113,7 +113,7 @@ impl Store {
 
     async fn copy_object(&self, source: &Client, object: ObjectId) -> Result<(), String> {
         let content =
-            source.require(&object.key(), None).await.map_err(|cause| format!("in the old prefix, {cause}"))?;
-        self.client.put(&object.key(), vec![content]).await
+            source.require(&object.key(), &[]).await.map_err(|cause| format!("in the old prefix, {cause}"))?;
+        self.client.put(&object.key(), content).await
     }
 }

@@ -128,11 +128,12 @@ impl Bucket for Simulated {
         })
     }
 
-    fn get(&self, key: String, part: Option<Range<u64>>) -> BucketCall<Option<Bytes>> {
+    fn get(&self, key: String, parts: Vec<Range<u64>>) -> BucketCall<Option<Vec<Bytes>>> {
         self.call(move |objects, url| {
-            objects.reads += u64::from(part.is_some());
+            objects.reads += parts.len() as u64;
             let whole = objects.all.get(&(url.to_owned(), key))?;
-            Some(part.map_or_else(|| whole.clone(), |part| whole.slice(part.start as usize..part.end as usize)))
+            let cut = parts.iter().map(|part| whole.slice(part.start as usize..part.end as usize));
+            Some(if parts.is_empty() { vec![whole.clone()] } else { cut.collect() })
         })
     }
 

@@ -1,5 +1,6 @@
 // Writes to the topic "orders", or reads it, at franz-go's default settings, and prints the partition of each record
-// that is acknowledged or read. It takes the bootstrap addresses, and "produce" or "consume".
+// that is acknowledged or read. It takes the bootstrap addresses, "produce" or "consume", and optionally
+// RequestTimeoutOverhead=DURATION.
 package main
 
 import (
@@ -18,7 +19,14 @@ func main() {
 	consumes := os.Args[2] == "consume"
 	options := []kgo.Opt{kgo.SeedBrokers(strings.Split(os.Args[1], ",")...)}
 	if consumes {
-		options = append(options, kgo.ConsumerGroup("franz-go"), kgo.ConsumeTopics("orders"))
+		options = append(options, kgo.ConsumerGroup("franz-go"+strings.Join(os.Args[3:], "")), kgo.ConsumeTopics("orders"))
+	}
+	for _, setting := range os.Args[3:] {
+		overhead, err := time.ParseDuration(strings.TrimPrefix(setting, "RequestTimeoutOverhead="))
+		if err != nil {
+			log.Fatal(err)
+		}
+		options = append(options, kgo.RequestTimeoutOverhead(overhead))
 	}
 	client, err := kgo.NewClient(options...)
 	if err != nil {

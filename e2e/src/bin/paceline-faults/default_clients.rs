@@ -12,6 +12,13 @@ use rdkafka::producer::{BaseRecord, DeliveryResult, ProducerContext, ThreadedPro
 use rdkafka::{ClientConfig, ClientContext, Message};
 
 const LONGEST: Duration = Duration::from_secs(75);
+/// What the manual advises for the clients that a broker cannot always reach.
+const WITH_SETTINGS: [(&str, &str); 4] = [
+    ("Java", "produce request.timeout.ms=5000"),
+    ("Java", "consume request.timeout.ms=5000 group.id=impatient"),
+    ("franz-go", "produce RequestTimeoutOverhead=2s"),
+    ("franz-go", "consume RequestTimeoutOverhead=2s"),
+];
 
 struct Printer;
 
@@ -63,7 +70,7 @@ pub fn run(closes_connections: bool) {
         }
     };
     let roles = ["librdkafka", "Java", "franz-go"].into_iter().flat_map(|it| [(it, "produce"), (it, "consume")]);
-    let cases = Vec::from_iter(roles.chain([("Java", "produce request.timeout.ms=5000")]));
+    let cases = Vec::from_iter(roles.chain(WITH_SETTINGS));
     let (sender, events) = mpsc::channel();
     let _running = Vec::from_iter(cases.iter().enumerate().map(|(index, (client, role))| {
         let mut command = program(client);

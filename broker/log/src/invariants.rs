@@ -34,6 +34,13 @@ impl Log {
             self.start
         );
         invariant!(to <= needed_from, "a purge spares what another replica needs", self.path(), to, needed_from);
+        invariant!(
+            self.earliest() == self.start,
+            "a purge sees the whole log",
+            self.path(),
+            self.earliest(),
+            self.start
+        );
     }
 }
 

@@ -34,9 +34,11 @@ impl Recopy {
     }
 
     /// As [`Recopy::plan`], with the object store as the peer. The new log begins at `start`, within the remote part.
-    pub fn plan_download(mut transfer: Transfer, log: &Log, start: Offset) -> Recopy {
+    /// The store has nothing from `end` on.
+    pub fn plan_download(mut transfer: Transfer, log: &Log, start: Offset, end: Offset) -> Recopy {
         transfer.has_remote_part = true;
-        Recopy { start, ..Recopy::plan(transfer, log) }
+        let whole = Recopy::plan(transfer, log);
+        Recopy { start, from_peer_to: whole.from_peer_to.min(end), ..whole }
     }
 
     /// The range to ask the peer's [`Log::sound_batches`] for.

@@ -103,10 +103,11 @@ impl<'a> LocalLog<'a> {
     }
 
     /// From where the remote part can be downloaded now. The bucket may lack records that later ones supersede, so
-    /// those must be committed here.
-    pub fn downloadable_from(&self, manifest: &Manifest) -> Option<Offset> {
+    /// those must be committed here. If the topic `is_uploaded`, the bucket must first get past the gaps in this log.
+    pub fn downloadable_from(&self, manifest: &Manifest, is_uploaded: bool) -> Option<Offset> {
         let from = self.earliest.max(manifest.start);
-        let is_held = self.start.max(self.purged.to) <= manifest.end && manifest.end <= self.stable;
+        let least_end = if is_uploaded { self.start.max(self.purged.to) } else { self.start };
+        let is_held = (least_end..=self.stable).contains(&manifest.end);
         (from < self.start && is_held && self.uploaded_to(manifest) == manifest.end).then_some(from)
     }
 

@@ -198,8 +198,9 @@ fn download_has_no_record_of_a_cut_transaction_and_opens_none() {
 #[test]
 fn remote_part_is_downloaded_from_a_manifest_that_has_its_tombstones_and_nothing_uncommitted() {
     let (manifest, own, other) = (manifest(&[(0, 100)]), epochs(&[(1, 0)]), epochs(&[(1, 0), (2, 80)]));
-    let from = |log: LocalLog<'_>| log.downloadable_from(&manifest).map(|from| from.0);
+    let from = |log: LocalLog<'_>| log.downloadable_from(&manifest, true).map(|from| from.0);
     let purged = |to| LocalLog { purged: Purged { to: Offset(to), version: 1 }, ..log(&own, 50, 110) };
     assert_eq!([from(purged(100)), from(purged(101))], [Some(0), None]);
+    assert_eq!(purged(101).downloadable_from(&manifest, false), Some(Offset(0)), "the bucket will get no further");
     assert_eq!([from(log(&own, 50, 99)), from(log(&own, 101, 110)), from(log(&other, 50, 110))], [None; 3]);
 }

@@ -67,7 +67,7 @@ impl Downloads {
         if bytes + SPARE_BYTES.min(space.total_bytes / 10) > space.free_bytes {
             return Err(LogError::Full(volume.path().join(partition.to_string())).into());
         }
-        let plan = |transfer, log: &_| Recopy::plan_download(transfer, log, remote.start());
+        let plan = |transfer, log: &_| Recopy::plan_download(transfer, log, remote.start(), remote.manifest().end);
         let mut recopy = recopy::begin(context, partition, plan)?;
         let copied = self.copy(context, partition, remote, &mut recopy).await;
         let pause = Duration::from_secs(recopy.transfer.bytes() / WASTED_RATE);
@@ -95,7 +95,7 @@ impl Downloads {
                 sleep(delay).await;
                 continue;
             }
-            let batches = fetch(remote, from).await.map_err(|cause| LogError::Damaged { offset: from, cause })?;
+            let batches = fetch(remote, from).await.map_err(Interrupted::Bucket)?;
             self.throttle.charge(batches.len());
             context.disk.delay().await;
             recopy.write(&batches)?;

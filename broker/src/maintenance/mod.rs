@@ -67,6 +67,7 @@ enum Interrupted {
     /// The replica has left this broker, or its volume has failed.
     Closed,
     Log(LogError),
+    Bucket(String),
 }
 
 impl From<ErrorCode> for Interrupted {
@@ -186,17 +187,19 @@ impl VolumeContext {
     /// Logs what went wrong, and takes the volume offline if that calls for it.
     fn check<T>(&self, what: &str, partition: &Partition, outcome: Result<T, Interrupted>) -> Option<T> {
         static LINES: LogLimit = LogLimit::new();
+        let warn = |error: &dyn std::fmt::Display| {
+            if let Some(unlogged) = LINES.admit() {
+                tracing::warn!(%partition, %error, unlogged, "could not {what}");
+            }
+        };
         match outcome {
             Ok(value) => return Some(value),
             Err(Interrupted::Closed | Interrupted::Log(LogError::Stale | LogError::Stopped)) => {}
             Err(Interrupted::Log(error)) if error.is_volume_failure() && self.holds(partition) => {
                 self.disk.fail(&error)
             }
-            Err(Interrupted::Log(error)) => {
-                if let Some(unlogged) = LINES.admit() {
-                    tracing::warn!(%partition, %error, unlogged, "could not {what}");
-                }
-            }
+            Err(Interrupted::Log(error)) => warn(&error),
+            Err(Interrupted::Bucket(cause)) => warn(&cause),
         }
         None
     }

@@ -87,7 +87,8 @@ impl Remote {
     pub fn open_to_download(&self, state: &Locked<'_>) -> Option<RemoteLog> {
         let store = self.store.load_full().filter(|_| state.remote_log().needs_download() && self.is_trusted())?;
         let manifest = store.catalog()?.manifests.get(&state.partition.id)?.clone();
-        let from = state.remote_log().downloadable_from(&manifest).filter(|_| !state.awaits_remote())?;
+        let from =
+            state.remote_log().downloadable_from(&manifest, state.is_uploaded()).filter(|_| !state.awaits_remote())?;
         Some(RemoteLog { from, ..RemoteLog::whole(store, state.partition.clone(), manifest) })
     }
 }

@@ -120,6 +120,12 @@ impl Log {
         self.purged = Purged { to: self.purged.to.max(offset), version: self.purged.version.wrapping_add(1) };
     }
 
+    /// A tombstone must stay for as long as the object store has older records that this log does not. Segments can
+    /// leave the disk in the middle of a pass, if the topic stops being compacted.
+    fn may_purge(&self) -> bool {
+        self.earliest() == self.start
+    }
+
     /// Whether a checkpoint would let compaction reach further.
     pub fn compaction_awaits_checkpoint(&self) -> bool {
         let closed_to = self.active().summary.base;
@@ -145,8 +151,7 @@ impl Log {
         });
         let expired = clean.iter().any(|segment| expiry.covers(segment.summary.delete_horizon, segment.summary.end));
         // Records below the start are left out, so a crash must not bring an older start back.
-        // A tombstone must stay for as long as the object store has older records that this log does not.
-        if !(due || expired) || self.progress.start < self.start || self.earliest() < self.start {
+        if !(due || expired) || self.progress.start < self.start || !self.may_purge() {
             return None;
         }
         let unmapped = from..dirty.last().or(clean.last())?.summary.end;
@@ -188,7 +193,7 @@ impl Log {
 
     /// The job that rewrites the pass's next segments, or None once it is over.
     pub fn compact(&mut self, mut pass: Compaction, expiry: Expiry) -> Option<Job<(Compaction, Option<Replaced>)>> {
-        if pass.origin.check().is_err() || !Arc::ptr_eq(&pass.origin.folder, &self.folder) {
+        if pass.origin.check().is_err() || !Arc::ptr_eq(&pass.origin.folder, &self.folder) || !self.may_purge() {
             return None;
         }
         let mapped_to = pass.filter.mapped_to();

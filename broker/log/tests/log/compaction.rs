@@ -56,6 +56,24 @@ fn tombstone_stays_for_its_retention() {
 }
 
 #[test]
+fn pass_ends_when_segments_leave_for_the_object_store() {
+    let mut fixture = Fixture::new(1);
+    for (key, value) in [("a", Some("1")), ("b", Some("1")), ("a", None)] {
+        put(&mut fixture, key, value);
+    }
+    fixture.log.prepare_eviction(Offset(2));
+    fixture.settle();
+    assert!(fixture.compact(CONFIG, 2000, 99));
+    let job = fixture.log.plan_compaction(CONFIG, Expiry::at(9000), Arc::new(|_| true)).unwrap();
+    let mut pass = fixture.log.run(job).unwrap();
+    fixture.log.evict(Offset(2)).unwrap();
+    while let Some(job) = fixture.log.compact(pass, Expiry::at(9000)) {
+        pass = fixture.log.run(job).unwrap().0;
+    }
+    assert_eq!(offsets(&mut fixture), [2], "the bucket may have the value that this tombstone deletes");
+}
+
+#[test]
 fn small_map_takes_several_passes_and_segments_merge() {
     let mut fixture = Fixture::new(1000);
     (0..200).for_each(|index| put(&mut fixture, &(index % 10).to_string(), Some("value")));

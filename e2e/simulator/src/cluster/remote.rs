@@ -25,6 +25,7 @@ impl World {
             let url = if self.policy.restore.is_some() { SECOND } else { FIRST }.to_owned();
             self.command(Command::SetObjectStore(Some(ObjectStore { url, ..ObjectStore::default() })));
         }
+        self.change_cleanup_policies();
         if self.checkers.restore.is_none() {
             if has_backup && (self.disaster.is_none() || self.env.by_chance(1, 12)) {
                 self.disaster = Some(self.env.objects.lock().clone());
@@ -34,13 +35,14 @@ impl World {
         }
     }
 
-    pub fn local_retention(&mut self) -> Configs {
+    pub fn local_retention(&mut self, is_compacted: bool) -> Configs {
         let rng = &mut self.env.rng;
         let choices =
             [("local.retention.bytes", 0), ("local.retention.bytes", 1024), ("local.retention.ms", rng.u32(..900))];
         let (key, value) = pick(rng, &choices);
         let mut config = Configs::from([(key.into(), value.to_string()), ("segment.bytes".into(), "1024".into())]);
-        config.extend((rng.u32(..4) == 0).then(|| ("unclean.leader.election.enable".into(), "true".into())));
+        let is_unclean = !is_compacted && rng.u32(..4) == 0;
+        config.extend(is_unclean.then(|| ("unclean.leader.election.enable".into(), "true".into())));
         config
     }
 

@@ -24,6 +24,7 @@ pub fn allows_unclean_elections(topic: &Topic) -> bool {
     topic.settings.config.contains_key(UNCLEAN)
 }
 
+/// Whether it ever is. With an object store its policy goes back and forth.
 pub fn is_compacted(topic: &Topic) -> bool {
     topic.settings.config.contains_key(CLEANUP)
 }
@@ -108,8 +109,8 @@ impl World {
             config.insert("segment.bytes".into(), "1024".into());
             config.extend((!keyed && rng.bool()).then(|| ("retention.bytes".into(), "1024".into())));
         }
-        if self.env.scenario.bucket.is_some() && !config.contains_key(CLEANUP) {
-            config.extend(self.local_retention());
+        if self.env.scenario.bucket.is_some() {
+            config.extend(self.local_retention(config.contains_key(CLEANUP)));
         }
         let topic = NewTopic {
             name: format!("{}{}", if keyed { KEYED } else { "plain" }, self.env.unique()),
@@ -179,6 +180,21 @@ impl World {
         let target = ConfigTarget::Topic(topic.name.to_string());
         let edits = vec![(MIN_ISR.into(), ConfigEdit::Set(self.env.rng.u32(1..=3).to_string()))];
         self.command(Command::AlterConfig { target, edits, replace: false, validate_only: false });
+    }
+
+    /// Under faults, compacted topics stop being so for a while, and their segments can then leave the disks.
+    pub fn change_cleanup_policies(&mut self) {
+        for topic in self.checkers.history.decided.clone().topics().filter(|it| is_compacted(it) && !it.is_internal()) {
+            let policy = match &*topic.settings.config[CLEANUP] {
+                "compact" if self.env.has_faults && self.env.by_chance(1, 16) => "delete",
+                "delete" if !self.env.has_faults || self.env.by_chance(1, 8) => "compact",
+                _ => continue,
+            };
+            self.env.count("changes of cleanup.policy");
+            let target = ConfigTarget::Topic(topic.name.to_string());
+            let edits = vec![(CLEANUP.into(), ConfigEdit::Set(policy.into()))];
+            self.command(Command::AlterConfig { target, edits, replace: false, validate_only: false });
+        }
     }
 
     pub fn configure(&mut self) {

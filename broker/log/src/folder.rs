@@ -20,6 +20,8 @@ pub(crate) const ABORTS: &str = "aborts";
 pub(crate) const DRAFT: &str = "draft";
 /// Marks a segment as the log's first, where no checkpoint could say so.
 pub(crate) const FIRST: &str = "first";
+/// As [`FIRST`], in a log that had a remote part. That is gone too, and the bucket may never have had the segments.
+pub(crate) const EARLIEST: &str = "earliest";
 
 const NO_SUSPECT: i64 = i64::MAX;
 
@@ -80,10 +82,10 @@ impl Folder {
 
     /// Records durably that all segments below `first` are dropped. A full disk has no room for a new file, so that of
     /// one of them becomes the mark.
-    pub fn mark_first(&self, first: Offset, dropped: &[Offset]) -> Result<()> {
+    pub fn mark_first(&self, first: Offset, extension: &str, dropped: &[Offset]) -> Result<()> {
         let mut below = dropped.iter().filter(|&&base| base < first).map(|&base| self.file(base, LOG));
         let Some(source) = below.find(|path| self.storage().exists(path)) else { return self.sync() };
-        let mark = self.file(first, FIRST);
+        let mark = self.file(first, extension);
         self.storage().rename(&source, &mark).during("move", &source)?;
         self.sync()?;
         self.storage().open(&mark, Access::Write).and_then(|file| file.set_size(0)).during("truncate", &mark)
@@ -92,13 +94,13 @@ impl Folder {
     /// Once a durable checkpoint begins at `first`. Release 0.1 does not know the mark, and would leave it in a log
     /// that begins again at a lower offset.
     pub fn unmark_first(&self, first: Offset) -> Result<()> {
-        self.storage().remove_if_present(&self.file(first, FIRST))
+        [FIRST, EARLIEST].into_iter().try_for_each(|mark| self.storage().remove_if_present(&self.file(first, mark)))
     }
 
     /// Unlinks a segment. The slow part, freeing its blocks, happens when the returned file is dropped.
     pub fn remove_segment(&self, base: Offset) -> Result<Option<Arc<dyn File>>> {
         let held = self.storage().open(&self.file(base, LOG), Access::Read).ok();
-        for extension in [INDEX, ABORTS, DRAFT, FIRST, LOG] {
+        for extension in [INDEX, ABORTS, DRAFT, FIRST, EARLIEST, LOG] {
             self.storage().remove_if_present(&self.file(base, extension))?;
         }
         Ok(held)
@@ -117,7 +119,7 @@ pub(crate) fn list_segments(storage: &dyn Storage, folder: &Path) -> Result<(BTr
     for (path, _) in storage.list(folder).during("list", folder)? {
         match (path.extension().and_then(|extension| extension.to_str()), base_of(&path)) {
             (Some(LOG), Some(base)) => drop(segments.insert(base, storage.size(&path).during("inspect", &path)?)),
-            (Some(DRAFT | FIRST), _) => drafts.push(path),
+            (Some(DRAFT | FIRST | EARLIEST), _) => drafts.push(path),
             _ => {}
         }
     }

@@ -15,7 +15,7 @@ use crate::awaited::AwaitedBatches;
 use crate::checkpoint::{Checkpoint, Saved, Synced};
 use crate::disk::Disk;
 use crate::error::Result;
-use crate::folder::{DRAFT, FIRST, Folder, LOG, base_of, list_segments};
+use crate::folder::{DRAFT, EARLIEST, FIRST, Folder, LOG, base_of, list_segments};
 use crate::forgotten::Forgotten;
 use crate::log::Progress;
 use crate::producers::ProducerCount;
@@ -134,10 +134,15 @@ impl Log {
         if after_crash {
             finish_syncs(&folder, &checkpoint, &files)?;
         }
-        let marks = drafts.iter().filter(|path| path.extension().is_some_and(|extension| extension == FIRST));
-        let marked_first = marks.filter_map(|path| base_of(path)).max().filter(|_| !checkpoint.restarting);
+        let marked = |mark: &str| {
+            let marks = drafts.iter().filter(|path| path.extension().is_some_and(|extension| extension == mark));
+            marks.filter_map(|path| base_of(path)).max().filter(|_| !checkpoint.restarting)
+        };
+        let marked_earliest = marked(EARLIEST);
+        let marked_first = marked(FIRST).max(marked_earliest);
         if let Some(first) = marked_first {
             finish_deletion(&folder, first, &mut checkpoint, &mut files)?;
+            checkpoint.remote_start = checkpoint.remote_start.map(|start| start.max(marked_earliest.unwrap_or(start)));
         }
         let found = Recovery { lost: checkpoint.lost || unreadable, ..Recovery::default() };
         let (segments, damage) = (Vec::with_capacity(checkpoint.segments.len().max(1)), Vec::new());

@@ -7,7 +7,7 @@ use paceline_protocol::{Offset, invariant};
 use crate::checkpoint::{Checkpoint, Saved, Snapshot, Synced};
 use crate::disk::Disk;
 use crate::error::{LogError, Result};
-use crate::folder::Folder;
+use crate::folder::{EARLIEST, FIRST, Folder};
 use crate::invariants::check_deletion;
 use crate::job::{Finish, Origin};
 use crate::log::Progress;
@@ -125,8 +125,9 @@ impl Plan {
             match self.save(origin) {
                 // Deleting is what makes room.
                 Err(LogError::Full(_)) if !self.to_delete.is_empty() => {
-                    let saved = origin.folder.enter(origin.cuts)?;
-                    origin.folder.mark_first(self.checkpoint.segments[0].base, &self.to_delete)?;
+                    let (saved, first) = (origin.folder.enter(origin.cuts)?, self.checkpoint.segments[0].base);
+                    let mark = if self.checkpoint.remote_start >= Some(first) { EARLIEST } else { FIRST };
+                    origin.folder.mark_first(first, mark, &self.to_delete)?;
                     drop(saved);
                     self.delete_dropped(origin)?;
                     self.save(origin)

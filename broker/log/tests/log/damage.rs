@@ -112,6 +112,28 @@ fn crash_after_a_full_disk_has_deleted_segments_without_a_checkpoint_is_no_loss(
 }
 
 #[test]
+fn crash_after_a_full_disk_has_dropped_segments_tells_deleted_ones_from_those_in_the_bucket() {
+    for is_deleted in [false, true] {
+        let mut fixture = filled();
+        fixture.log.prepare_eviction(Offset(100));
+        fixture.checkpoint();
+        let full = fixture.log.path().join("checkpoint.0");
+        std::os::unix::fs::symlink("/dev/full", &full).unwrap();
+        if is_deleted {
+            fixture.log.raise_start(Offset(100));
+        } else {
+            fixture.log.evict(Offset(100)).unwrap();
+        }
+        let job = fixture.log.checkpoint().into();
+        assert!(matches!(fixture.log.run(job), Err(LogError::Full(_))));
+
+        let fixture = fixture.crash(|_| fs::remove_file(&full).unwrap()).crash(|_| {});
+        assert!(fixture.log.start() > Offset(0) && files(fixture.log.path(), "earliest").is_empty());
+        assert_eq!(fixture.log.earliest(), if is_deleted { fixture.log.start() } else { Offset(0) });
+    }
+}
+
+#[test]
 fn mark_of_the_first_segment_goes_once_a_checkpoint_has_room() {
     let mut fixture = filled();
     let full = fixture.log.path().join("checkpoint.draft");

@@ -54,6 +54,8 @@ impl Leader {
         let peer = self.peer(follower)?;
         let stream = peer.stream.as_ref()?;
         let response = match &stream.state {
+            // The start may have moved since, either way, and the remote part that goes with it is read now.
+            StreamState::Ending(Response::Restart(..)) => restart(context),
             StreamState::Ending(response) => *response,
             StreamState::Ended => return None,
             StreamState::Sending(cursor) if cursor.next < context.start => restart(context),

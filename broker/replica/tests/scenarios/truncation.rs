@@ -105,6 +105,20 @@ fn follower_below_the_leaders_start_begins_again_there() {
 }
 
 #[test]
+fn follower_begins_again_at_the_start_that_a_download_has_lowered_since_it_asked() {
+    let mut stage = Stage::new();
+    stage.elect(0, &[0, 1]);
+    stage.write(5);
+    stage.replicate(&[1]);
+    let whole = stage.hosts[0].records.clone();
+    (stage.hosts[0].start, stage.hosts[0].records) = (3, whole[3..].to_vec());
+    stage.report(2);
+    (stage.hosts[0].start, stage.hosts[0].records) = (0, whole);
+    stage.replicate(&[2]);
+    assert_eq!((stage.hosts[2].start, stage.hosts[2].end()), (0, 5));
+}
+
+#[test]
 fn leader_that_began_again_lets_no_follower_keep_records_that_it_cannot_check() {
     let mut stage = Stage::new();
     stage.write(3);

@@ -196,6 +196,18 @@ fn download_has_no_record_of_a_cut_transaction_and_opens_none() {
 }
 
 #[test]
+fn upload_that_meets_compaction_goes_on_to_all_that_may_supersede_what_it_missed() {
+    let (manifest, own) = (manifest(&[(0, 40)]), epochs(&[(1, 0)]));
+    let mut upload = plan(1, &manifest, log(&own, 0, 100)).unwrap();
+    let from = upload.next();
+    assert!(upload.handle_read(from, LocalLog { compacted_to: Offset(90), ..log(&own, 0, 120) }));
+    upload.push(Range { from, to: Offset(100), ..manifest.ranges[0] });
+    let mut upload = upload.finish().unwrap_err();
+    upload.push(Range { from: Offset(100), to: Offset(120), ..manifest.ranges[0] });
+    assert_eq!(upload.finish().unwrap().end, Offset(120));
+}
+
+#[test]
 fn remote_part_is_downloaded_from_a_manifest_that_has_its_tombstones_and_nothing_uncommitted() {
     let (manifest, own, other) = (manifest(&[(0, 100)]), epochs(&[(1, 0)]), epochs(&[(1, 0), (2, 80)]));
     let from = |log: LocalLog<'_>| log.downloadable_from(&manifest, true).map(|from| from.0);

@@ -105,8 +105,8 @@ impl Upload {
     #[must_use]
     pub fn handle_read(&mut self, from: Offset, log: LocalLog<'_>) -> bool {
         if from < log.compacted_to {
-            // Records are missing that only later ones make up for.
-            self.least_end = self.least_end.max(log.compacted_to);
+            // Records are missing that only later ones make up for, and those may lie beyond all that was rewritten.
+            self.least_end = self.least_end.max(log.compacted_to).max(log.stable);
             self.decided_to = log.compacted_to;
         }
         log.earliest < log.start || from >= log.purged.to || self.rewrites == Some(log.purged.version)

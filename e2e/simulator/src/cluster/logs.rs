@@ -81,6 +81,12 @@ impl Records {
         self.known.get(&place).copied()
     }
 
+    /// The record at `offset` that `next` was appended after.
+    pub fn before(&self, partition: PartitionId, offset: Offset, next: Record) -> Option<Record> {
+        let there = self.known.range((partition, offset, LeaderEpoch(0))..(partition, offset.next(), LeaderEpoch(0)));
+        there.map(|(_, record)| *record).find(|record| Some(record.id) == next.follows)
+    }
+
     /// Notes that a broker has lost its log from `kept` on. Where it had no record, it had what compaction left of any.
     pub fn destroy(&mut self, broker: usize, partition: PartitionId, log: &Log, kept: Offset) {
         let lost =

@@ -81,8 +81,9 @@ impl Committed {
     /// Each record names the one before it, so the last stands for all.
     pub fn is_held_by(&self, log: Option<&Log>) -> bool {
         let Some(last) = self.records.last() else { return true };
-        let has_last =
-            |log: &Log| log.get(self.end() + -1).is_none_or(|record| record.id == last.id) || *last == BETWEEN_BATCHES;
+        let has_last = |log: &Log| {
+            log.readable(self.end() + -1).is_none_or(|record| record.id == last.id) || *last == BETWEEN_BATCHES
+        };
         log.is_some_and(|log| log.saved_start >= self.end() || (log.end() >= self.end() && has_last(log)))
     }
 }

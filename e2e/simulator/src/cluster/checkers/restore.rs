@@ -28,9 +28,15 @@ impl Restore {
     /// What this cluster has added to the leader's log, as it was before any compaction.
     fn written(&self, scene: Scene<'_>, id: PartitionId) -> Option<Vec<(Offset, Content)>> {
         let log = scene.machines[index_of(scene.history.decided.partition(id)?.leader?)].log(id)?;
-        let at = |offset| Some((offset, scene.env.records.get((id, offset, log.epochs.epoch_at(offset)?))?.content));
-        let all = (self.bounds(id).1.0..log.end().0).map(Offset).filter_map(at);
-        Some(all.filter(|(_, content)| content.kind == Kind::Plain).collect())
+        let (records, mut next, mut all) = (&scene.env.records, None, Vec::new());
+        for offset in (self.bounds(id).1.0..log.end().0).rev().map(Offset) {
+            // A log that was copied from a compacted one does not know where in a gap an epoch began.
+            let by_epoch = || records.get((id, offset, log.epochs.epoch_at(offset)?));
+            next = next.and_then(|next| records.before(id, offset, next)).or_else(by_epoch);
+            all.extend(next.filter(|it| it.content.kind == Kind::Plain).map(|it| (offset, it.content)));
+        }
+        all.reverse();
+        Some(all)
     }
 
     /// None unless it is compacted.

@@ -142,7 +142,9 @@ impl Log {
         let marked_first = marked(FIRST).max(marked_earliest);
         if let Some(first) = marked_first {
             finish_deletion(&folder, first, &mut checkpoint, &mut files)?;
-            checkpoint.remote_start = checkpoint.remote_start.map(|start| start.max(marked_earliest.unwrap_or(start)));
+            checkpoint.remote_start = checkpoint.remote_start.max(marked_earliest);
+            // The other mark says nothing of a remote part.
+            checkpoint.has_lost_start = checkpoint.remote_start.is_none() && (checkpoint.has_lost_start || unreadable);
         }
         let found = Recovery { lost: checkpoint.lost || unreadable, ..Recovery::default() };
         let (segments, damage) = (Vec::with_capacity(checkpoint.segments.len().max(1)), Vec::new());

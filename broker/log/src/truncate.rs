@@ -14,7 +14,7 @@ use crate::forgotten::Forgotten;
 use crate::producers::Producers;
 use crate::scan::Step;
 use crate::segment::{Segment, Summary};
-use crate::storage::synced;
+use crate::storage::{StorageExt, synced};
 use crate::transactions::{Abort, RecentAborts, Transactions};
 use crate::{Log, RemotePart};
 
@@ -108,10 +108,9 @@ impl Log {
                 saved.save_synced(&folder, Synced::default(), true)?;
             }
             saved.save(&folder, true)?;
-            list_segments(folder.storage(), &folder.path)?
-                .0
-                .into_keys()
-                .try_for_each(|base| folder.remove_segment(base).map(drop))?;
+            let (segments, leftovers) = list_segments(folder.storage(), &folder.path)?;
+            segments.into_keys().try_for_each(|base| folder.remove_segment(base).map(drop))?;
+            leftovers.iter().try_for_each(|path| folder.storage().remove_if_present(path))?;
             self.active().create()?;
             folder.sync()
         })?;

@@ -134,6 +134,32 @@ fn crash_after_a_full_disk_has_dropped_segments_tells_deleted_ones_from_those_in
 }
 
 #[test]
+fn log_with_a_mark_and_no_checkpoint_has_lost_its_start_unless_the_mark_gives_it() {
+    for mark in ["first", "earliest"] {
+        let mut fixture = filled();
+        fixture.checkpoint();
+        let mut fixture = fixture.crash(|folder| {
+            let segments = files(folder, "log");
+            fs::rename(&segments[0], segments[1].with_extension(mark)).unwrap();
+            fs::write(folder.join("checkpoint.1"), "damaged").unwrap();
+        });
+        fixture.log.settle_lost_start(true);
+        assert!(fixture.log.start() > Offset(0));
+        assert_eq!(fixture.log.earliest(), if mark == "first" { Offset(0) } else { fixture.log.start() });
+    }
+}
+
+#[test]
+fn log_that_begins_again_keeps_no_mark() {
+    let mut fixture = filled();
+    fs::write(fixture.log.path().join(format!("{:020}.first", 500)), "").unwrap();
+    fixture.log.restart_at(Offset(0)).unwrap();
+    fixture.fill(130);
+    let fixture = fixture.crash(|_| {});
+    assert_eq!((fixture.log.start(), fixture.log.end()), (Offset(0), Offset(130)));
+}
+
+#[test]
 fn mark_of_the_first_segment_goes_once_a_checkpoint_has_room() {
     let mut fixture = filled();
     let full = fixture.log.path().join("checkpoint.draft");

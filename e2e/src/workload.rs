@@ -10,7 +10,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientContext, Message};
 
-use crate::{Client, History, Outcome, Record, Write, wait_for, wait_until};
+use crate::{Client, DEADLINE, History, Outcome, Record, Write, wait_until, wait_within};
 
 /// While this many writes are unanswered, no more are sent.
 const MAX_WAITING: i32 = 20_000;
@@ -111,8 +111,14 @@ impl Workload {
     /// Waits until every partition has acknowledged a write that is sent after this call.
     #[track_caller]
     pub fn progress(&self) {
+        self.progress_within(DEADLINE);
+    }
+
+    /// [`Self::progress`] with a deadline of the caller's.
+    #[track_caller]
+    pub fn progress_within(&self, deadline: Duration) {
         let first = self.shared.history.lock().unwrap().writes.len();
-        wait_for("every partition to take a write", || {
+        wait_within(deadline, "every partition to take a write", || {
             let history = self.shared.history.lock().unwrap();
             assert!(history.fatal.is_none(), "the producer gave up: {:?}", history.fatal);
             let mut silent: Vec<i32> = (0..).take(self.partitions).collect();

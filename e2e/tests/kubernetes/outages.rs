@@ -43,11 +43,13 @@ impl<'a> Trial<'a> {
                 Err(now["health"].clone())
             }
         });
-        // After an outage, kube-proxy may take a minute to learn a pod's new address. ISRs then shrink again.
+        // After an outage, kube-proxy may take a minute to learn a pod's new address. ISRs then shrink again,
+        // or the client cannot reach that pod. Neither may count towards the next fault.
         self.workload.advance(600);
+        self.workload.progress_within(PATIENCE);
         self.wait_for_isrs(3);
         self.workload.advance(100);
-        self.workload.take_longest_wait();
+        println!("    until all is ready: longest wait of a write {:.1?}", self.workload.take_longest_wait());
         (self.kube.list("pods", "app.kubernetes.io/name=paceline"), node_of(&self.kube.active_operator()).to_owned())
     }
 

@@ -207,6 +207,45 @@ fn upload_that_meets_compaction_goes_on_to_all_that_may_supersede_what_it_missed
     assert_eq!(upload.finish().unwrap().end, Offset(120));
 }
 
+fn transactional(offset: i64, producer: i64) -> paceline_records::Header {
+    let mut builder = paceline_records::Builder::new().at(Offset(offset), LeaderEpoch(1));
+    builder.push(1000, Some(b"key"), Some(b"value"));
+    builder.producer(producer, 0, 0).transactional().finish().1
+}
+
+#[test]
+fn upload_that_meets_compaction_waits_for_the_marker_of_what_may_supersede_it() {
+    let own = epochs(&[(1, 0)]);
+    for (compacted_to, is_finished) in [(0, true), (1, false)] {
+        let log = LocalLog { compacted_to: Offset(compacted_to), stable: Offset(2), ..log(&own, 0, 4) };
+        let mut upload = plan(1, &Manifest::default(), log).unwrap();
+        assert!(upload.handle_read(Offset(0), log));
+        upload.handle_batch(&transactional(1, 3));
+        upload.push(range(0, 2));
+        assert_eq!(upload.finish().is_ok(), is_finished);
+    }
+}
+
+#[test]
+fn batches_of_an_abandoned_range_open_no_transaction() {
+    let own = epochs(&[(1, 0)]);
+    let mut upload = plan(1, &Manifest::default(), log(&own, 0, 10)).unwrap();
+    upload.handle_batch(&transactional(1, 3));
+    upload.push(range(0, 2));
+    upload.handle_batch(&transactional(5, 4));
+    upload.abandon_range();
+    upload.push(range(2, 4));
+    upload.handle_batch(&transactional(5, 4));
+    assert_eq!(Vec::from_iter(upload.finish().unwrap().open.iter().map(|open| open.producer_id)), [3]);
+}
+
+#[test]
+fn compacted_log_is_uploaded_whole_after_an_unclean_election() {
+    let (manifest, epochs) = (manifest(&[(0, 200)]), epochs(&[(1, 0), (2, 150)]));
+    let next = |is_compacted| plan(2, &manifest, LocalLog { is_compacted, ..log(&epochs, 0, 170) }).unwrap().next().0;
+    assert_eq!([false, true].map(next), [150, 0]);
+}
+
 #[test]
 fn remote_part_is_downloaded_from_a_manifest_that_has_its_tombstones_and_nothing_uncommitted() {
     let (manifest, own, other) = (manifest(&[(0, 100)]), epochs(&[(1, 0)]), epochs(&[(1, 0), (2, 80)]));

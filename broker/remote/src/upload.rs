@@ -5,7 +5,7 @@
 use paceline_protocol::{LeaderEpoch, Offset, PartitionId};
 use paceline_records::Header;
 
-use crate::{Edit, LocalLog, Manifest, OpenTransaction, Range};
+use crate::{Catalog, Edit, LocalLog, Manifest, OpenTransaction, Range};
 
 pub const MAX_RANGE_BYTES: u64 = 16 << 20;
 /// A range this small is always uploaded again with the next.
@@ -21,6 +21,8 @@ pub struct Upload {
     decided_to: Offset,
     /// `edit.open` is as of this offset.
     scanned_to: Offset,
+    /// `edit.open` with the batches of the range that is being read.
+    open: Vec<OpenTransaction>,
     /// If it replaces all of a compacted log: the log's [`paceline_protocol::epochs::Purged::version`].
     rewrites: Option<u64>,
 }
@@ -47,9 +49,11 @@ impl Upload {
         }
         let mut scanned_to = edit.kept_to.max(log.start);
         let has_missed_a_purge = scanned_to < log.purged.to;
+        // What the bucket keeps may lack records that only those of the ended history made up for.
+        let has_lost_newer_values = agreed < manifest.end && (log.is_compacted || log.compacted_to > log.start);
         let is_mostly_superseded = || manifest.bytes() > 2 * bytes_from(Offset(0)) + TINY_RANGE_BYTES;
-        let rewrites =
-            log.earliest == log.start && (has_missed_a_purge || (log.is_compacted && is_mostly_superseded()));
+        let rewrites = log.earliest == log.start
+            && (has_missed_a_purge || has_lost_newer_values || (log.is_compacted && is_mostly_superseded()));
         let least_end = scanned_to;
         if rewrites {
             (edit.start, edit.kept_to, scanned_to) = (log.start, Offset(0), log.start);
@@ -68,6 +72,7 @@ impl Upload {
         let epochs = log.epochs.starts();
         edit.epochs = epochs[epochs.partition_point(|it| it.offset < edit.start).saturating_sub(1)..].to_vec();
         Some(Upload {
+            open: edit.open.clone(),
             edit,
             least_end,
             decided_to: Offset(0),
@@ -95,6 +100,16 @@ impl Upload {
         self.edit.end
     }
 
+    /// It cannot finish before it has come this far.
+    pub fn least_end(&self) -> Offset {
+        self.least_end
+    }
+
+    /// Whether a sweep may have deleted one of its objects.
+    pub fn has_expired(&self, catalog: &Catalog) -> bool {
+        self.edit.ranges.first().is_some_and(|oldest| !catalog.may_gain(oldest.object))
+    }
+
     /// Whether a purge would make it begin again.
     pub fn is_rewrite(&self) -> bool {
         self.rewrites.is_some()
@@ -106,8 +121,8 @@ impl Upload {
     pub fn handle_read(&mut self, from: Offset, log: LocalLog<'_>) -> bool {
         if from < log.compacted_to {
             // Records are missing that only later ones make up for, and those may lie beyond all that was rewritten.
-            self.least_end = self.least_end.max(log.compacted_to).max(log.stable);
-            self.decided_to = log.compacted_to;
+            let superseding_to = log.compacted_to.max(log.stable);
+            (self.least_end, self.decided_to) = (self.least_end.max(superseding_to), superseding_to);
         }
         log.earliest < log.start || from >= log.purged.to || self.rewrites == Some(log.purged.version)
     }
@@ -115,7 +130,7 @@ impl Upload {
     /// Call it for each batch that was read, in order.
     pub fn handle_batch(&mut self, header: &Header) {
         if header.is_transactional() && header.next_offset() > self.scanned_to {
-            let open = &mut self.edit.open;
+            let open = &mut self.open;
             match open.iter().position(|open| open.producer_id == header.producer_id) {
                 Some(index) if header.is_control() => drop(open.remove(index)),
                 None if !header.is_control() => {
@@ -130,6 +145,12 @@ impl Upload {
     pub fn push(&mut self, range: Range) {
         self.edit.end = range.to;
         self.edit.ranges.push(range);
+        self.edit.open.clone_from(&self.open);
+    }
+
+    /// Forgets the batches that were read since the last range.
+    pub fn abandon_range(&mut self) {
+        self.open.clone_from(&self.edit.open);
     }
 
     /// The edit, or the upload again if it has to go on first.

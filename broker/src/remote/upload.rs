@@ -37,6 +37,8 @@ struct Due {
     since: Moment,
     /// One that may not be committed yet.
     unfinished: Option<Box<Upload>>,
+    /// Why an unfinished upload was given up, until one finishes.
+    expiry: Option<String>,
 }
 
 struct Uploader<'a> {
@@ -44,6 +46,8 @@ struct Uploader<'a> {
     due: BTreeMap<PartitionId, Due>,
     /// The last to have had a turn.
     served: Option<PartitionId>,
+    /// Its upload takes many turns and counts only when it is whole. Others like it wait, or all might expire together.
+    long: Option<PartitionId>,
     has_failed: bool,
 }
 
@@ -62,7 +66,7 @@ impl From<ErrorCode> for Skipped {
 
 pub async fn run(store: &Arc<Store>) {
     let (shared, mut flushes) = (&store.shared, store.flushes.subscribe());
-    let mut uploader = Uploader { store, due: BTreeMap::new(), served: None, has_failed: false };
+    let mut uploader = Uploader { store, due: BTreeMap::new(), served: None, long: None, has_failed: false };
     let (mut backoff, mut last_full, mut seen) = (Backoff::default(), None, (Weak::new(), 0));
     let mut is_busy = false;
     loop {
@@ -85,7 +89,7 @@ pub async fn run(store: &Arc<Store>) {
                 ((Arc::downgrade(&view), appended), Some(clock::now()).filter(|_| is_full).or(last_full));
             let found = store.blocking(move || find_due(&view, &catalog, is_full)).await;
             for (id, goal) in found.unwrap_or_default() {
-                uploader.due.entry(id).or_insert(Due { goal, since: clock::now(), unfinished: None });
+                uploader.due.entry(id).or_insert(Due { goal, since: clock::now(), unfinished: None, expiry: None });
             }
         } else {
             drop((view, catalog));
@@ -107,6 +111,7 @@ pub async fn run(store: &Arc<Store>) {
                 shared.problems.note::<()>(Work::Upload, Err(cause));
                 // They name objects that may not exist.
                 uploader.due.values_mut().for_each(|due| due.unfinished = None);
+                uploader.long = None;
                 tokio::join!(biased; backoff.wait(), sleep_until(tick));
             }
         }
@@ -133,6 +138,13 @@ fn plan(state: &State, catalog: &Catalog) -> Option<Plan> {
     upload.map(|upload| Plan::Upload(Box::new(upload)))
 }
 
+/// Whether it takes more than a turn, and can be committed only at its end.
+fn is_long(state: &State, upload: &Upload) -> bool {
+    let turn_bytes = PARTITION_BYTES_PER_ROUND.min(RANGES_PER_ROUND as u64 * range_bytes(state));
+    (upload.is_rewrite() || upload.next() < state.log.compacted_to())
+        && state.log.bytes_from(upload.next()) > turn_bytes
+}
+
 /// Each with its goal. Unless `all` are wanted, those with a whole range and those whose leader is new.
 fn find_due(view: &View, catalog: &Catalog, all: bool) -> Vec<(PartitionId, Offset)> {
     let due = view.partitions().filter_map(|partition| {
@@ -147,7 +159,7 @@ fn find_due(view: &View, catalog: &Catalog, all: bool) -> Vec<(PartitionId, Offs
 }
 
 impl Uploader<'_> {
-    /// Returns whether anything was uploaded, and why a log could not be read.
+    /// Returns whether anything was uploaded, and why some log was not.
     async fn round(&mut self) -> Result<(bool, Option<String>), String> {
         let catalog = match self.has_failed {
             // Objects that no entry can name would only fill the bucket.
@@ -177,7 +189,7 @@ impl Uploader<'_> {
                 self.due.remove(&id);
             }
         }
-        Ok((has_advanced, unreadable))
+        Ok((has_advanced, unreadable.or_else(|| self.due.values().find_map(|due| due.expiry.clone()))))
     }
 
     /// The outer error is the bucket's.
@@ -187,16 +199,19 @@ impl Uploader<'_> {
         catalog: &Catalog,
         objects: &mut Objects<'_>,
     ) -> Result<Result<Option<Edit>, Skipped>, String> {
-        let partition = self.store.shared.cache.view().partition(id).cloned();
-        let unfinished = self.due.get_mut(&id).and_then(|due| due.unfinished.take());
-        let planned = partition.and_then(|partition| {
-            let (planned, stable) =
-                partition.lock().map(|state| (plan(&state, catalog), state.remote_log().stable)).ok()?;
-            Some((partition, planned?, stable))
+        let Some(due) = self.due.get_mut(&id) else { return Ok(Ok(None)) };
+        let unfinished = due.unfinished.take();
+        self.long.take_if(|long| *long == id);
+        let planned = self.store.shared.cache.view().partition(id).cloned().and_then(|partition| {
+            let state = partition.lock().ok()?;
+            let (planned, stable) = (plan(&state, catalog)?, state.remote_log().stable);
+            let is_long = matches!(&planned, Plan::Upload(upload) if is_long(&state, upload));
+            drop(state);
+            Some((partition, planned, stable, is_long))
         });
-        let (partition, mut upload, stable) = match planned {
-            Some((partition, Plan::Upload(upload), stable)) => (partition, unfinished.unwrap_or(upload), stable),
-            Some((_, Plan::Trim(edit), _)) => {
+        let (partition, planned, stable, is_long) = match planned {
+            Some((partition, Plan::Upload(upload), stable, is_long)) => (partition, upload, stable, is_long),
+            Some((_, Plan::Trim(edit), ..)) => {
                 self.due.remove(&id);
                 return Ok(Ok(Some(edit)));
             }
@@ -205,24 +220,68 @@ impl Uploader<'_> {
                 return Ok(Ok(None));
             }
         };
-        let limit = objects.bytes + PARTITION_BYTES_PER_ROUND;
-        for _ in 0..RANGES_PER_ROUND {
-            if upload.next() >= stable || objects.bytes >= limit {
-                break;
+        let mut upload = match unfinished.filter(|upload| upload.leader_epoch() == planned.leader_epoch()) {
+            Some(upload) if upload.has_expired(catalog) => {
+                due.expiry = Some(format!("an upload of {partition} took longer than remote.delete.delay.ms"));
+                return Ok(Ok(None));
             }
-            match self.read_range(&partition, &mut upload, stable).await {
-                Ok(Some((range, parts))) => upload.push(objects.add(range, parts).await?),
-                Ok(None) => break,
-                Err(skipped) => return Ok(Err(skipped)),
+            Some(upload) => upload,
+            None if is_long && self.long.is_some() => return Ok(Ok(None)),
+            None => planned,
+        };
+        let began = upload.next();
+        let outcome = self.advance(&partition, &mut upload, stable, objects).await?;
+        let has_advanced = upload.next() > began;
+        let Some(due) = self.due.get_mut(&id) else { return Ok(Ok(None)) };
+        match outcome {
+            Err(Skipped::Changed) => return Ok(Err(Skipped::Changed)),
+            Err(unreadable) if !has_advanced => {
+                due.unfinished = Some(upload);
+                return Ok(Err(unreadable));
             }
+            // The ranges before one that cannot be read are sound. The next turn reports it.
+            Err(Skipped::Unreadable(_)) | Ok(()) => {}
         }
         match upload.finish() {
-            Ok(edit) => Ok(Ok(Some(edit))),
+            Ok(edit) => {
+                due.expiry = None;
+                Ok(Ok(Some(edit)))
+            }
             Err(upload) => {
-                self.due.entry(id).and_modify(|due| due.unfinished = Some(upload));
+                self.long = self.long.or((has_advanced && is_long).then_some(id));
+                due.unfinished = Some(upload);
                 Ok(Ok(None))
             }
         }
+    }
+
+    /// Stores as many ranges as a turn allows.
+    async fn advance(
+        &self,
+        partition: &Arc<Partition>,
+        upload: &mut Upload,
+        mut stable: Offset,
+        objects: &mut Objects<'_>,
+    ) -> Result<Result<(), Skipped>, String> {
+        let limit = objects.bytes + PARTITION_BYTES_PER_ROUND;
+        for _ in 0..RANGES_PER_ROUND {
+            // Left for the next turn, compaction could get there first, and again at the turn after.
+            if upload.least_end() > stable {
+                stable = partition.lock().map_or(stable, |state| state.remote_log().stable);
+            }
+            if upload.next() >= stable || objects.bytes >= limit {
+                break;
+            }
+            match self.read_range(partition, upload, stable).await {
+                Ok(Some((range, parts))) => upload.push(objects.add(range, parts).await?),
+                Ok(None) => break,
+                Err(skipped) => {
+                    upload.abandon_range();
+                    return Ok(Err(skipped));
+                }
+            }
+        }
+        Ok(Ok(()))
     }
 
     async fn read_range(

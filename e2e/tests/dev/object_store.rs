@@ -10,14 +10,18 @@ use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use futures::executor::block_on;
 use paceline_e2e::{Cluster, ClusterBuilder, disk, metric, wait_for};
 use paceline_protocol::report::ProblemKind;
+use rdkafka::admin::{AdminOptions, AlterConfig, ResourceSpecifier};
 use serde_json::Value;
 
 use crate::groups::quick_groups;
 
 /// Only the last segment stays on the disks.
 const TIERED: [(&str, &str); 2] = [("segment.bytes", "1048576"), ("local.retention.bytes", "0")];
+
+const NOT_UPLOADED: (&str, &str) = ("remote.storage.enable", "false");
 
 fn with_store(url: &str) -> ClusterBuilder {
     let cluster = quick_groups().object_store(url).set("log.retention.check.interval.ms", 100);
@@ -26,6 +30,11 @@ fn with_store(url: &str) -> ClusterBuilder {
 
 fn url(folder: &Path) -> String {
     format!("file://{}", folder.display())
+}
+
+fn alter_configs(cluster: &Cluster, topic: &str, config: &[(&str, &str)]) {
+    let altered = AlterConfig { specifier: ResourceSpecifier::Topic(topic), entries: config.iter().copied().collect() };
+    block_on(cluster.client().admin().alter_configs([&altered], &AdminOptions::new())).unwrap().remove(0).unwrap();
 }
 
 /// Values of 10,000 bytes that name their number.

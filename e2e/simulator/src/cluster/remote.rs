@@ -41,7 +41,7 @@ impl World {
             [("local.retention.bytes", 0), ("local.retention.bytes", 1024), ("local.retention.ms", rng.u32(..900))];
         let (key, value) = pick(rng, &choices);
         let mut config = Configs::from([(key.into(), value.to_string()), ("segment.bytes".into(), "1024".into())]);
-        let is_unclean = !is_compacted && rng.u32(..4) == 0;
+        let is_unclean = rng.u32(..if is_compacted { 6 } else { 4 }) == 0;
         config.extend(is_unclean.then(|| ("unclean.leader.election.enable".into(), "true".into())));
         config
     }

@@ -1,9 +1,9 @@
-//! Compacted topics of which some part is only in the bucket.
+//! Compacted topics: what is uploaded of them, and those of which some part is only in the bucket.
 
 use std::collections::BTreeMap;
 
-use futures::executor::block_on;
-use rdkafka::admin::{AdminOptions, AlterConfig, ResourceSpecifier};
+use paceline_e2e::{DEADLINE, wait_until};
+use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
 
 use super::*;
 
@@ -13,12 +13,6 @@ const EAGER: [(&str, &str); 4] = [
     ("delete.retention.ms", "0"),
     ("segment.ms", "200"),
 ];
-
-fn configure(cluster: &Cluster, config: &[(&str, &str)]) {
-    let altered =
-        AlterConfig { specifier: ResourceSpecifier::Topic("keyed"), entries: config.iter().copied().collect() };
-    block_on(cluster.client().admin().alter_configs([&altered], &AdminOptions::new())).unwrap().remove(0).unwrap();
-}
 
 fn write_keys(cluster: &Cluster, keys: Range<usize>) {
     let lines = keys.clone().zip(values(keys)).map(|(key, value)| format!("{key}={value}\n"));
@@ -89,7 +83,7 @@ fn topic_that_becomes_compacted_takes_its_records_back_from_the_bucket() {
     write_keys(&cluster, 0..400);
     delete_keys(&cluster, 0..100);
     wait_until_only_the_tail_is_local(&cluster, "keyed");
-    configure(&cluster, &EAGER);
+    alter_configs(&cluster, "keyed", &EAGER);
     wait_until_compacted_to(&cluster, 100..400);
 }
 
@@ -102,15 +96,47 @@ fn topic_that_was_compacted_shows_no_deleted_key_once_segments_leave_the_disks()
     write_keys(&cluster, 0..400);
     delete_keys(&cluster, 0..10);
     back_up(&cluster);
-    configure(&cluster, &[&EAGER[..], &TIERED[..1]].concat());
+    alter_configs(&cluster, "keyed", &[&EAGER[..], &TIERED[..1]].concat());
     wait_for("the purge", || Some(read(&cluster).1).filter(|records| *records != 390).map_or(Ok(()), Err));
 
     // This would drop the segments of the values, and keep that of their tombstones.
-    configure(&cluster, &[TIERED[0], ("local.retention.bytes", "2000000")]);
+    alter_configs(&cluster, "keyed", &[TIERED[0], ("local.retention.bytes", "2000000")]);
     for round in 0..8 {
         write_keys(&cluster, 400 + round * 50..450 + round * 50);
         back_up(&cluster);
         assert_eq!(read(&cluster).0, Vec::from_iter(10..450 + round * 50));
     }
     wait_for("segments to leave", || Some(segments(&cluster, 0, "keyed")).filter(|it| *it > 4).map_or(Ok(()), Err));
+}
+
+#[test]
+fn upload_waits_for_the_marker_of_a_superseding_record_and_is_named_if_it_expires() {
+    let buckets = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let [old_url, new_url] = [0, 1].map(|index| url(buckets[index].path()));
+    let old = with_store(&old_url).brokers(1).set("log.cleaner.backoff.ms", 100);
+    let old = old.set("remote.delete.delay.ms", 1000).start();
+    old.create_topic("keyed", 1, 1, &[&EAGER[..], &[NOT_UPLOADED]].concat());
+    write_keys(&old, 0..1);
+    let begin = |key: &str| {
+        let config = old.client().with("transactional.id", key).with("transaction.timeout.ms", 600_000).config();
+        let producer = config.create::<ThreadedProducer<_>>().unwrap();
+        producer.init_transactions(DEADLINE).unwrap();
+        producer.begin_transaction().unwrap();
+        producer.send(BaseRecord::to("keyed").key(key).payload("new")).unwrap();
+        producer.flush(DEADLINE).unwrap();
+        producer
+    };
+    let superseding = begin("0");
+    let replica = old.replica_dir(0, "keyed", 0).unwrap();
+    wait_until("a new segment", || disk::segments(&replica).last().unwrap().metadata().unwrap().len() == 0);
+    let open = begin("1");
+    superseding.commit_transaction(DEADLINE).unwrap();
+    wait_until("compaction", || old.client().read_values("keyed") == ["new"]);
+
+    alter_configs(&old, "keyed", &EAGER);
+    wait_for_problem(&old, "took longer than remote.delete.delay.ms");
+    open.abort_transaction(DEADLINE).unwrap();
+    old.wait_healthy();
+    back_up(&old);
+    assert_eq!(with_store(&new_url).brokers(1).restore(&old_url).start().client().read_values("keyed"), ["new"]);
 }

@@ -123,3 +123,18 @@ fn bucket_is_away_for_ten_minutes() {
     assert_eq!(workload.finish().failures().count(), 0);
     assert!(cluster.brokers().all(|broker| cluster.peak_memory_bytes(broker) < 128 << 20));
 }
+
+#[test]
+fn only_copy_is_uploaded_once_up_to_its_damage() {
+    let bucket = tempfile::tempdir().unwrap();
+    let cluster = with_store(&url(bucket.path())).brokers(1).set("log.scrub.bytes.per.second", 0).start();
+    cluster.create_topic("long", 1, 1, &[TIERED[0], NOT_UPLOADED]);
+    write(&cluster, "long", 0..600);
+    disk::flip_byte(&disk::segments(&cluster.replica_dir(0, "long", 0).unwrap())[4], 500_000);
+    alter_configs(&cluster, "long", &TIERED[..1]);
+    wait_for_problem(&cluster, "cannot be read");
+    let status = cluster.cli(&["backup", "long", "-o", "json"]).stdout;
+    let behind = serde_json::from_str::<Value>(&status).unwrap()["topics"][0]["behindOffsets"].as_u64().unwrap();
+    assert!((100..300).contains(&behind), "{status}");
+    assert!(objects(bucket.path()).iter().map(|(bytes, _)| bytes).sum::<u64>() < 6_000_000);
+}

@@ -3,10 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use futures::executor::block_on;
 use paceline_e2e::{Connection, DEADLINE, S3, wait_until};
 use paceline_wire::*;
-use rdkafka::admin::AdminOptions;
 use rdkafka::producer::{BaseRecord, Producer};
 use rdkafka::{Offset, TopicPartitionList};
 

@@ -302,6 +302,7 @@ impl Checkers {
         self.transactions.finish(&self.history, env).map_err(from("transactions"))?;
         self.mirror.finish(&self.history, env).map_err(from("mirror"))?;
         keys::finish(&self.history, machines, env).map_err(from("keys"))?;
+        keys::compare_with_bucket(&self.history, machines, env).map_err(from("keys"))?;
         let scene = Scene { history: &self.history, machines, env };
         matching::finish(scene).map_err(from("matching"))?;
         self.routine.finish(scene).map_err(from("routine"))

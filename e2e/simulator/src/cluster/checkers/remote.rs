@@ -131,7 +131,7 @@ pub fn compare(compacted: bool, found: Vec<(Offset, Content)>, expected: Vec<(Of
 }
 
 /// What a `read_committed` consumer would get after a restore.
-fn restorable(objects: &Objects, id: PartitionId, manifest: &Manifest) -> Result<Vec<(Offset, Content)>, String> {
+pub fn restorable(objects: &Objects, id: PartitionId, manifest: &Manifest) -> Result<Vec<(Offset, Content)>, String> {
     let mut shown = Vec::new();
     for range in &manifest.ranges {
         let bytes = &objects.get(&range.object.key()).ok_or("an object is missing")?[range.position as usize..];

@@ -46,6 +46,12 @@ impl World {
         config
     }
 
+    /// Whether the bucket has seen a decision that is lost. Brokers then refuse it, and the user has to restore.
+    pub fn is_behind_bucket(&self) -> bool {
+        self.checkers.decisions.may_have_lost_one
+            && self.env.objects.lock().catalog.check_history(&self.checkers.history.decided).is_err()
+    }
+
     async fn read_all(&mut self) -> Result<(), Violation> {
         for target in Vec::from_iter(self.checkers.history.ids.iter().filter_map(|id| self.target(*id))) {
             self.clients.read_whole(target);

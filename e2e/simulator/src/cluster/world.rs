@@ -119,7 +119,11 @@ impl World {
             self.run_until(progress::is_settled).await?;
             self.clients.read_copied_offsets(source::GROUP);
         }
-        self.run_until(progress::is_settled).await?;
+        self.run_until(|world| if world.is_behind_bucket() { Ok(()) } else { progress::is_settled(world) }).await?;
+        if self.is_behind_bucket() {
+            self.env.count("clusters that fell behind their bucket");
+            return Ok(());
+        }
         let before = progress::committed(self);
         self.run_until(|world| {
             progress::is_settled(world)?;

@@ -20,6 +20,8 @@ pub struct Decisions {
     pub rebuilding: bool,
     /// A restored store gives out a standby's epoch again, for a takeover that decides nothing.
     was_lost: bool,
+    /// A decision may have gone with the voters' volumes.
+    pub may_have_lost_one: bool,
     producer_ids: BTreeSet<i64>,
 }
 
@@ -59,6 +61,7 @@ impl Decisions {
                     return Ok(());
                 }
                 let rebuilt = std::mem::take(&mut self.rebuilding);
+                self.may_have_lost_one |= is_destroyed(scene);
                 let held = scene.machines.iter().filter_map(|machine| machine.stored.as_deref());
                 held.filter(|_| rebuilt).try_for_each(|held| supersedes(next, held))?;
                 let before = Some(&*scene.history.decided).filter(|_| !rebuilt && !is_destroyed(scene));

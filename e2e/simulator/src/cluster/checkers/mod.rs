@@ -212,7 +212,7 @@ impl Scene<'_> {
 #[derive(Default)]
 pub struct Checkers {
     pub history: History,
-    decisions: decisions::Decisions,
+    pub decisions: decisions::Decisions,
     leaders: leaders::Leaders,
     offsets: offsets::Offsets,
     handoffs: handoffs::Handoffs,

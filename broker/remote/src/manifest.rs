@@ -55,6 +55,9 @@ pub struct Manifest {
     pub open: Vec<OpenTransaction>,
     /// Those that were open where a log went on from the bucket alone, each with that offset. They count as aborted.
     pub cut: Vec<(OpenTransaction, Offset)>,
+    /// Its ranges may lack records that later ones supersede.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_compacted: bool,
 }
 
 /// A leader's change to its partition's manifest.
@@ -73,14 +76,28 @@ pub struct Edit {
     pub open: Vec<OpenTransaction>,
     /// The log goes on from `end` without the markers of `open`.
     pub cuts: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_compacted: bool,
 }
 
 impl Manifest {
     /// An edit that changes nothing yet.
     pub fn edit(&self, partition: PartitionId, leader_epoch: LeaderEpoch) -> Edit {
-        let Manifest { revision, start, end, .. } = *self;
+        let Manifest { revision, start, end, is_compacted, .. } = *self;
         let (ranges, epochs, open) = (Vec::new(), self.epochs.clone(), self.open.clone());
-        Edit { partition, leader_epoch, revision, start, kept_to: end, ranges, end, epochs, open, cuts: false }
+        Edit {
+            partition,
+            leader_epoch,
+            revision,
+            start,
+            kept_to: end,
+            ranges,
+            end,
+            epochs,
+            open,
+            cuts: false,
+            is_compacted,
+        }
     }
 
     pub(crate) fn admits(&self, edit: &Edit) -> bool {
@@ -97,7 +114,7 @@ impl Manifest {
         self.cut.iter_mut().for_each(|(_, at)| *at = edit.kept_to.min(*at));
         self.cut.retain(|(transaction, at)| *at > edit.start.max(transaction.first));
         (self.leader_epoch, self.revision, self.start, self.end) = (edit.leader_epoch, revision, edit.start, edit.end);
-        (self.epochs, self.open) = (edit.epochs.clone(), edit.open.clone());
+        (self.epochs, self.open, self.is_compacted) = (edit.epochs.clone(), edit.open.clone(), edit.is_compacted);
         if edit.cuts {
             self.abort_open();
         }

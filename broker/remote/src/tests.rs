@@ -240,10 +240,17 @@ fn batches_of_an_abandoned_range_open_no_transaction() {
 }
 
 #[test]
-fn compacted_log_is_uploaded_whole_after_an_unclean_election() {
-    let (manifest, epochs) = (manifest(&[(0, 200)]), epochs(&[(1, 0), (2, 150)]));
-    let next = |is_compacted| plan(2, &manifest, LocalLog { is_compacted, ..log(&epochs, 0, 170) }).unwrap().next().0;
-    assert_eq!([false, true].map(next), [150, 0]);
+fn log_is_uploaded_whole_after_an_unclean_election_if_the_bucket_has_it_compacted() {
+    let (old, new) = (epochs(&[(1, 0)]), epochs(&[(1, 0), (2, 150)]));
+    let next = |compacted_to| {
+        let (mut manifest, old) = (Manifest::default(), LocalLog { compacted_to, ..log(&old, 0, 200) });
+        let mut upload = plan(1, &manifest, old).unwrap();
+        assert!(upload.handle_read(Offset(0), old));
+        upload.push(range(0, 200));
+        manifest.apply(&upload.finish().unwrap(), 1);
+        plan(2, &manifest, log(&new, 0, 170)).unwrap().next().0
+    };
+    assert_eq!([0, 100].map(Offset).map(next), [150, 0]);
 }
 
 #[test]

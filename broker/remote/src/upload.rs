@@ -50,13 +50,13 @@ impl Upload {
         let mut scanned_to = edit.kept_to.max(log.start);
         let has_missed_a_purge = scanned_to < log.purged.to;
         // What the bucket keeps may lack records that only those of the ended history made up for.
-        let has_lost_newer_values = agreed < manifest.end && (log.is_compacted || log.compacted_to > log.start);
+        let has_lost_newer_values = agreed < manifest.end && manifest.is_compacted;
         let is_mostly_superseded = || manifest.bytes() > 2 * bytes_from(Offset(0)) + TINY_RANGE_BYTES;
         let rewrites = log.earliest == log.start
             && (has_missed_a_purge || has_lost_newer_values || (log.is_compacted && is_mostly_superseded()));
         let least_end = scanned_to;
         if rewrites {
-            (edit.start, edit.kept_to, scanned_to) = (log.start, Offset(0), log.start);
+            (edit.start, edit.kept_to, edit.is_compacted, scanned_to) = (log.start, Offset(0), false, log.start);
         }
         if scanned_to != manifest.end {
             edit.open.clear();
@@ -123,6 +123,7 @@ impl Upload {
             // Records are missing that only later ones make up for, and those may lie beyond all that was rewritten.
             let superseding_to = log.compacted_to.max(log.stable);
             (self.least_end, self.decided_to) = (self.least_end.max(superseding_to), superseding_to);
+            self.edit.is_compacted = true;
         }
         log.earliest < log.start || from >= log.purged.to || self.rewrites == Some(log.purged.version)
     }

@@ -70,7 +70,7 @@ async fn compact(
 ) -> Result<bool, Interrupted> {
     let (config, is_unsettled) = {
         let mut state = partition.lock()?;
-        if state.awaits_remote() {
+        if state.awaits_remote() || clock::now() < state.no_compaction_until {
             return Ok(false);
         }
         let mut config = config(&state.config, broker);

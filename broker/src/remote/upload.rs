@@ -29,6 +29,8 @@ const PARTITION_BYTES_PER_ROUND: u64 = 4 * MAX_RANGE_BYTES;
 const RANGES_PER_ROUND: usize = 64;
 const BYTES_PER_ROUND: u64 = 16 * MAX_RANGE_BYTES;
 const PARTITIONS_PER_ROUND: usize = 20_000;
+/// Longer than most rounds take.
+const COMPACTION_HELD_FOR: Duration = Duration::from_secs(30);
 
 /// A partition that waits for its turn.
 struct Due {
@@ -242,7 +244,12 @@ impl Uploader<'_> {
             // The ranges before one that cannot be read are sound. The next turn reports it.
             Err(Skipped::Unreadable(_)) | Ok(()) => {}
         }
-        match upload.finish() {
+        let finished = upload.finish();
+        let awaits_markers = finished.as_ref().is_err_and(|upload| upload.next() >= upload.least_end());
+        if let Ok(mut state) = partition.lock() {
+            state.no_compaction_until = if awaits_markers { clock::now() + COMPACTION_HELD_FOR } else { Moment(0) };
+        }
+        match finished {
             Ok(edit) => {
                 due.expiry = None;
                 Ok(Ok(Some(edit)))

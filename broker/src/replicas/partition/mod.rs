@@ -74,6 +74,8 @@ pub struct State {
     pub copied_bytes: u64,
     /// A repair or an upload is copying from this log, and a purge would make it begin again.
     pub no_purge_until: Moment,
+    /// An upload waits for transactions to end, and a new pass of compaction would have it wait for the next ones.
+    pub no_compaction_until: Moment,
     /// The log start that would survive a power cut.
     saved_start: Offset,
     /// See [`Log::awaits_earlier_batch`].
@@ -133,6 +135,7 @@ impl Partition {
             links: Links::default(),
             copied_bytes: 0,
             no_purge_until: Moment(0),
+            no_compaction_until: Moment(0),
             mirror: None,
             is_uploaded: false,
             awaited: None,

@@ -1,9 +1,9 @@
 //! Compacted topics: what is uploaded of them, and those of which some part is only in the bucket.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use paceline_e2e::{DEADLINE, wait_until};
-use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
+use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
 
 use super::*;
 
@@ -21,6 +21,19 @@ fn write_keys(cluster: &Cluster, keys: Range<usize>) {
 
 fn delete_keys(cluster: &Cluster, keys: Range<usize>) {
     cluster.kcat(&["-P", "-t", "keyed", "-K", "=", "-Z"], &String::from_iter(keys.map(|key| format!("{key}=\n")))).ok();
+}
+
+fn transactional(cluster: &Cluster, id: &str) -> ThreadedProducer<DefaultProducerContext> {
+    let config = cluster.client().with("transactional.id", id).with("transaction.timeout.ms", 600_000).config();
+    let producer = config.create::<ThreadedProducer<_>>().unwrap();
+    producer.init_transactions(DEADLINE).unwrap();
+    producer
+}
+
+fn begin_with_key(producer: &ThreadedProducer<DefaultProducerContext>, key: &str) {
+    producer.begin_transaction().unwrap();
+    producer.send(BaseRecord::to("keyed").key(key).payload("new")).unwrap();
+    producer.flush(DEADLINE).unwrap();
 }
 
 /// The live keys, and the number of records.
@@ -117,19 +130,11 @@ fn upload_waits_for_the_marker_of_a_superseding_record_and_is_named_if_it_expire
     let old = old.set("remote.delete.delay.ms", 1000).start();
     old.create_topic("keyed", 1, 1, &[&EAGER[..], &[NOT_UPLOADED]].concat());
     write_keys(&old, 0..1);
-    let begin = |key: &str| {
-        let config = old.client().with("transactional.id", key).with("transaction.timeout.ms", 600_000).config();
-        let producer = config.create::<ThreadedProducer<_>>().unwrap();
-        producer.init_transactions(DEADLINE).unwrap();
-        producer.begin_transaction().unwrap();
-        producer.send(BaseRecord::to("keyed").key(key).payload("new")).unwrap();
-        producer.flush(DEADLINE).unwrap();
-        producer
-    };
-    let superseding = begin("0");
+    let [superseding, open] = ["superseding", "open"].map(|id| transactional(&old, id));
+    begin_with_key(&superseding, "0");
     let replica = old.replica_dir(0, "keyed", 0).unwrap();
     wait_until("a new segment", || disk::segments(&replica).last().unwrap().metadata().unwrap().len() == 0);
-    let open = begin("1");
+    begin_with_key(&open, "1");
     superseding.commit_transaction(DEADLINE).unwrap();
     wait_until("compaction", || old.client().read_values("keyed") == ["new"]);
 
@@ -139,4 +144,23 @@ fn upload_waits_for_the_marker_of_a_superseding_record_and_is_named_if_it_expire
     old.wait_healthy();
     back_up(&old);
     assert_eq!(with_store(&new_url).brokers(1).restore(&old_url).start().client().read_values("keyed"), ["new"]);
+}
+
+#[test]
+fn uploads_go_on_while_transactions_overlap_and_compaction_never_rests() {
+    let bucket = tempfile::tempdir().unwrap();
+    let cluster = with_store(&url(bucket.path())).brokers(1).set("remote.upload.interval.ms", 4000);
+    let cluster = cluster.set("log.cleaner.backoff.ms", 10).start();
+    cluster.create_topic("keyed", 1, 1, &[EAGER[0], EAGER[1], ("segment.ms", "20")]);
+    let producers = ["first", "second"].map(|id| transactional(&cluster, id));
+    let (mut turns, mut uploaded) = (producers.iter().cycle(), BTreeSet::new());
+    producers.iter().for_each(|producer| begin_with_key(producer, "0"));
+    wait_until("four uploads", || {
+        let producer = turns.next().unwrap();
+        producer.commit_transaction(DEADLINE).unwrap();
+        begin_with_key(producer, "0");
+        let status = serde_json::from_str::<Value>(&cluster.cli(&["backup", "keyed", "-o", "json"]).stdout).unwrap();
+        uploaded.extend(status["topics"][0]["bucketBytes"].as_u64().filter(|bytes| *bytes > 0));
+        uploaded.len() >= 4
+    });
 }

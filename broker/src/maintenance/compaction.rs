@@ -38,7 +38,7 @@ impl Periodic for Cleaner {
 }
 
 fn expiry(state: &State) -> Expiry {
-    let is_held = clock::now() < state.no_purge_until;
+    let is_held = clock::now() < state.no_purge_until || state.upload_hold().purges;
     let needed_from = if is_held { Offset(0) } else { state.replica.needed_from(state.context()) };
     Expiry { now_ms: clock::wall_ms(), needed_from }
 }
@@ -70,7 +70,7 @@ async fn compact(
 ) -> Result<bool, Interrupted> {
     let (config, is_unsettled) = {
         let mut state = partition.lock()?;
-        if state.awaits_remote() || clock::now() < state.no_compaction_until {
+        if state.awaits_remote() || state.upload_hold().compaction {
             return Ok(false);
         }
         let mut config = config(&state.config, broker);

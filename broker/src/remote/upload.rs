@@ -20,7 +20,7 @@ use super::problems::Work;
 use super::{Backoff, Store};
 use crate::platform::chunks::Chunk;
 use crate::platform::clock;
-use crate::replicas::partition::{Partition, State};
+use crate::replicas::partition::{Partition, State, UploadHold};
 use crate::replicas::view::View;
 
 const LONGEST_TICK: Duration = Duration::from_secs(1);
@@ -29,8 +29,6 @@ const PARTITION_BYTES_PER_ROUND: u64 = 4 * MAX_RANGE_BYTES;
 const RANGES_PER_ROUND: usize = 64;
 const BYTES_PER_ROUND: u64 = 16 * MAX_RANGE_BYTES;
 const PARTITIONS_PER_ROUND: usize = 20_000;
-/// Longer than most rounds take.
-const COMPACTION_HELD_FOR: Duration = Duration::from_secs(30);
 
 /// A partition that waits for its turn.
 struct Due {
@@ -39,6 +37,8 @@ struct Due {
     since: Moment,
     /// One that may not be committed yet.
     unfinished: Option<Box<Upload>>,
+    /// It lasts from one turn of that upload to the next, however long the round takes.
+    hold: Option<Arc<UploadHold>>,
     /// Why an unfinished upload was given up, until one finishes.
     expiry: Option<String>,
 }
@@ -82,6 +82,7 @@ pub async fn run(store: &Arc<Store>) {
         let (view, appended) = (shared.cache.view(), shared.metrics.led_bytes());
         let Some(catalog) = store.catalog().filter(|catalog| catalog.check_history(&view.metadata).is_ok()) else {
             store.is_stale.notify_one();
+            uploader.due.values_mut().for_each(|due| due.hold = None);
             is_busy = false;
             continue;
         };
@@ -91,7 +92,8 @@ pub async fn run(store: &Arc<Store>) {
                 ((Arc::downgrade(&view), appended), Some(clock::now()).filter(|_| is_full).or(last_full));
             let found = store.blocking(move || find_due(&view, &catalog, is_full)).await;
             for (id, goal) in found.unwrap_or_default() {
-                uploader.due.entry(id).or_insert(Due { goal, since: clock::now(), unfinished: None, expiry: None });
+                let due = Due { goal, since: clock::now(), unfinished: None, hold: None, expiry: None };
+                uploader.due.entry(id).or_insert(due);
             }
         } else {
             drop((view, catalog));
@@ -112,7 +114,7 @@ pub async fn run(store: &Arc<Store>) {
             Err(cause) => {
                 shared.problems.note::<()>(Work::Upload, Err(cause));
                 // They name objects that may not exist.
-                uploader.due.values_mut().for_each(|due| due.unfinished = None);
+                uploader.due.values_mut().for_each(|due| (due.unfinished, due.hold) = (None, None));
                 uploader.long = None;
                 tokio::join!(biased; backoff.wait(), sleep_until(tick));
             }
@@ -202,7 +204,7 @@ impl Uploader<'_> {
         objects: &mut Objects<'_>,
     ) -> Result<Result<Option<Edit>, Skipped>, String> {
         let Some(due) = self.due.get_mut(&id) else { return Ok(Ok(None)) };
-        let unfinished = due.unfinished.take();
+        let (unfinished, hold) = (due.unfinished.take(), due.hold.take());
         self.long.take_if(|long| *long == id);
         let planned = self.store.shared.cache.view().partition(id).cloned().and_then(|partition| {
             let state = partition.lock().ok()?;
@@ -231,7 +233,9 @@ impl Uploader<'_> {
             None if is_long && self.long.is_some() => return Ok(Ok(None)),
             None => planned,
         };
-        let began = upload.next();
+        let (began, purges) = (upload.next(), upload.is_rewrite());
+        let hold_for = |compaction| partition.lock().ok().map(|mut it| it.hold_for(UploadHold { purges, compaction }));
+        let _during_turn = hold_for(hold.is_some_and(|hold| hold.compaction));
         let outcome = self.advance(&partition, &mut upload, stable, objects).await?;
         let has_advanced = upload.next() > began;
         let Some(due) = self.due.get_mut(&id) else { return Ok(Ok(None)) };
@@ -245,10 +249,6 @@ impl Uploader<'_> {
             Err(Skipped::Unreadable(_)) | Ok(()) => {}
         }
         let finished = upload.finish();
-        let awaits_markers = finished.as_ref().is_err_and(|upload| upload.next() >= upload.least_end());
-        if let Ok(mut state) = partition.lock() {
-            state.no_compaction_until = if awaits_markers { clock::now() + COMPACTION_HELD_FOR } else { Moment(0) };
-        }
         match finished {
             Ok(edit) => {
                 due.expiry = None;
@@ -256,6 +256,8 @@ impl Uploader<'_> {
             }
             Err(upload) => {
                 self.long = self.long.or((has_advanced && is_long).then_some(id));
+                let awaits_markers = upload.next() >= upload.least_end();
+                due.hold = hold_for(awaits_markers);
                 due.unfinished = Some(upload);
                 Ok(Ok(None))
             }

@@ -14,8 +14,8 @@ mod transactions;
 mod watchers;
 
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -44,6 +44,15 @@ const BRIEF: Duration = Duration::from_millis(1);
 
 /// Longer than a repair waits for one piece, or between two attempts.
 const PURGES_HELD_FOR: Duration = Duration::from_secs(30);
+
+/// What an upload keeps from happening to its log, until it drops this.
+#[derive(Clone, Copy, Default)]
+pub struct UploadHold {
+    /// It uploads the whole log, and a purge would make it begin again.
+    pub purges: bool,
+    /// It waits for transactions to end, and a new pass of compaction would have it wait for the next ones.
+    pub compaction: bool,
+}
 
 /// What all the partitions of a broker use.
 pub struct Shared {
@@ -74,8 +83,7 @@ pub struct State {
     pub copied_bytes: u64,
     /// A repair or an upload is copying from this log, and a purge would make it begin again.
     pub no_purge_until: Moment,
-    /// An upload waits for transactions to end, and a new pass of compaction would have it wait for the next ones.
-    pub no_compaction_until: Moment,
+    upload_hold: Weak<UploadHold>,
     /// The log start that would survive a power cut.
     saved_start: Offset,
     /// See [`Log::awaits_earlier_batch`].
@@ -135,7 +143,7 @@ impl Partition {
             links: Links::default(),
             copied_bytes: 0,
             no_purge_until: Moment(0),
-            no_compaction_until: Moment(0),
+            upload_hold: Weak::new(),
             mirror: None,
             is_uploaded: false,
             awaited: None,
@@ -208,6 +216,17 @@ impl State {
     /// Call it for each piece that is copied from this replica.
     pub fn hold_purges(&mut self) {
         self.no_purge_until = clock::now() + PURGES_HELD_FOR;
+    }
+
+    /// It takes the place of any earlier hold.
+    pub fn hold_for(&mut self, hold: UploadHold) -> Arc<UploadHold> {
+        let hold = Arc::new(hold);
+        self.upload_hold = Arc::downgrade(&hold);
+        hold
+    }
+
+    pub fn upload_hold(&self) -> UploadHold {
+        self.upload_hold.upgrade().map_or_else(UploadHold::default, |hold| *hold)
     }
 
     pub fn check_leader(&self) -> Result<(), ErrorCode> {

@@ -82,6 +82,8 @@ pub enum ProxyFault {
     None,
     /// Each answer comes this much later.
     Delay(Duration),
+    /// Each object with records reaches the server this much later.
+    DelayUploads(Duration),
     /// They reach the server only when the fault ends.
     Hang,
     /// They are answered with status 403.
@@ -117,7 +119,13 @@ impl Drop for Proxy {
 fn forward(client: &TcpStream, port: u16, fault: &Weak<Mutex<ProxyFault>>) -> io::Result<()> {
     let (server, is_asked) = (&TcpStream::connect(("127.0.0.1", port))?, AtomicBool::new(false));
     let fault = || fault.upgrade().map_or(ProxyFault::Disconnect, |fault| *fault.lock().unwrap());
-    let requests = || {
+    let requests = |bytes: &[u8]| {
+        let target = bytes.strip_prefix(b"PUT ").and_then(|rest| rest.split(|byte| *byte == b' ').next());
+        if let (Some(target), ProxyFault::DelayUploads(delay)) = (target, fault())
+            && String::from_utf8_lossy(target).contains("/data/")
+        {
+            thread::sleep(delay);
+        }
         while fault() == ProxyFault::Hang {
             thread::sleep(Duration::from_millis(20));
         }
@@ -129,7 +137,7 @@ fn forward(client: &TcpStream, port: u16, fault: &Weak<Mutex<ProxyFault>>) -> io
         is_asked.store(true, SeqCst);
         !matches!(fault(), ProxyFault::Forbid | ProxyFault::Disconnect)
     };
-    let answers = || {
+    let answers = |_: &[u8]| {
         if let (true, ProxyFault::Delay(delay)) = (is_asked.swap(false, SeqCst), fault()) {
             thread::sleep(delay);
         }
@@ -143,10 +151,10 @@ fn forward(client: &TcpStream, port: u16, fault: &Weak<Mutex<ProxyFault>>) -> io
 }
 
 /// Until either side closes, or `may_pass` refuses what has arrived.
-fn copy(mut from: &TcpStream, mut to: &TcpStream, may_pass: impl Fn() -> bool) {
+fn copy(mut from: &TcpStream, mut to: &TcpStream, may_pass: impl Fn(&[u8]) -> bool) {
     let (mut buffer, _) = (vec![0; 256 << 10], to.set_nodelay(true));
     while let Ok(bytes @ 1..) = from.read(&mut buffer)
-        && may_pass()
+        && may_pass(&buffer[..bytes])
         && to.write_all(&buffer[..bytes]).is_ok()
     {}
     let _ = (from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both));

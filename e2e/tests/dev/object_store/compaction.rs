@@ -1,8 +1,9 @@
 //! Compacted topics: what is uploaded of them, and those of which some part is only in the bucket.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use paceline_e2e::{DEADLINE, wait_until};
+use paceline_e2e::{DEADLINE, ProxyFault, S3, wait_until, wait_within};
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
 
 use super::*;
@@ -146,21 +147,36 @@ fn upload_waits_for_the_marker_of_a_superseding_record_and_is_named_if_it_expire
     assert_eq!(with_store(&new_url).brokers(1).restore(&old_url).start().client().read_values("keyed"), ["new"]);
 }
 
-#[test]
-fn uploads_go_on_while_transactions_overlap_and_compaction_never_rests() {
-    let bucket = tempfile::tempdir().unwrap();
-    let cluster = with_store(&url(bucket.path())).brokers(1).set("remote.upload.interval.ms", 4000);
-    let cluster = cluster.set("log.cleaner.backoff.ms", 10).start();
+/// Keeps a transaction open at all times, until the bucket's copy has had this many sizes.
+fn overlap_transactions(cluster: &Cluster, uploads: usize, deadline: Duration) {
     cluster.create_topic("keyed", 1, 1, &[EAGER[0], EAGER[1], ("segment.ms", "20")]);
-    let producers = ["first", "second"].map(|id| transactional(&cluster, id));
+    let producers = ["first", "second"].map(|id| transactional(cluster, id));
     let (mut turns, mut uploaded) = (producers.iter().cycle(), BTreeSet::new());
     producers.iter().for_each(|producer| begin_with_key(producer, "0"));
-    wait_until("four uploads", || {
+    wait_within(deadline, "the uploads", || {
         let producer = turns.next().unwrap();
         producer.commit_transaction(DEADLINE).unwrap();
         begin_with_key(producer, "0");
         let status = serde_json::from_str::<Value>(&cluster.cli(&["backup", "keyed", "-o", "json"]).stdout).unwrap();
         uploaded.extend(status["topics"][0]["bucketBytes"].as_u64().filter(|bytes| *bytes > 0));
-        uploaded.len() >= 4
+        if uploaded.len() >= uploads { Ok(()) } else { Err(uploaded.len()) }
     });
+}
+
+#[test]
+fn uploads_go_on_while_transactions_overlap_and_compaction_never_rests() {
+    let bucket = tempfile::tempdir().unwrap();
+    let cluster = with_store(&url(bucket.path())).brokers(1).set("remote.upload.interval.ms", 4000);
+    overlap_transactions(&cluster.set("log.cleaner.backoff.ms", 10).start(), 4, DEADLINE);
+}
+
+#[test]
+#[ignore = "it takes three minutes"]
+fn upload_that_waits_for_markers_ends_though_each_round_is_slow() {
+    let s3 = S3::start();
+    let proxy = s3.proxy("127.0.0.1");
+    let cluster = with_store("s3://tests/slow").s3(&proxy.endpoint()).brokers(1);
+    let cluster = cluster.set("remote.upload.interval.ms", 4000).set("log.cleaner.backoff.ms", 10).start();
+    proxy.set(ProxyFault::DelayUploads(Duration::from_secs(32)));
+    overlap_transactions(&cluster, 2, Duration::from_secs(240));
 }
